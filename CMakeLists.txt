@@ -1,0 +1,47 @@
+cmake_minimum_required(VERSION 3.25)
+project(launcher VERSION 0.1.0 LANGUAGES CXX)
+
+option(LAUNCHER_BUILD_TESTS "Build the test suites" ${PROJECT_IS_TOP_LEVEL})
+option(LAUNCHER_BUILD_EXAMPLES "Build the examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(LAUNCHER_WERROR "Treat warnings as errors" OFF)
+set(LAUNCHER_SANITIZE "" CACHE STRING "A value for -fsanitize, such as thread")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+include(cmake/Cuda.cmake)
+include(cmake/Targets.cmake)
+
+find_package(Threads REQUIRED)
+find_package(TBB 2021.5 REQUIRED)
+find_package(fmt REQUIRED)
+
+add_library(launcher SHARED)
+add_library(launcher::launcher ALIAS launcher)
+set_target_properties(launcher PROPERTIES LINKER_LANGUAGE CXX VERSION ${PROJECT_VERSION}
+                                          SOVERSION ${PROJECT_VERSION_MAJOR})
+target_compile_features(launcher PUBLIC cxx_std_20)
+target_include_directories(launcher PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                           $<INSTALL_INTERFACE:include>)
+launcher_flags(launcher)
+
+if(LAUNCHER_BUILD_TESTS)
+  enable_testing()
+  find_package(GTest REQUIRED)
+endif()
+
+foreach(folder IN ITEMS src/graph src/plan src/device kernels src/ops src/exec src/format src/api
+                        ipc tools examples tests)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
+endforeach()

@@ -1,0 +1,124 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "launcher/array.hpp"
+#include "launcher/error.hpp"
+#include "launcher/task.hpp"
+
+namespace launcher {
+
+enum class Mode : std::uint8_t {
+  kAuto,     ///< Starts as kThreads; a plan that repeats keeps the fastest mode measured.
+  kSerial,   ///< One task at a time on one stream: the reference.
+  kThreads,  ///< Workers launch chains of tasks, each on the chain's stream.
+  kReplay,   ///< The plan is recorded once, as a CUDA graph on a GPU, and launched whole.
+};
+enum class TaskState : std::uint8_t { kDone, kFailed, kSkipped, kCancelled };
+enum class JobState : std::uint8_t { kDone, kFailed, kCancelled };
+
+std::string_view to_string(Mode mode) noexcept;
+std::string_view to_string(TaskState state) noexcept;
+std::string_view to_string(JobState state) noexcept;
+/// Throws kInvalidArgument, with the nearest name.
+Mode parse_mode(std::string_view name);
+
+/// The end of one task. kDone means finished on the device.
+struct TaskEvent {
+  TaskId task{};
+  std::string id;
+  TaskState state = TaskState::kDone;
+  /// The worker that launched it; -1 if another thread did, or none.
+  int worker = -1;
+  /// The stream that it, or the replay that holds it, was launched on; -1 if none.
+  int stream = -1;
+  /// Why it failed.
+  std::string message;
+};
+
+struct NamedArray {
+  std::string name;
+  Array array;
+};
+
+struct JobResult {
+  JobState state = JobState::kDone;
+  /// Set if the job failed: the first failure.
+  std::optional<Error> error;
+  /// The mode that ran, never kAuto.
+  Mode mode = Mode::kThreads;
+  /// Under kAuto, whether the choice of mode is final.
+  bool settled = false;
+  /// From handing the run to the workers until it was known to be complete. It leaves out setting
+  /// the declared contents, recording a replay, reading outputs and calling handlers.
+  std::chrono::duration<double, std::micro> elapsed{};
+  /// Empty unless the job is done.
+  std::vector<NamedArray> outputs;
+  /// What held the job back, such as why it could not be replayed.
+  std::vector<std::string> warnings;
+
+  /// Throws kInvalidArgument if there is no such output.
+  [[nodiscard]] const Array& output(std::string_view name) const;
+};
+
+struct RunOptions {
+  Mode mode = Mode::kAuto;
+  /// This run's addresses for external buffers.
+  std::vector<std::pair<BufferId, void*>> bind;
+  /// This run's contents for declared buffers.
+  std::vector<std::pair<BufferId, Array>> inputs;
+  /// The job starts after the work that this stream holds when it is submitted.
+  std::optional<Stream> after_stream;
+  /// False leaves JobResult::outputs empty, and saves the copies.
+  bool read_outputs = true;
+
+  /// Gets every task once, in batches, never before the tasks that it depends on.
+  /// A job's handlers run one at a time on a thread of the launcher's. They may be slow, call
+  /// CUDA, and submit or cancel jobs. What they throw becomes a warning.
+  std::function<void(std::span<const TaskEvent>)> on_tasks;
+  /// Called exactly once, after the last on_tasks.
+  std::function<void(const JobResult&)> on_done;
+  /// A promise that the handlers never block. They then run on the thread that detects
+  /// completion, which saves a thread switch.
+  bool quick_handlers = false;
+};
+
+namespace exec {
+class JobRun;
+}
+
+/// A submitted run. Any thread may use it. Dropping it neither waits nor cancels.
+class Job {
+ public:
+  explicit Job(std::shared_ptr<exec::JobRun> run) noexcept : run_(std::move(run)) {}
+
+  /// Counts from 1 within its launcher.
+  [[nodiscard]] std::uint64_t id() const noexcept;
+
+  /// Blocks until the device has finished the job and its handlers have returned. A failure is in
+  /// the result. Throws kInvalidArgument if called from one of the job's own handlers.
+  JobResult wait() const;  // NOLINT(modernize-use-nodiscard): waiting alone is a use.
+  /// Whether the job ended within `timeout`.
+  [[nodiscard]] bool wait_for(std::chrono::nanoseconds timeout) const;
+
+  /// Returns at once. Work already on the device finishes, and the rest is dropped.
+  void cancel() const noexcept;
+
+  /// Makes later work on `stream` wait for the job's tasks. It blocks until they are all launched,
+  /// not until they finish.
+  void order_before(Stream stream) const;
+
+ private:
+  std::shared_ptr<exec::JobRun> run_;
+};
+
+}  // namespace launcher

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "launcher/graph.hpp"
+
+namespace launcher {
+
+struct PlannedTask {
+  std::string id;
+  std::string op;
+  /// Counted within the plan; each run maps these to streams that are free.
+  std::size_t stream = 0;
+  /// A chain is a run of tasks on one stream that one worker launches.
+  std::size_t chain = 0;
+  /// The tasks that must finish first, from reads, writes and `after`.
+  std::vector<TaskId> depends_on;
+  /// Those among them that cost an event; the order of the streams implies the rest.
+  std::vector<TaskId> waits_for;
+};
+
+/// How a graph's first run is laid out.
+struct PlanSummary {
+  /// By index_of(TaskId).
+  std::vector<PlannedTask> tasks;
+  std::size_t streams = 0;
+  std::size_t chains = 0;
+  std::size_t waits = 0;
+  /// Device memory for one run, apart from the caller's own and from operations' scratch.
+  std::size_t peak_bytes = 0;
+  /// The same if no temporaries shared storage.
+  std::size_t unshared_bytes = 0;
+};
+
+/// Needs no device.
+PlanSummary describe_plan(const Graph& graph);
+
+}  // namespace launcher

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <string_view>
+
+namespace launcher::device {
+
+/// Throws the Error that fits a failed CUDA call: kDeviceLost if the context is dead,
+/// kOutOfMemory, else kDeviceError. `doing` completes "CUDA failed while ...".
+[[noreturn]] void fail(cudaError_t status, std::string_view doing);
+
+inline void check(cudaError_t status, std::string_view doing) {
+  if (status != cudaSuccess) fail(status, doing);
+}
+
+/// For destructors. It keeps quiet about a context that is dead or being unloaded.
+void log_if_failed(cudaError_t status, std::string_view doing) noexcept;
+
+}  // namespace launcher::device
