@@ -26,6 +26,7 @@ struct Buffer {
   std::size_t offset_bytes = 0;
   /// Whether some task writes it, or a view of it. Kept for roots only.
   bool written = false;
+  bool has_views = false;
 
   bool operator==(const Buffer&) const = default;
 };
@@ -57,7 +58,8 @@ struct Call {
   std::shared_ptr<const Operation> operation;
   OpCall arguments;
 
-  bool operator==(const Call&) const = default;
+  /// Numbers compare by their bits: 0.0 is not -0.0.
+  bool operator==(const Call& other) const;
 };
 
 struct Output {
@@ -79,15 +81,30 @@ struct Structure {
   std::unordered_multimap<std::size_t, std::uint32_t> calls_by_hash;
 
   [[nodiscard]] const Buffer& buffer(BufferId id) const { return buffers[index_of(id)]; }
+  [[nodiscard]] const Buffer& root(BufferId id) const { return buffer(buffer(id).root); }
+  /// Throws kInvalidDag if `id` is not of this graph.
+  [[nodiscard]] const Buffer& checked(BufferId id) const;
   [[nodiscard]] std::string_view op_name(std::size_t task) const;
   [[nodiscard]] std::string task_name(std::size_t task) const;
   [[nodiscard]] std::string buffer_name(BufferId id) const;
 };
 
+/// Checks a new buffer without adding it. Throws kInvalidDag.
+Buffer make_buffer(const Structure& structure, std::string name, TensorType type, Memory memory,
+                   Storage storage);
+
 /// Functions cannot be compared, so a structure that holds any is the same only as itself.
 bool same(const Structure& a, const Structure& b);
 std::size_t hash(const Structure& structure);
 std::size_t hash(const Call& call);
+
+/// The object, first copied if anything else holds it.
+template <typename T>
+T& unshared(std::shared_ptr<T>& object) {
+  // Unlike a bare use_count(), taking a reference orders us after another thread's last use.
+  if (std::shared_ptr<T>(object).use_count() > 2) object = std::make_shared<T>(*object);
+  return *object;
+}
 
 /// The other layers' way into a Graph.
 struct Access {
@@ -97,6 +114,7 @@ struct Access {
   }
   /// The structure, first copied if it is shared.
   static Structure& edit(Graph& graph);
+  static BufferId append(Graph& graph, Buffer buffer, Contents contents);
 };
 
 }  // namespace launcher::graph

@@ -1,0 +1,101 @@
+#include "graph/structure.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+#include <functional>
+
+namespace launcher::graph {
+namespace {
+
+void mix(std::size_t& seed, std::size_t value) {
+  seed = (std::rotl(seed, 23) ^ value) * 0x9e3779b97f4a7c15U;
+}
+
+void mix(std::size_t& seed, const std::string& text) { mix(seed, std::hash<std::string>{}(text)); }
+
+void mix(std::size_t& seed, const TensorType& type) {
+  mix(seed, static_cast<std::size_t>(type.dtype));
+  for (const std::int64_t extent : type.shape) mix(seed, static_cast<std::size_t>(extent));
+}
+
+void mix_value(std::size_t& seed, const Value& value) {
+  if (value.is_number()) {
+    mix(seed, std::bit_cast<std::size_t>(value.as_number()));
+  } else if (value.is<std::string>()) {
+    mix(seed, value.as_string());
+  } else if (value.is<Value::List>()) {
+    for (const Value& item : value.as_list()) mix_value(seed, item);
+  } else if (value.is<Value::Object>()) {
+    for (const auto& member : value.as_object()) mix_value(seed, member.second);
+  }
+}
+
+bool same_input(const OpCall::Input& a, const OpCall::Input& b) {
+  const double* x = std::get_if<double>(&a);
+  const double* y = std::get_if<double>(&b);
+  return x != nullptr && y != nullptr ? Value(*x) == Value(*y) : a == b;
+}
+
+}  // namespace
+
+bool Call::operator==(const Call& other) const {
+  return operation == other.operation && arguments.outputs == other.arguments.outputs &&
+         arguments.fields == other.arguments.fields &&
+         std::ranges::equal(arguments.inputs, other.arguments.inputs, same_input);
+}
+
+const Buffer& Structure::checked(BufferId id) const {
+  if (index_of(id) < buffers.size()) return buffer(id);
+  throw Error(ErrorCode::kInvalidDag, fmt::format("buffer #{} is not of this graph", index_of(id)));
+}
+
+std::string_view Structure::op_name(std::size_t task) const {
+  if (tasks[task].call != kNone) return calls[tasks[task].call].operation->name;
+  return tasks[task].kind == TaskKind::kHost ? "host" : "function";
+}
+
+std::string Structure::task_name(std::size_t task) const {
+  return tasks[task].id.empty() ? fmt::format("{}#{}", op_name(task), task) : tasks[task].id;
+}
+
+std::string Structure::buffer_name(BufferId id) const {
+  return buffer(id).name.empty() ? fmt::format("#{}", index_of(id)) : buffer(id).name;
+}
+
+bool same(const Structure& a, const Structure& b) {
+  return &a == &b || (a.functions.empty() && b.functions.empty() && a.tasks == b.tasks &&
+                      a.buffers == b.buffers && a.calls == b.calls && a.outputs == b.outputs);
+}
+
+std::size_t hash(const Call& call) {
+  std::size_t seed = std::hash<const Operation*>{}(call.operation.get());
+  for (const OpCall::Input& input : call.arguments.inputs) {
+    if (const auto* type = std::get_if<TensorType>(&input)) {
+      mix(seed, *type);
+    } else if (const auto* number = std::get_if<double>(&input)) {
+      mix(seed, std::bit_cast<std::size_t>(*number));
+    } else {
+      mix(seed, static_cast<std::size_t>(std::get<std::int64_t>(input)));
+    }
+  }
+  for (const TensorType& type : call.arguments.outputs) mix(seed, type);
+  for (const auto& field : call.arguments.fields) mix_value(seed, field.second);
+  return seed;
+}
+
+std::size_t hash(const Structure& structure) {
+  if (!structure.functions.empty()) return std::hash<const Structure*>{}(&structure);
+  std::size_t seed = structure.buffers.size();
+  for (const Call& call : structure.calls) mix(seed, hash(call));
+  for (const Task& task : structure.tasks) {
+    mix(seed, task.call);
+    for (const BufferId buffer : task.reads) mix(seed, index_of(buffer));
+  }
+  return seed;
+}
+
+Structure& Access::edit(Graph& graph) { return unshared(graph.structure_); }
+
+}  // namespace launcher::graph

@@ -1,0 +1,254 @@
+// The half of Graph that deals with tasks.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "graph/structure.hpp"
+#include "launcher/text.hpp"
+
+namespace launcher {
+namespace {
+
+using graph::Buffer;
+using graph::Storage;
+using graph::Structure;
+using graph::Task;
+using graph::TaskKind;
+
+template <typename... Args>
+[[noreturn]] void refuse(fmt::format_string<Args...> problem, Args&&... args) {
+  throw Error(ErrorCode::kInvalidDag, fmt::format(problem, std::forward<Args>(args)...));
+}
+
+// Rethrows the error being handled with the name of the task being added.
+[[noreturn]] void blame(const Structure& structure, const std::string& id, std::string_view op) {
+  const Error error = current_error(ErrorCode::kInvalidDag);
+  const std::string name = id.empty() ? fmt::format("{}#{}", op, structure.tasks.size()) : id;
+  throw Error(error.code(), fmt::format("task {}: {}", quote(name), error.what()));
+}
+
+void check_task(const Structure& structure, TaskId task) {
+  if (index_of(task) >= structure.tasks.size()) {
+    refuse("task #{} is not of this graph", index_of(task));
+  }
+}
+
+void check_uses(const Structure& structure, const Task& task) {
+  for (const BufferId id : task.reads) {
+    const Buffer& root = structure.buffer(structure.checked(id).root);
+    if (root.storage == Storage::kTemporary && !root.written) {
+      refuse("it reads {} before any task writes it", quote(structure.buffer_name(id)));
+    }
+  }
+  for (const BufferId id : task.writes) static_cast<void>(structure.checked(id));
+  for (const TaskId earlier : task.after) check_task(structure, earlier);
+}
+
+TaskId append(Structure& structure, Task task) {
+  for (const BufferId id : task.writes) {
+    structure.buffers[index_of(structure.buffer(id).root)].written = true;
+  }
+  structure.tasks.push_back(std::move(task));
+  return static_cast<TaskId>(structure.tasks.size() - 1);
+}
+
+TaskId append_function(Structure& structure, TaskSpec spec, TaskFunction function, TaskKind kind) {
+  Task task{.id = std::move(spec.id),
+            .reads = std::move(spec.reads),
+            .writes = std::move(spec.writes),
+            .after = std::move(spec.after),
+            .traits = spec.traits,
+            .kind = kind,
+            .notify = spec.notify,
+            .function = static_cast<std::uint32_t>(structure.functions.size())};
+  try {
+    if (!function) refuse("its function is empty");
+    check_uses(structure, task);
+  } catch (...) {
+    blame(structure, task.id, kind == TaskKind::kHost ? "host" : "function");
+  }
+  structure.functions.push_back(std::move(function));
+  return append(structure, std::move(task));
+}
+
+void check_fields(const Operation& operation, const Value::Object& fields) {
+  for (const auto& field : fields) {
+    if (find(fields, field.first) != &field.second) {
+      refuse("field {} is given twice", quote(field.first));
+    }
+    if (std::ranges::find(operation.fields, field.first) != operation.fields.end()) continue;
+    const std::vector<std::string_view> known(operation.fields.begin(), operation.fields.end());
+    refuse("{} has no field {}{}", operation.name, quote(field.first),
+           suggestion(field.first, known));
+  }
+}
+
+// Whether an output is also an input. A kernel cannot be right on ranges that partly overlap.
+bool is_in_place(const Structure& structure, const Task& task) {
+  bool in_place = false;
+  for (const BufferId written : task.writes) {
+    const Buffer& out = structure.buffer(written);
+    for (const BufferId read : task.reads) {
+      const Buffer& in = structure.buffer(read);
+      if (in.root != out.root || in.offset_bytes >= out.offset_bytes + out.size_bytes ||
+          out.offset_bytes >= in.offset_bytes + in.size_bytes) {
+        continue;
+      }
+      if (in.offset_bytes != out.offset_bytes || in.size_bytes != out.size_bytes ||
+          size_of(in.type.dtype) != size_of(out.type.dtype)) {
+        refuse("its output {} partly overlaps its input {}", quote(structure.buffer_name(written)),
+               quote(structure.buffer_name(read)));
+      }
+      in_place = true;
+    }
+  }
+  return in_place;
+}
+
+void check_memory(const Structure& structure, std::span<const BufferId> buffers, bool on_host,
+                  std::string_view op) {
+  for (const BufferId id : buffers) {
+    if ((structure.buffer(id).memory != Memory::kDevice) == on_host) continue;
+    refuse(
+        "{} needs {} in {} memory; \"upload\" copies from the host to the device, and "
+        "\"download\" back",
+        op, quote(structure.buffer_name(id)), on_host ? "host" : "device");
+  }
+}
+
+// The buffers that the call adds. Those that exist must have the inferred types.
+std::vector<Buffer> new_outputs(const Structure& structure, const OpSpec& spec,
+                                const std::vector<TensorType>& types) {
+  if (spec.out.size() != types.size()) {
+    refuse("{} has {} output{}, not {}", spec.op, types.size(), types.size() == 1 ? "" : "s",
+           spec.out.size());
+  }
+  std::vector<Buffer> added;
+  for (std::size_t i = 0; i < types.size(); ++i) {
+    if (const auto* id = std::get_if<BufferId>(&spec.out[i])) {
+      if (structure.buffer(*id).type == types[i]) continue;
+      refuse("{} gives {}, but {} is {}", spec.op, to_string(types[i]),
+             quote(structure.buffer_name(*id)), to_string(structure.buffer(*id).type));
+    }
+    const auto& name = std::get<std::string>(spec.out[i]);
+    if (!name.empty() && std::ranges::find(added, name, &Buffer::name) != added.end()) {
+      refuse("it writes {} twice", quote(name));
+    }
+    const Memory memory = spec.op == "download" ? Memory::kHost : Memory::kDevice;
+    added.push_back(graph::make_buffer(structure, name, types[i], memory, Storage::kTemporary));
+  }
+  return added;
+}
+
+std::uint32_t intern(Structure& structure, graph::Call call) {
+  const std::size_t key = graph::hash(call);
+  const auto [first, last] = structure.calls_by_hash.equal_range(key);
+  for (auto entry = first; entry != last; ++entry) {
+    if (structure.calls[entry->second] == call) return entry->second;
+  }
+  const auto index = static_cast<std::uint32_t>(structure.calls.size());
+  structure.calls.push_back(std::move(call));
+  structure.calls_by_hash.emplace(key, index);
+  return index;
+}
+
+// Fills in `task` with the buffers that exist, and gives the call as infer() wants it.
+OpCall gather(const Structure& structure, OpSpec& spec, Task& task) {
+  OpCall call{.fields = std::move(spec.fields)};
+  call.inputs.reserve(spec.in.size());
+  for (const Operand& operand : spec.in) {
+    if (const auto* id = std::get_if<BufferId>(&operand.value)) {
+      call.inputs.emplace_back(structure.checked(*id).type);
+      task.reads.push_back(*id);
+    } else if (const auto* whole = std::get_if<std::int64_t>(&operand.value)) {
+      call.inputs.emplace_back(*whole);
+    } else {
+      call.inputs.emplace_back(std::get<double>(operand.value));
+    }
+  }
+  for (const Destination& destination : spec.out) {
+    if (const auto* id = std::get_if<BufferId>(&destination)) {
+      call.outputs.push_back(structure.checked(*id).type);
+      task.writes.push_back(*id);
+    }
+  }
+  return call;
+}
+
+}  // namespace
+
+TaskId Graph::add_op(OpSpec spec) {
+  Task task{.id = std::move(spec.id), .after = std::move(spec.after), .notify = spec.notify};
+  graph::Call call;
+  std::vector<Buffer> added;
+  try {
+    call.operation = registry_.find(spec.op);
+    check_fields(*call.operation, spec.fields);
+    call.arguments = gather(*structure_, spec, task);
+    check_uses(*structure_, task);
+    if (is_in_place(*structure_, task)) call.arguments.fields.emplace_back("in_place", true);
+
+    OpSignature signature = call.operation->infer(call.arguments);
+    if (spec.out.empty()) spec.out.resize(signature.outputs.size(), std::string());
+    added = new_outputs(*structure_, spec, signature.outputs);
+    call.arguments.outputs = std::move(signature.outputs);
+    task.traits = signature.traits;
+
+    if (spec.op == "upload" || spec.op == "download") task.kind = TaskKind::kTransfer;
+    if (spec.op != "delay") check_memory(*structure_, task.reads, spec.op == "upload", spec.op);
+    check_memory(*structure_, task.writes, spec.op == "download", spec.op);
+  } catch (...) {
+    blame(*structure_, task.id, spec.op);
+  }
+
+  task.writes.clear();
+  auto next = added.begin();
+  for (const Destination& destination : spec.out) {
+    const auto* id = std::get_if<BufferId>(&destination);
+    task.writes.push_back(
+        id != nullptr ? *id : graph::Access::append(*this, std::move(*next++), Temporary{}));
+  }
+  Structure& structure = graph::Access::edit(*this);
+  task.call = intern(structure, std::move(call));
+  return append(structure, std::move(task));
+}
+
+BufferId Graph::op(std::string name, std::vector<Operand> in, Value::Object fields) {
+  const TaskId task = add_op({.op = std::move(name),
+                              .in = std::move(in),
+                              .out = {std::string()},
+                              .fields = std::move(fields)});
+  return writes(task).front();
+}
+
+TaskId Graph::add_function(TaskSpec spec, TaskFunction function) {
+  return append_function(graph::Access::edit(*this), std::move(spec), std::move(function),
+                         TaskKind::kDevice);
+}
+
+TaskId Graph::add_host_task(TaskSpec spec, TaskFunction function) {
+  return append_function(graph::Access::edit(*this), std::move(spec), std::move(function),
+                         TaskKind::kHost);
+}
+
+TaskId Graph::upload(BufferId from, BufferId to, std::string id) {
+  return add_op({.id = std::move(id), .op = "upload", .in = {from}, .out = {to}});
+}
+
+TaskId Graph::download(BufferId from, BufferId to, std::string id) {
+  return add_op({.id = std::move(id), .op = "download", .in = {from}, .out = {to}});
+}
+
+std::size_t Graph::task_count() const noexcept { return structure_->tasks.size(); }
+
+std::string Graph::task_name(TaskId task) const {
+  check_task(*structure_, task);
+  return structure_->task_name(index_of(task));
+}
+
+const std::vector<BufferId>& Graph::writes(TaskId task) const {
+  check_task(*structure_, task);
+  return structure_->tasks[index_of(task)].writes;
+}
+
+}  // namespace launcher
