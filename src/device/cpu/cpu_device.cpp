@@ -1,0 +1,49 @@
+#include "device/cpu/cpu_device.hpp"
+
+#include <fmt/core.h>
+
+#include <cstring>
+#include <thread>
+
+#include "device/host_memory.hpp"
+
+namespace launcher::device {
+namespace {
+
+class CpuDevice final : public Device {
+ public:
+  CpuDevice()
+      : Device({.kind = DeviceKind::kCpu,
+                .name = "cpu",
+                .description = fmt::format("{} cores", std::thread::hardware_concurrency()),
+                .hardware_queues = 32}) {}
+
+  [[nodiscard]] int ordinal() const noexcept override { return 0; }
+
+  std::unique_ptr<OwnedStream> create_stream(const std::string& name) override {
+    return create_cpu_stream(name);
+  }
+  std::unique_ptr<Event> create_event(bool /*timed*/) override { return create_cpu_event(); }
+
+  std::shared_ptr<void> allocate(std::size_t size_bytes, Memory /*memory*/) override {
+    return allocate_pageable(size_bytes);
+  }
+  [[nodiscard]] std::size_t total_bytes() const noexcept override { return total_host_bytes(); }
+
+  // So that transfers take the same way as on a GPU, and are tested without one.
+  bool is_pinned(const void* /*address*/) override { return false; }
+
+  void copy(void* to, const void* from, std::size_t size_bytes, Stream stream) override {
+    stream.enqueue([=] { std::memcpy(to, from, size_bytes); });
+  }
+
+  std::unique_ptr<Recording> record(const RecordingScript& script, Stream /*stream*/) override {
+    return record_on_cpu(script);
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Device> open_cpu() { return std::make_unique<CpuDevice>(); }
+
+}  // namespace launcher::device

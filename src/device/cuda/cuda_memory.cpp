@@ -1,0 +1,76 @@
+#include "device/cuda/cuda_memory.hpp"
+
+#include <cstdint>
+#include <limits>
+
+#include "device/device.hpp"
+#include "device/host_memory.hpp"
+
+namespace launcher::device {
+namespace {
+
+// trim() keeps this much, so that a stream of small new jobs never goes to the system.
+constexpr std::size_t kKeptBytes = std::size_t{64} << 20U;
+
+}  // namespace
+
+CudaMemory::CudaMemory(int ordinal) : stream_(create_stream_handle()) {
+  cudaMemPoolProps properties{};
+  properties.allocType = cudaMemAllocationTypePinned;
+  properties.location = {cudaMemLocationTypeDevice, ordinal};
+  cudaMemPool_t pool = nullptr;
+  check(cudaMemPoolCreate(&pool, &properties), "creating a memory pool");
+  pool_.reset(pool);
+  auto never = std::numeric_limits<std::uint64_t>::max();
+  check(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &never),
+        "setting up a memory pool");
+}
+
+std::shared_ptr<void> CudaMemory::allocate_device(std::size_t size_bytes) {
+  void* address = nullptr;
+  std::size_t free_bytes = 0;
+  std::size_t total_bytes = 0;
+  const cudaError_t status =
+      cudaMallocFromPoolAsync(&address, size_bytes, pool_.get(), stream_.get());
+  if (status == cudaErrorMemoryAllocation || status == cudaErrorInvalidValue) {
+    static_cast<void>(cudaGetLastError());
+    trim();  // The pool keeps what it gathered for the failed request.
+    check(cudaMemGetInfo(&free_bytes, &total_bytes), "asking for the free memory");
+    throw out_of_memory("device", size_bytes, free_bytes);
+  }
+  check(status, "allocating device memory");
+  std::shared_ptr<void> owner(address, [this](void* bytes) {
+    log_if_failed(cudaFreeAsync(bytes, stream_.get()), "freeing device memory");
+  });
+  check(cudaStreamSynchronize(stream_.get()), "allocating device memory");
+  return owner;
+}
+
+std::shared_ptr<void> CudaMemory::allocate_pinned(std::size_t size_bytes) {
+  const std::size_t available = available_host_bytes();
+  void* address = nullptr;
+  const cudaError_t status = size_bytes > available
+                                 ? cudaErrorMemoryAllocation
+                                 : cudaHostAlloc(&address, size_bytes, cudaHostAllocDefault);
+  if (status == cudaErrorMemoryAllocation) {
+    static_cast<void>(cudaGetLastError());
+    throw out_of_memory("pinned host", size_bytes, available);
+  }
+  check(status, "allocating pinned memory");
+  return {address, [this](void* bytes) {
+            const std::scoped_lock lock(mutex_);
+            retired_.emplace_back(bytes);
+          }};
+}
+
+void CudaMemory::trim() noexcept {
+  std::vector<Pinned> retired;
+  {
+    const std::scoped_lock lock(mutex_);
+    retired.swap(retired_);
+  }
+  log_if_failed(cudaStreamSynchronize(stream_.get()), "freeing device memory");
+  log_if_failed(cudaMemPoolTrimTo(pool_.get(), kKeptBytes), "returning device memory");
+}
+
+}  // namespace launcher::device

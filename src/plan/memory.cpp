@@ -1,0 +1,189 @@
+#include "plan/memory.hpp"
+
+#include <algorithm>
+#include <limits>
+
+namespace launcher::plan {
+namespace {
+
+using graph::Storage;
+
+constexpr std::size_t kAlignment = 256;
+// A slot serves sizes up to this factor from its own.
+constexpr double kMaxMismatch = 4;
+// Bounds the search, so that planning stays linear.
+constexpr std::size_t kSlotsTriedPerPath = 16;
+
+std::size_t aligned(std::size_t size_bytes) {
+  return (size_bytes + kAlignment - 1) / kAlignment * kAlignment;
+}
+
+// Sizes that no machine has must still be refused by the allocator, and so must not wrap.
+void add_bytes(std::size_t& total, std::size_t size_bytes) {
+  total = std::min(total + size_bytes, std::numeric_limits<std::size_t>::max() / 4);
+}
+
+class MemoryPlanner {
+ public:
+  MemoryPlanner(const graph::Structure& structure, const Dag& dag)
+      : structure_(structure),
+        dag_(dag),
+        shareable_(structure.buffers.size()),
+        slot_of_(structure.buffers.size(), kNone),
+        free_on_path_(dag.path_count()) {
+    for (std::size_t i = 0; i < shareable_.size(); ++i) {
+      shareable_[i] = structure.buffers[i].storage == Storage::kTemporary;
+    }
+    for (const graph::Output& output : structure.outputs)
+      shareable_[root_of(output.buffer)] = false;
+    for (const graph::Task& task : structure.tasks) {
+      for (const auto* buffers : {&task.writes, &task.reads}) {
+        for (const BufferId id : *buffers) {
+          if (shareable_[root_of(id)]) uses_.push(root_of(id));
+        }
+      }
+      uses_.end_row();
+    }
+    users_ = uses_.reversed(structure.buffers.size());
+  }
+
+  MemoryPlan plan(std::span<const std::size_t> scratch_bytes) && {
+    if (std::ranges::any_of(scratch_bytes, [](std::size_t size) { return size != 0; })) {
+      scratch_slot_.assign(dag_.size(), kNone);
+    }
+    for (std::uint32_t task = 0; task < dag_.size(); ++task) {
+      const std::uint32_t call = structure_.tasks[task].call;
+      visit(task, call == kNone || scratch_slot_.empty() ? 0 : scratch_bytes[call]);
+    }
+    for (std::size_t i = 0; i < slot_of_.size(); ++i) {
+      const graph::Buffer& buffer = structure_.buffers[i];
+      const bool ours =
+          buffer.storage == Storage::kDeclared || buffer.storage == Storage::kTemporary;
+      if (ours && slot_of_[i] == kNone) slot_of_[i] = take(kNone, buffer.size_bytes, buffer.memory);
+    }
+    assign_offsets();
+    return std::move(plan_);
+  }
+
+ private:
+  struct Slot {
+    std::size_t size_bytes = 0;
+    Memory memory = Memory::kDevice;
+    // Its latest tenant: a buffer, or kNone for the scratch of `last_user`.
+    std::uint32_t buffer = kNone;
+    std::uint32_t last_user = kNone;
+    std::size_t offset = 0;
+  };
+
+  [[nodiscard]] std::uint32_t root_of(BufferId id) const {
+    return static_cast<std::uint32_t>(structure_.buffer(id).root);
+  }
+
+  void visit(std::uint32_t task, std::size_t scratch_bytes) {
+    for (const BufferId id : structure_.tasks[task].writes) {
+      const std::uint32_t root = root_of(id);
+      if (!shareable_[root] || slot_of_[root] != kNone) continue;
+      // Only a write to all of a buffer comes before every other use of it.
+      const graph::Buffer& whole = structure_.buffers[root];
+      const bool leads = structure_.buffer(id).size_bytes == whole.size_bytes;
+      slot_of_[root] = take(leads ? task : kNone, whole.size_bytes, whole.memory);
+    }
+    if (scratch_bytes != 0) {
+      scratch_slot_[task] = take(task, scratch_bytes, Memory::kDevice);
+      release(scratch_slot_[task], kNone, task);
+    }
+    for (const std::uint32_t root : uses_[task]) {
+      if (users_[root].back() == task && slots_[slot_of_[root]].last_user != task) {
+        release(slot_of_[root], root, task);
+      }
+    }
+  }
+
+  void release(std::uint32_t slot, std::uint32_t buffer, std::uint32_t task) {
+    slots_[slot].buffer = buffer;
+    slots_[slot].last_user = task;
+    free_on_path_[dag_.path_of(task)].push_back(slot);
+  }
+
+  [[nodiscard]] bool is_vacant_for(const Slot& slot, std::uint32_t task) const {
+    if (!dag_.precedes(slot.last_user, task)) return false;
+    return slot.buffer == kNone ||
+           std::ranges::all_of(users_[slot.buffer],
+                               [&](std::uint32_t user) { return dag_.precedes(user, task); });
+  }
+
+  // The vacant slot nearest in size, taken off its list; or kNone.
+  std::uint32_t take_vacant(std::uint32_t task, std::size_t size_bytes, Memory memory) {
+    double least_mismatch = kMaxMismatch;
+    std::vector<std::uint32_t>* best_list = nullptr;
+    std::size_t best = 0;
+    for (const std::uint32_t ancestor : dag_.latest_ancestors(task)) {
+      if (ancestor == 0) continue;
+      auto& list = free_on_path_[dag_.path_of(ancestor - 1)];
+      for (std::size_t i = list.size(); i-- > 0 && i + kSlotsTriedPerPath >= list.size();) {
+        const Slot& slot = slots_[list[i]];
+        const double mismatch = static_cast<double>(std::max(slot.size_bytes, size_bytes)) /
+                                static_cast<double>(std::min(slot.size_bytes, size_bytes));
+        if (slot.memory == memory && mismatch < least_mismatch && is_vacant_for(slot, task)) {
+          least_mismatch = mismatch;
+          best_list = &list;
+          best = i;
+        }
+      }
+    }
+    if (best_list == nullptr) return kNone;
+    const std::uint32_t slot = (*best_list)[best];
+    best_list->erase(best_list->begin() + static_cast<std::ptrdiff_t>(best));
+    return slot;
+  }
+
+  // A slot for something that `task` is the first to use. With kNone, always a new one.
+  std::uint32_t take(std::uint32_t task, std::size_t size_bytes, Memory memory) {
+    size_bytes = aligned(size_bytes);
+    if (memory == Memory::kDevice) add_bytes(plan_.unshared_bytes, size_bytes);
+    std::uint32_t slot =
+        task == kNone || size_bytes == 0 ? kNone : take_vacant(task, size_bytes, memory);
+    if (slot == kNone) {
+      slot = static_cast<std::uint32_t>(slots_.size());
+      slots_.push_back({.memory = memory});
+    }
+    slots_[slot].size_bytes = std::max(slots_[slot].size_bytes, size_bytes);
+    return slot;
+  }
+
+  void assign_offsets() {
+    for (Slot& slot : slots_) {
+      std::size_t& block_bytes = plan_.block_bytes[block_of(slot.memory)];
+      slot.offset = block_bytes;
+      add_bytes(block_bytes, slot.size_bytes);
+    }
+    const auto offset_of = [&](std::uint32_t slot) {
+      return slot == kNone ? 0 : slots_[slot].offset;
+    };
+    plan_.offsets.resize(slot_of_.size());
+    std::ranges::transform(slot_of_, plan_.offsets.begin(), offset_of);
+    plan_.scratch_offsets.resize(scratch_slot_.size());
+    std::ranges::transform(scratch_slot_, plan_.scratch_offsets.begin(), offset_of);
+  }
+
+  const graph::Structure& structure_;
+  const Dag& dag_;
+  std::vector<bool> shareable_;
+  Adjacency uses_;   // Task to shareable buffers.
+  Adjacency users_;  // The reverse.
+  std::vector<Slot> slots_;
+  std::vector<std::uint32_t> slot_of_;
+  std::vector<std::uint32_t> scratch_slot_;
+  // Slots whose tenant is finished with, by the path of its last user.
+  std::vector<std::vector<std::uint32_t>> free_on_path_;
+  MemoryPlan plan_;
+};
+
+}  // namespace
+
+MemoryPlan plan_memory(const graph::Structure& structure, const Dag& dag,
+                       std::span<const std::size_t> scratch_bytes) {
+  return MemoryPlanner(structure, dag).plan(scratch_bytes);
+}
+
+}  // namespace launcher::plan
