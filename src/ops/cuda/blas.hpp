@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cublasLt.h>
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "ops/geometry.hpp"
+
+namespace launcher::ops::cuda {
+
+/// A cuBLASLt object with the function that destroys it.
+template <typename Handle>
+using BlasObject = std::unique_ptr<std::remove_pointer_t<Handle>, cublasStatus_t (*)(Handle)>;
+
+/// The device's cuBLASLt handle. It holds no stream or workspace, so all threads share it.
+class BlasHandle {
+ public:
+  BlasHandle();
+  [[nodiscard]] cublasLtHandle_t get() const noexcept { return handle_.get(); }
+
+ private:
+  BlasObject<cublasLtHandle_t> handle_;
+};
+
+/// One matrix product on cuBLASLt. Any number of threads may launch it at once.
+class Gemm {
+ public:
+  /// What is added to the product.
+  enum class Addend : std::uint8_t { kNothing, kBiasRow, kOutput };
+  struct Algorithm {
+    Addend addend;
+    cublasLtMatmulAlgo_t algorithm;
+    std::size_t workspace_bytes;
+  };
+  struct Addresses {
+    const void* a;
+    const void* b;
+    const void* bias;
+    void* out;
+    void* workspace;
+  };
+
+  Gemm(std::shared_ptr<const BlasHandle> handle, MatmulLayout layout);
+
+  /// The best algorithm for addresses that are multiples of `alignment`, if there is any.
+  [[nodiscard]] std::optional<Algorithm> choose(Addend addend, std::uint32_t alignment,
+                                                std::size_t max_workspace_bytes) const;
+  void launch(const Algorithm& algorithm, const Addresses& at, Stream stream) const;
+
+ private:
+  [[nodiscard]] BlasObject<cublasLtMatmulDesc_t> describe(Addend addend, const void* bias) const;
+
+  std::shared_ptr<const BlasHandle> handle_;
+  MatmulLayout layout_;
+  BlasObject<cublasLtMatrixLayout_t> a_;
+  BlasObject<cublasLtMatrixLayout_t> b_;
+  BlasObject<cublasLtMatrixLayout_t> out_;
+  BlasObject<cublasLtMatmulDesc_t> without_bias_;
+};
+
+}  // namespace launcher::ops::cuda

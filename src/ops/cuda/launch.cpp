@@ -1,0 +1,69 @@
+#include "ops/cuda/launch.hpp"
+
+#include "device/cuda/check.hpp"
+#include "kernels/dispatch.hpp"
+#include "launcher/error.hpp"
+#include "ops/cuda/prepare.hpp"
+
+namespace launcher::ops::cuda {
+namespace {
+
+cudaFuncAttributes load(kernels::Kernel kernel) {
+  cudaFuncAttributes attributes{};
+  device::check(cudaFuncGetAttributes(&attributes, kernel), "loading a built-in kernel");
+  return attributes;
+}
+
+std::vector<kernels::Kernel> kernels_for(DType dtype) {
+  std::vector<kernels::Kernel> all{kernels::fill_kernel(dtype), kernels::random_kernel(dtype)};
+  kernels::for_each_op(kernels::UnaryOps{}, [&]<typename Op>(Op) {
+    all.push_back(kernels::unary_kernel(Op::kName, dtype));
+  });
+  kernels::for_each_op(kernels::BinaryOps{}, [&]<typename Op>(Op) {
+    all.push_back(kernels::binary_kernel(Op::kName, dtype));
+    all.push_back(kernels::broadcast_kernel(Op::kName, dtype));
+  });
+  for (const DType to : kernels::kDTypes) all.push_back(kernels::cast_kernel(dtype, to));
+  for (const bool variant : {false, true}) {
+    all.push_back(kernels::copy_kernel(dtype, variant));
+    all.push_back(kernels::softmax_kernel(dtype, variant));
+    for (const DType to : kernels::kDTypes) {
+      all.push_back(kernels::reduce_kernel(kernels::Reducer::kSum, dtype, to, variant));
+      all.push_back(kernels::reduce_kernel(kernels::Reducer::kMax, dtype, to, variant));
+    }
+  }
+  std::erase(all, nullptr);
+  return all;
+}
+
+}  // namespace
+
+Launch::Launch(kernels::Kernel kernel, std::int64_t threads) : kernel_(kernel) {
+  const std::int64_t blocks = divide_up(threads, kernels::kBlockSize);
+  if (blocks > INT32_MAX) throw Error(ErrorCode::kUnsupported, "it is too large for one launch");
+  blocks_ = static_cast<unsigned>(blocks);
+  awaits_inputs_ = load(kernel).ptxVersion >= 90;
+}
+
+void Launch::enqueue(Stream stream, bool early, const void* args) const {
+  cudaLaunchAttribute attribute{};
+  attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  attribute.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{.gridDim = dim3(blocks_),
+                                  .blockDim = dim3(kernels::kBlockSize),
+                                  .dynamicSmemBytes = 0,
+                                  .stream = stream,
+                                  .attrs = &attribute,
+                                  .numAttrs = early && awaits_inputs_ ? 1U : 0U};
+  void* parameter = const_cast<void*>(args);
+  device::check(cudaLaunchKernelExC(&config, kernel_, &parameter), "launching a kernel");
+}
+
+void preload() {
+  load(kernels::delay_kernel());
+  for (const DType dtype : kernels::kDTypes) {
+    for (const kernels::Kernel kernel : kernels_for(dtype)) load(kernel);
+  }
+}
+
+}  // namespace launcher::ops::cuda

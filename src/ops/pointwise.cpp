@@ -1,0 +1,175 @@
+// The operations of kernels/arithmetic.hpp, `cast` and `copy`.
+#include <cstring>
+
+#include "kernels/dispatch.hpp"
+#include "ops/builtins.hpp"
+#include "ops/call.hpp"
+#include "ops/cuda/prepare.hpp"
+#include "ops/geometry.hpp"
+
+namespace launcher::ops {
+namespace {
+
+using kernels::Compute;
+using kernels::convert;
+using kernels::with_type;
+
+using UnaryLoop = void (*)(const void* in, void* out, std::size_t count);
+using BinaryLoop = void (*)(const BinaryLayout&, std::array<const void*, 2> in, void* out);
+
+template <typename Op, typename T>
+void unary_loop(const void* in, void* out, std::size_t count) {
+  for (std::size_t i = 0; i < count; ++i) {
+    static_cast<T*>(out)[i] =
+        convert<T>(Op::apply(convert<Compute<T>>(static_cast<const T*>(in)[i])));
+  }
+}
+
+template <typename From, typename To>
+void cast_loop(const void* in, void* out, std::size_t count) {
+  for (std::size_t i = 0; i < count; ++i) {
+    static_cast<To*>(out)[i] = convert<To>(static_cast<const From*>(in)[i]);
+  }
+}
+
+std::array<std::int64_t, 2> row_offsets(const BinaryLayout& layout, std::int64_t row) {
+  std::array<std::int64_t, 2> offsets{};
+  for (const BinaryLayout::Dimension& dimension : layout.outer) {
+    offsets[0] += row % dimension.extent * dimension.stride[0];
+    offsets[1] += row % dimension.extent * dimension.stride[1];
+    row /= dimension.extent;
+  }
+  return offsets;
+}
+
+template <typename Op, typename T>
+void binary_loop(const BinaryLayout& layout, std::array<const void*, 2> in, void* out) {
+  Compute<T> number{};
+  std::memcpy(&number, &layout.number, sizeof(number));
+  const BinaryLayout::Dimension run = layout.row;
+  T* to = static_cast<T*>(out);
+  for (std::int64_t row = 0; row < layout.rows; ++row, to += run.extent) {
+    const std::array<std::int64_t, 2> first = row_offsets(layout, row);
+    const auto operand = [&](std::size_t side, std::int64_t i) {
+      const auto* from = static_cast<const T*>(in[side]);
+      return from == nullptr ? number
+                             : convert<Compute<T>>(from[first[side] + i * run.stride[side]]);
+    };
+    for (std::int64_t i = 0; i < run.extent; ++i) {
+      to[i] = convert<T>(Op::apply(operand(0, i), operand(1, i)));
+    }
+  }
+}
+
+PreparedOp on_cpu(UnaryLoop loop, const OpCall& call) {
+  return {[loop, count = call.outputs[0].elements()](const TaskContext& context) {
+    context.stream.enqueue([=, in = context.in(0), out = context.out()] { loop(in, out, count); });
+  }};
+}
+
+PreparedOp on_cpu(BinaryLoop loop, const OpCall& call) {
+  auto layout = std::make_shared<const BinaryLayout>(
+      binary_layout(call.inputs[0], call.inputs[1], call.outputs[0]));
+  return {[loop, layout](const TaskContext& context) {
+    context.stream.enqueue([loop, layout, in = layout->operands(context), out = context.out()] {
+      loop(*layout, in, out);
+    });
+  }};
+}
+
+// `loop_for` gives null for a type that the operation does not take.
+Operation unary_operation(const char* name, UnaryLoop (*loop_for)(DType)) {
+  return {.name = name,
+          .infer =
+              [=](const OpCall& call) {
+                const TensorType& in = only_input(name, call);
+                if (loop_for(in.dtype) == nullptr) require_float(name, in);
+                return memory_bound(in, in.size_bytes());
+              },
+          .cpu = [=](const OpCall& call,
+                     PrepareContext&) { return on_cpu(loop_for(call.outputs[0].dtype), call); },
+          .cuda = LAUNCHER_IF_CUDA(
+              [=](const OpCall& call, PrepareContext&) { return cuda::unary(name, call); })};
+}
+
+OpSignature infer_binary(std::string_view name, const OpCall& call) {
+  require_inputs(name, call, 2, 2, "2 inputs");
+  const auto* a = std::get_if<TensorType>(&call.inputs.front());
+  const auto* b = std::get_if<TensorType>(&call.inputs.back());
+  if (a == nullptr && b == nullptr) refuse("{} needs a buffer, but both inputs are numbers", name);
+  if (a == nullptr || b == nullptr) {
+    const TensorType& buffer = a != nullptr ? *a : *b;
+    require_fits(buffer.dtype, number_of(call.inputs[a != nullptr ? 1 : 0]));
+    return memory_bound(buffer, buffer.size_bytes());
+  }
+  require_same_dtype(name, *a, *b);
+  std::optional<Shape> shape = broadcast_shapes(a->shape, b->shape);
+  if (!shape) {
+    refuse("{} cannot broadcast {} with {}", name, to_string(a->shape), to_string(b->shape));
+  }
+  return memory_bound({std::move(*shape), a->dtype}, a->size_bytes() + b->size_bytes());
+}
+
+Operation binary_operation(const char* name, BinaryLoop (*loop_for)(DType)) {
+  return {.name = name,
+          .infer = [=](const OpCall& call) { return infer_binary(name, call); },
+          .cpu = [=](const OpCall& call,
+                     PrepareContext&) { return on_cpu(loop_for(call.outputs[0].dtype), call); },
+          .cuda = LAUNCHER_IF_CUDA(
+              [=](const OpCall& call, PrepareContext&) { return cuda::binary(name, call); })};
+}
+
+template <typename Op>
+UnaryLoop unary_loop_for(DType dtype) {
+  return with_type(dtype, []<typename T>(T) -> UnaryLoop {
+    if constexpr (kernels::Takes<Op, T>) {
+      return unary_loop<Op, T>;
+    } else {
+      return nullptr;
+    }
+  });
+}
+
+template <typename Op>
+BinaryLoop binary_loop_for(DType dtype) {
+  return with_type(dtype, []<typename T>(T) -> BinaryLoop { return binary_loop<Op, T>; });
+}
+
+OpSignature infer_copy(const OpCall& call) {
+  const TensorType& in = only_input("copy", call);
+  return memory_bound(in, in.size_bytes());
+}
+
+OpSignature infer_cast(const OpCall& call) {
+  const TensorType& in = only_input("cast", call);
+  const std::optional<std::string> dtype = field(call, "dtype", &Value::as_string);
+  if (!dtype) refuse("cast needs a \"dtype\"");
+  return memory_bound({in.shape, parse_dtype(*dtype)}, in.size_bytes());
+}
+
+PreparedOp cast_on_cpu(const OpCall& call, PrepareContext& /*context*/) {
+  return on_cpu(with_type(std::get<TensorType>(call.inputs[0]).dtype,
+                          [&]<typename From>(From) {
+                            return with_type(call.outputs[0].dtype, []<typename To>(To) {
+                              return UnaryLoop{cast_loop<From, To>};
+                            });
+                          }),
+                call);
+}
+
+}  // namespace
+
+std::vector<Operation> pointwise_operations() {
+  std::vector<Operation> all{
+      {"copy", {}, infer_copy, cast_on_cpu, LAUNCHER_IF_CUDA(cuda::cast)},
+      {"cast", {"dtype"}, infer_cast, cast_on_cpu, LAUNCHER_IF_CUDA(cuda::cast)}};
+  kernels::for_each_op(kernels::UnaryOps{}, [&]<typename Op>(Op) {
+    all.push_back(unary_operation(Op::kName, unary_loop_for<Op>));
+  });
+  kernels::for_each_op(kernels::BinaryOps{}, [&]<typename Op>(Op) {
+    all.push_back(binary_operation(Op::kName, binary_loop_for<Op>));
+  });
+  return all;
+}
+
+}  // namespace launcher::ops
