@@ -8,6 +8,11 @@ function(launcher_flags target)
   target_compile_options(${target} PRIVATE
     $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict -Wno-maybe-uninitialized>)
   set_target_properties(${target} PROPERTIES COMPILE_WARNING_AS_ERROR ${LAUNCHER_WERROR})
+  if(LAUNCHER_SANITIZE STREQUAL "thread")
+    target_compile_definitions(${target} PRIVATE LAUNCHER_TSAN)
+    target_compile_options(${target} PRIVATE
+      -fsanitize-ignorelist=${PROJECT_SOURCE_DIR}/cmake/tsan-ignore.txt)
+  endif()
   if(LAUNCHER_SANITIZE)
     target_compile_options(${target} PRIVATE -fsanitize=${LAUNCHER_SANITIZE})
     target_link_options(${target} PRIVATE -fsanitize=${LAUNCHER_SANITIZE})

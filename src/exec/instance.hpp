@@ -1,0 +1,78 @@
+#pragma once
+
+#include <list>
+#include <variant>
+
+#include "exec/compiled.hpp"
+#include "exec/flow.hpp"
+
+namespace launcher::exec {
+
+/// What one run of a plan needs for itself: memory, and whatever holds its addresses. One job uses
+/// it at a time, and leaves it for the next.
+class Instance {
+ public:
+  /// What a declared buffer is known to hold. An array is known by its bytes, which never change.
+  using Held = std::variant<std::monostate, Fill, Random, std::weak_ptr<const void>>;
+
+  /// A schedule made ready to launch with this memory.
+  struct Armed {
+    std::shared_ptr<const Schedule> schedule;
+    /// Empty unless there are recordings.
+    Bindings bindings;
+    /// By step.
+    std::vector<std::unique_ptr<device::Recording>> recordings;
+    /// Null for a plan of one chain.
+    std::unique_ptr<Flow> flow;
+  };
+
+  /// Throws kOutOfMemory. `device_bytes` counts the memory while it is held.
+  Instance(const Compiled& compiled, device::Device& device,
+           std::atomic<std::size_t>& device_bytes);
+  Instance(const Instance&) = delete;
+  Instance& operator=(const Instance&) = delete;
+  ~Instance();
+
+  void bind(const Compiled& compiled, const Bindings& bindings);
+  [[nodiscard]] void* address(BufferId buffer) const { return addresses_[index_of(buffer)]; }
+  [[nodiscard]] std::size_t size_bytes() const noexcept { return size_bytes_; }
+
+  /// Calls the task's function, or enqueues its copy, which must not be of pageable memory.
+  /// `context` brings the stream and the worker.
+  void launch_task(const Compiled& compiled, std::uint32_t index, TaskContext context) const;
+
+  /// What arm() made earlier for this schedule and the present bindings, or null.
+  Armed* find_armed(const Schedule& schedule);
+  /// Builds the flow graph, and records the segments on the stream of `context`. Throws, naming the
+  /// task, if they cannot be recorded. It may drop what was armed before, so it must not be called
+  /// from inside a flow graph's node.
+  Armed& arm(const Compiled& compiled, std::shared_ptr<const Schedule> schedule, Workers& workers,
+             const TaskContext& context);
+
+  /// By buffer.
+  std::vector<Held> held;
+  /// Set while every buffer that no task writes holds these contents.
+  std::weak_ptr<const std::vector<Contents>> holds_all_of;
+
+ private:
+  void place_views(const graph::Structure& structure);
+  std::unique_ptr<device::Recording> record(const Compiled& compiled, const plan::Segment& segment,
+                                            const TaskContext& context);
+
+  device::Device& device_;
+  std::atomic<std::size_t>& device_bytes_;
+  std::size_t size_bytes_ = 0;
+  std::size_t counted_bytes_ = 0;
+  std::array<std::shared_ptr<void>, plan::kMemoryKinds> blocks_;
+  std::vector<void*> addresses_;
+  Bindings bindings_;
+  std::list<Armed> armed_;  // Newest first, at most kMaxBindings and a few.
+};
+
+/// Whether two pointers, weak or not, are or were to the same object.
+template <typename A, typename B>
+bool same_owner(const A& a, const B& b) noexcept {
+  return !a.owner_before(b) && !b.owner_before(a);
+}
+
+}  // namespace launcher::exec

@@ -1,0 +1,142 @@
+#include "exec/instance_pool.hpp"
+
+#include <algorithm>
+
+namespace launcher::exec {
+namespace {
+
+constexpr std::size_t kMaxIdle = 512;
+// Of the device's memory.
+constexpr std::size_t kSpareFraction = 4;
+
+}  // namespace
+
+// Awaiting it waits for another run of the plan to end, and tells whether there was one.
+struct InstancePool::Vacancy {
+  static bool await_ready() noexcept { return false; }
+  bool await_suspend(std::coroutine_handle<> coroutine) {
+    InstancePool& owner = *pool;
+    const std::scoped_lock lock(owner.mutex_);
+    busy = owner.in_use_.contains(compiled);
+    if (busy) owner.awaiting_vacancy_.push_back(coroutine);
+    return busy;
+  }
+  [[nodiscard]] bool await_resume() const noexcept { return busy; }
+
+  InstancePool* pool;
+  const Compiled* compiled;
+  bool busy;
+};
+
+InstancePool::InstancePool(Workers& workers)
+    : workers_(workers), max_spare_bytes_(workers.device().total_bytes() / kSpareFraction) {}
+
+std::unique_ptr<Instance> InstancePool::take(const std::shared_ptr<const Loaded>& program) {
+  const std::scoped_lock lock(mutex_);
+  auto found = std::ranges::find_if(
+      idle_, [&](const Idle& idle) { return same_owner(idle.last_user, program); });
+  if (found == idle_.end()) {
+    // Taking one from a living program with other data would make the two reload theirs in turn.
+    found = std::ranges::find_if(idle_, [&](const Idle& idle) {
+      return same_owner(idle.compiled, program->compiled) &&
+             (idle.last_user.expired() ||
+              same_owner(idle.instance->holds_all_of, program->contents));
+    });
+  }
+  if (found == idle_.end()) return nullptr;
+  auto instance = std::move(found->instance);
+  idle_.erase(found);
+  ++in_use_[program->compiled.get()];
+  return instance;
+}
+
+std::unique_ptr<Instance> InstancePool::create(const Compiled& compiled) {
+  auto instance = std::make_unique<Instance>(compiled, workers_.device(), device_bytes_);
+  const std::scoped_lock lock(mutex_);
+  ++in_use_[&compiled];
+  return instance;
+}
+
+Async InstancePool::make(const std::shared_ptr<const Loaded>& program,
+                         std::unique_ptr<Instance>& made) {
+  const Compiled& compiled = *program->compiled;
+  // More than one, since a run may have ended between our failing and our looking for it.
+  constexpr int kFutileTries = 2;
+  for (int tries = 0; !made; ++tries) {
+    std::exception_ptr shortage;
+    try {
+      if (tries == 0) {
+        made = create(compiled);
+        co_return;
+      }
+      const std::scoped_lock lock(freeing_);
+      made = take(program);
+      if (made) co_return;
+      free_all();
+      made = create(compiled);
+      co_return;
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::kOutOfMemory) throw;
+      shortage = std::current_exception();
+    }
+    if (tries != 0) {
+      Vacancy vacancy{this, &compiled, false};
+      if (co_await vacancy) {
+        tries = 0;
+      } else if (tries >= kFutileTries) {
+        std::rethrow_exception(shortage);
+      }
+    }
+    co_await workers_.yield_to(Pool::kHost);
+  }
+}
+
+void InstancePool::give_back(const std::shared_ptr<const Loaded>& program,
+                             std::unique_ptr<Instance> instance) {
+  const std::scoped_lock lock(mutex_);
+  idle_.push_front({std::move(instance), program->compiled, program});
+  if (--in_use_[program->compiled.get()] == 0) in_use_.erase(program->compiled.get());
+  for (const auto waiter : std::exchange(awaiting_vacancy_, {})) workers_.post(Pool::kHost, waiter);
+}
+
+std::list<InstancePool::Idle>::iterator InstancePool::sort_out_surplus() {
+  auto surplus = idle_.end();
+  std::size_t kept = 0;
+  std::size_t spare_bytes = 0;
+  auto idle = idle_.begin();
+  for (std::size_t left = idle_.size(); left > 0; --left) {
+    const auto current = idle++;
+    const std::size_t size_bytes =
+        current->last_user.expired() ? current->instance->size_bytes() : 0;
+    if (current->compiled.expired() || kept == kMaxIdle ||
+        spare_bytes + size_bytes > max_spare_bytes_) {
+      idle_.splice(idle_.end(), idle_, current);
+      if (surplus == idle_.end()) surplus = current;
+    } else {
+      ++kept;
+      spare_bytes += size_bytes;
+    }
+  }
+  return surplus;
+}
+
+bool InstancePool::has_surplus() {
+  const std::scoped_lock lock(mutex_);
+  return sort_out_surplus() != idle_.end();
+}
+
+bool InstancePool::free_surplus() {
+  const std::scoped_lock freeing(freeing_);
+  std::list<Idle> surplus;
+  const std::scoped_lock lock(mutex_);
+  surplus.splice(surplus.end(), idle_, sort_out_surplus(), idle_.end());
+  return !surplus.empty();
+}
+
+void InstancePool::free_all() {
+  std::list<Idle> all;
+  const std::scoped_lock lock(mutex_);
+  all.swap(idle_);
+}
+
+}  // namespace launcher::exec

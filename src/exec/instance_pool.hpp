@@ -1,0 +1,56 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "exec/async.hpp"
+#include "exec/instance.hpp"
+
+namespace launcher::exec {
+
+/// Makes instances, keeps them between runs, and frees them. Any thread may call it.
+class InstancePool {
+ public:
+  explicit InstancePool(Workers& workers);
+
+  /// An idle instance of the program's plan, if possible one that it used before; or null.
+  std::unique_ptr<Instance> take(const std::shared_ptr<const Loaded>& program);
+  /// Short of memory, it frees every idle instance, then waits for other runs of the same plan to
+  /// leave theirs, and only then throws kOutOfMemory.
+  Async make(const std::shared_ptr<const Loaded>& program, std::unique_ptr<Instance>& made);
+  void give_back(const std::shared_ptr<const Loaded>& program, std::unique_ptr<Instance> instance);
+
+  /// Whether free_surplus() has anything to do.
+  [[nodiscard]] bool has_surplus();
+  /// Frees those whose plan is gone, and those past the limits. Not from a flow graph's node.
+  /// Returns whether there were any.
+  bool free_surplus();
+
+  [[nodiscard]] std::size_t device_bytes() const noexcept { return device_bytes_; }
+
+ private:
+  struct Idle {
+    std::unique_ptr<Instance> instance;
+    std::weak_ptr<const Compiled> compiled;
+    std::weak_ptr<const Loaded> last_user;
+  };
+  struct Vacancy;
+
+  std::unique_ptr<Instance> create(const Compiled& compiled);
+  /// Under mutex_. Moves the surplus to the back, and returns where it starts.
+  std::list<Idle>::iterator sort_out_surplus();
+  void free_all();
+
+  Workers& workers_;
+  /// Memory that no Program holds, only cached plans, is kept up to this.
+  std::size_t max_spare_bytes_;
+  std::atomic<std::size_t> device_bytes_ = 0;
+  /// Held while freeing, so that whoever is short of memory can wait for that to end.
+  std::mutex freeing_;
+  std::mutex mutex_;
+  // The rest is under mutex_.
+  std::list<Idle> idle_;  // Newest first.
+  std::unordered_map<const Compiled*, std::size_t> in_use_;
+  std::vector<std::coroutine_handle<>> awaiting_vacancy_;
+};
+
+}  // namespace launcher::exec

@@ -1,0 +1,125 @@
+#include "exec/job_run.hpp"
+
+#include <algorithm>
+
+namespace launcher::exec {
+
+JobRun::JobRun(std::uint64_t id, Workers& workers, RunOptions& options)
+    : id_(id),
+      workers_(workers),
+      wants_task_events_(options.on_tasks),
+      quick_handlers_(options.quick_handlers || (!options.on_tasks && !options.on_done)),
+      on_tasks_(std::exchange(options.on_tasks, nullptr)),
+      on_done_(std::exchange(options.on_done, nullptr)) {}
+
+void JobRun::refuse_own_handler() const {
+  if (handler_thread_.load() != std::this_thread::get_id()) return;
+  throw Error(ErrorCode::kInvalidArgument,
+              "a handler cannot wait for its own job, which ends only when the handler returns");
+}
+
+bool JobRun::wait_for(std::optional<Clock::duration> timeout) {
+  if (ended_) return true;
+  if (!timeout) refuse_own_handler();
+  const Clock::duration spin = std::min<Clock::duration>(kSpinTime, timeout.value_or(kSpinTime));
+  const auto has_ended = [this] { return ended_.load(); };
+  if (spin_until(spin, has_ended)) return true;
+  std::unique_lock lock(mutex_);
+  constexpr std::chrono::hours kForever{24 * 365 * 100};  // Longer would overflow the clock.
+  return changed_.wait_for(
+      lock, std::min<Clock::duration>(timeout.value_or(kForever), kForever) - spin, has_ended);
+}
+
+void JobRun::order_before(Stream stream) {
+  const auto is_launched = [this] { return launched_.load(); };
+  spin_until(kSpinTime, is_launched);
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, is_launched);
+  if (tails_.empty()) return;
+  const device::Device::Scope scope(workers_.device());
+  for (device::Event* tail : tails_) tail->await_on(stream);
+}
+
+void JobRun::set_launched(std::vector<device::Event*> tails) {
+  {
+    const std::scoped_lock lock(mutex_);
+    tails_ = std::move(tails);
+    launched_ = true;
+  }
+  changed_.notify_all();
+}
+
+void JobRun::forget_tails() { set_launched({}); }
+
+void JobRun::deliver(std::vector<TaskEvent> events) {
+  if (events.empty()) return;
+  std::unique_lock lock(mutex_);
+  if (undelivered_.empty()) {
+    undelivered_ = std::move(events);
+  } else {
+    std::ranges::move(events, std::back_inserter(undelivered_));
+  }
+  schedule_handlers(lock);
+}
+
+void JobRun::finish(JobResult result, std::function<void()> ended) {
+  std::unique_lock lock(mutex_);
+  result_ = std::move(result);
+  on_ended_ = std::move(ended);
+  schedule_handlers(lock);
+}
+
+void JobRun::schedule_handlers(std::unique_lock<std::mutex>& lock) {
+  if (std::exchange(calling_handlers_, true)) return;
+  lock.unlock();
+  if (quick_handlers_) {
+    call_handlers();
+  } else {
+    workers_.post(Pool::kHandlers, [self = shared_from_this()] { self->call_handlers(); });
+  }
+}
+
+template <typename Handler, typename Argument>
+void JobRun::call(const Handler& handler, const Argument& argument) {
+  if (!handler) return;
+  handler_thread_ = std::this_thread::get_id();
+  try {
+    handler(argument);
+  } catch (...) {
+    if (handler_failure_.empty()) {
+      handler_failure_ = std::string("a handler threw: ") + current_error().what();
+    }
+  }
+  handler_thread_ = std::thread::id();
+}
+
+void JobRun::call_handlers() {
+  std::unique_lock lock(mutex_);
+  while (!undelivered_.empty()) {
+    const std::vector<TaskEvent> events = std::exchange(undelivered_, {});
+    lock.unlock();
+    call(on_tasks_, events);
+    lock.lock();
+  }
+  if (!on_ended_) {
+    calling_handlers_ = false;
+    return;
+  }
+  const std::function<void()> ended = std::exchange(on_ended_, nullptr);
+  lock.unlock();
+  const auto note_failure = [this] {
+    if (!handler_failure_.empty()) result_.warnings.push_back(std::exchange(handler_failure_, {}));
+  };
+  note_failure();
+  call(on_done_, result_);
+  note_failure();
+  on_tasks_ = nullptr;
+  on_done_ = nullptr;
+  ended();
+  lock.lock();
+  ended_ = true;
+  lock.unlock();
+  changed_.notify_all();
+}
+
+}  // namespace launcher::exec

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+
+#include "exec/services.hpp"
+
+namespace launcher::exec {
+
+/// What a job shares with its handles and handlers. Any thread may call it.
+class JobRun : public std::enable_shared_from_this<JobRun> {
+ public:
+  /// Takes the handlers out of `options`.
+  JobRun(std::uint64_t id, Workers& workers, RunOptions& options);
+
+  [[nodiscard]] std::uint64_t id() const noexcept { return id_; }
+  void cancel() noexcept { cancelled_.store(true, std::memory_order_relaxed); }
+  [[nodiscard]] bool is_cancelled() const noexcept {
+    return cancelled_.load(std::memory_order_relaxed);
+  }
+  /// See Job.
+  bool wait_for(std::optional<Clock::duration> timeout);
+  void order_before(Stream stream);
+  /// Only once a wait has succeeded.
+  JobResult& result() noexcept { return result_; }
+
+  // The rest is for the executor.
+
+  [[nodiscard]] bool wants_task_events() const noexcept { return wants_task_events_; }
+  /// Every task is launched, and `tails` follow them all. They must stay as recorded until
+  /// forget_tails().
+  void set_launched(std::vector<device::Event*> tails);
+  /// The device has finished the job.
+  void forget_tails();
+  /// These two are called on the completion thread. `ended` runs last of all.
+  void deliver(std::vector<TaskEvent> events);
+  void finish(JobResult result, std::function<void()> ended);
+
+ private:
+  void schedule_handlers(std::unique_lock<std::mutex>& lock);
+  void call_handlers();
+  template <typename Handler, typename Argument>
+  void call(const Handler& handler, const Argument& argument);
+  void refuse_own_handler() const;
+
+  std::uint64_t id_;
+  Workers& workers_;  // Not used once the job has ended.
+  bool wants_task_events_;
+  bool quick_handlers_;
+  std::atomic<bool> cancelled_ = false;
+  // Whoever is calling handlers has these.
+  std::function<void(std::span<const TaskEvent>)> on_tasks_;
+  std::function<void(const JobResult&)> on_done_;
+  std::string handler_failure_;
+  std::atomic<std::thread::id> handler_thread_;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  // The rest is under mutex_; waiters also spin on the two flags.
+  std::atomic<bool> launched_ = false;
+  std::atomic<bool> ended_ = false;
+  std::vector<device::Event*> tails_;
+  std::vector<TaskEvent> undelivered_;  // At most one a task.
+  bool calling_handlers_ = false;
+  std::function<void()> on_ended_;  // Set by finish().
+  JobResult result_;
+};
+
+}  // namespace launcher::exec

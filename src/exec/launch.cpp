@@ -1,0 +1,305 @@
+#include "exec/launch.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace launcher::exec {
+namespace {
+
+using graph::TaskKind;
+using Urgency = Completion::Urgency;
+
+// A profiler's range around the launching of one step.
+class Range {
+ public:
+  Range(device::Device& device, const std::string& name) : device_(device) {
+    device.push_range(name);
+  }
+  Range(const Range&) = delete;
+  Range& operator=(const Range&) = delete;
+  ~Range() { device_.pop_range(); }
+
+ private:
+  device::Device& device_;
+};
+
+}  // namespace
+
+Launch::Launch(Services& services, Setup setup)
+    : services_(services),
+      setup_(std::move(setup)),
+      schedule_(*setup_.armed->schedule),
+      plan_(schedule_.plan),
+      traced_(services.device.profiler_attached()),
+      reporter_(std::make_shared<Reporter>(setup_.job, setup_.compiled->structure(), schedule_,
+                                           setup_.streams)),
+      lanes_(plan_.streams.rows()),
+      done_events_(plan_.waits.entries() == 0 ? 0 : plan_.stream_of.size()),
+      launched_(plan_.chains.size()) {
+  for (std::uint32_t i = 0; i < lanes_.size(); ++i) {
+    lanes_[i].stream = services.streams.at(setup_.streams[i]).view();
+    lanes_[i].index = i;
+    lanes_[i].window = Window(setup_.compiled->is_known_short());
+  }
+}
+
+Launch::~Launch() {
+  setup_.job->forget_tails();
+  for (const Lane& lane : lanes_) services_.events.give_back(lane.borrowed);
+  services_.timed_events.give_back(timed_events_);
+}
+
+Async Launch::run(bool launch_here, JobResult& result) {
+  Flow* flow = setup_.armed->flow.get();
+  const auto start = Clock::now();
+  if (flow != nullptr) {
+    flow->start(*this);
+  } else {
+    if (!launch_here) co_await services_.workers.yield_to(Pool::kLaunch);
+    launch_chain(0);
+  }
+  co_await launched_;
+
+  if (!faulted_) {
+    std::vector<device::Event*> tails(lanes_.size());
+    std::ranges::transform(lanes_, tails.begin(), &Lane::tail);
+    setup_.job->set_launched(std::move(tails));
+  }
+  co_await await_streams();
+  result.elapsed = Clock::now() - start;
+  reporter_->close(fault_, result);
+}
+
+Async Launch::await_streams() {
+  std::vector<std::uint32_t> finished;
+  for (const Lane& lane : lanes_) {
+    try {
+      if (lane.tail == nullptr) continue;
+      if (!services_.completion->is_this_thread() || !lane.tail->done()) {
+        Completion::Until until = services_.completion->until(lane.tail);
+        co_await until;
+      }
+      finished.push_back(lane.index);
+    } catch (...) {
+      note_fault(current_error());
+    }
+  }
+  if (!faulted_) co_return;
+
+  // Events may be missing now, so only the streams themselves can say that they are idle.
+  co_await services_.workers.yield_to(Pool::kHost);
+  for (const Lane& lane : lanes_) services_.streams.at(setup_.streams[lane.index]).recover();
+  Completion::Until back = services_.completion->until(nullptr);
+  co_await back;
+  for (const std::uint32_t lane : finished) {
+    reporter_->reach(lane, static_cast<std::uint32_t>(plan_.streams[lane].size()));
+  }
+}
+
+Detached Launch::launch_chain(std::uint32_t index) {
+  const plan::Chain chain = plan_.chains[index];
+  Lane& lane = lanes_[chain.stream];
+  const auto steps = plan_.streams[chain.stream];
+  try {
+    if (chain.begin == 0 && setup_.after != nullptr) wait_for(lane, *setup_.after);
+    if (setup_.profile) take_time(lane);
+    for (std::uint32_t position = chain.begin; position < chain.end && !faulted_; ++position) {
+      const std::uint32_t step = steps[position];
+      if (lane.window.is_full()) co_await start_batch(lane, position);
+      for (const std::uint32_t parent : plan_.waits[step]) wait_for(lane, *done_events_[parent]);
+      if (should_run(step)) {
+        if (needs_idle_stream(step)) {
+          co_await run_on_idle_stream(lane, step);
+        } else {
+          enqueue(lane, step);
+        }
+      }
+      end_step(lane, step);
+    }
+    if (faulted_) {
+      lane.tail = nullptr;
+    } else if (chain.end == steps.size()) {
+      mark(lane);
+      if (lanes_.size() > 1) report_when_done(lane, chain.end, Urgency::kLazy);
+    }
+  } catch (...) {
+    lane.tail = nullptr;
+    note_fault(current_error());
+  }
+  if (setup_.armed->flow) setup_.armed->flow->finish(index);
+  launched_.arrive();
+}
+
+Async Launch::start_batch(Lane& lane, std::uint32_t position) {
+  device::Event* earlier = std::exchange(lane.batch_end, &mark(lane));
+  report_when_done(lane, position, Urgency::kLazy);
+  if (lane.window.is_overlong()) earlier = lane.batch_end;
+  if (earlier != nullptr && !earlier->done()) {
+    Completion::Until until = services_.completion->until(earlier);
+    co_await until;
+    co_await services_.workers.become_worker();
+  } else if (services_.open_jobs > 1 && services_.workers.current() >= 0) {
+    co_await services_.workers.yield_to(Pool::kLaunch);  // A short job may be waiting for a worker.
+  }
+  lane.window.next_batch();
+}
+
+void Launch::wait_for(Lane& lane, device::Event& event) {
+  lane.tail = nullptr;
+  lane.idle = false;
+  event.await_on(lane.stream);
+}
+
+bool Launch::should_run(std::uint32_t step) {
+  StepRecord& record = reporter_->record(step);
+  if (any_failed_.load(std::memory_order_relaxed)) {
+    for (const std::uint32_t parent : schedule_.edges[step]) {
+      const TaskState state = reporter_->record(parent).state;
+      if (state != TaskState::kFailed && state != TaskState::kSkipped) continue;
+      record.state = TaskState::kSkipped;
+      return false;
+    }
+  }
+  record.state = setup_.job->is_cancelled() ? TaskState::kCancelled : TaskState::kDone;
+  return record.state == TaskState::kDone;
+}
+
+bool Launch::needs_idle_stream(std::uint32_t step) const {
+  const graph::Task& task = task_of(step);
+  if (task.kind == TaskKind::kDevice || schedule_.is_replayed(step)) return false;
+  if (task.kind == TaskKind::kHost) return true;
+  const auto is_pageable = [&](BufferId id) {
+    return setup_.compiled->structure().buffer(id).memory == Memory::kHost &&
+           !services_.device.is_pinned(setup_.instance->address(id));
+  };
+  return is_pageable(task.reads[0]) || is_pageable(task.writes[0]);
+}
+
+void Launch::enqueue(Lane& lane, std::uint32_t step) {
+  const auto tasks = schedule_.members[step];
+  const bool replayed = schedule_.is_replayed(step);
+  const TaskContext context = context_of(lane);
+  reporter_->record(step).worker = static_cast<std::int8_t>(context.worker);
+  lane.tail = nullptr;
+  lane.idle = false;
+  lane.window.add(tasks.size(), schedule_.weights[step].cost_us);
+  try {
+    std::optional<Range> range;
+    if (traced_) {
+      const std::string name = setup_.compiled->structure().task_name(tasks.front());
+      range.emplace(
+          services_.device,
+          replayed ? fmt::format("replay of {} tasks from {}", tasks.size(), name) : name);
+    }
+    if (replayed) {
+      setup_.armed->recordings[step]->launch(lane.stream);
+    } else {
+      setup_.instance->launch_task(*setup_.compiled, tasks.front(), context);
+    }
+  } catch (...) {
+    fail(step);
+  }
+}
+
+Async Launch::run_on_idle_stream(Lane& lane, std::uint32_t step) {
+  if (!lane.idle) {
+    reporter_->record(step).state = TaskState::kCancelled;  // It stays unlaunched after a fault.
+    Completion::Until until = services_.completion->until(&mark(lane));
+    co_await until;
+    reporter_->reach(lane.index, plan_.position_of[step]);
+    lane.idle = true;
+  }
+  const graph::Task& task = task_of(step);
+  const graph::Structure& structure = setup_.compiled->structure();
+  const std::uint32_t index = schedule_.members[step].front();
+  if (task.kind == TaskKind::kHost) co_await services_.workers.yield_to(Pool::kHost);
+  const std::uint64_t range =
+      traced_ ? services_.device.begin_range(structure.task_name(index)) : 0;
+  try {
+    if (!should_run(step)) {
+      // Cancelled while it waited.
+    } else if (task.kind == TaskKind::kHost) {
+      setup_.instance->launch_task(*setup_.compiled, index, context_of(lane));
+    } else {
+      void* to = setup_.instance->address(task.writes[0]);
+      const void* from = setup_.instance->address(task.reads[0]);
+      const graph::Buffer& source = structure.buffer(task.reads[0]);
+      lane.tail = nullptr;
+      lane.idle = false;
+      Async copy = source.memory == Memory::kDevice
+                       ? services_.transfers.download(to, from, source.size_bytes, lane.stream)
+                       : services_.transfers.upload(to, from, source.size_bytes, lane.stream);
+      co_await copy;
+    }
+  } catch (...) {
+    fail(step);
+  }
+  if (traced_) services_.device.end_range(range);
+  lane.window.add(1, 0);
+  report_when_done(lane, plan_.position_of[step] + 1, Urgency::kLazy);
+  co_await services_.workers.become_worker();
+}
+
+void Launch::end_step(Lane& lane, std::uint32_t step) {
+  if (setup_.profile) take_time(lane);
+  if (plan_.awaited[step]) done_events_[step] = &mark(lane);
+  if (task_of(step).notify) report_when_done(lane, plan_.position_of[step] + 1, Urgency::kUrgent);
+}
+
+void Launch::fail(std::uint32_t step) {
+  const Error error = current_error(ErrorCode::kTaskFailed);
+  // Unless the device is gone, a refused launch is the task's failure, not the device's.
+  const bool refused = error.code() == ErrorCode::kDeviceError;
+  reporter_->fail(step, refused ? Error(ErrorCode::kTaskFailed, error.what()) : error);
+  any_failed_ = true;
+  if (error.code() == ErrorCode::kDeviceLost) note_fault(error);
+}
+
+device::Event& Launch::mark(Lane& lane) {
+  if (lane.tail == nullptr) {
+    device::Event* event = lane.borrowed.emplace_back(&services_.events.take());
+    event->record(lane.stream);
+    lane.tail = event;
+  }
+  return *lane.tail;
+}
+
+void Launch::report_when_done(Lane& lane, std::uint32_t position, Urgency urgency) {
+  if (!setup_.job->wants_task_events()) return;
+  services_.completion->watch(
+      &mark(lane), urgency,
+      [reporter = reporter_, stream = lane.index, position](const std::optional<Error>& fault) {
+        if (!fault) reporter->reach(stream, position);
+      });
+}
+
+void Launch::take_time(Lane& lane) {
+  lane.tail = nullptr;
+  timed_events_.emplace_back(&services_.timed_events.take())->record(lane.stream);
+}
+
+std::vector<float> Launch::step_times_us() const {
+  std::vector<float> times_us;
+  for (std::size_t i = 1; i < timed_events_.size(); ++i) {
+    times_us.push_back(
+        static_cast<float>(timed_events_[i]->microseconds_since(*timed_events_[i - 1])));
+  }
+  return times_us;
+}
+
+void Launch::note_fault(const Error& error) {
+  if (!faulted_.exchange(true)) fault_.emplace(error.code(), error.what());
+}
+
+TaskContext Launch::context_of(const Lane& lane) const {
+  return {.stream = lane.stream,
+          .stream_index = static_cast<int>(setup_.streams[lane.index]),
+          .worker = services_.workers.current()};
+}
+
+const graph::Task& Launch::task_of(std::uint32_t step) const {
+  return setup_.compiled->structure().tasks[schedule_.members[step].front()];
+}
+
+}  // namespace launcher::exec

@@ -1,0 +1,90 @@
+#pragma once
+
+#include "exec/instance.hpp"
+#include "exec/reporter.hpp"
+#include "exec/window.hpp"
+
+namespace launcher::exec {
+
+/// The timed part of one run: every step launched on its stream, and then known to be finished.
+class Launch final : Flow::Body {
+ public:
+  struct Setup {
+    std::shared_ptr<JobRun> job;
+    const Compiled* compiled;
+    const Instance* instance;
+    const Instance::Armed* armed;
+    /// The job's streams; at least as many as the plan has.
+    Lender::Loan streams;
+    /// What every stream waits for first, or null.
+    device::Event* after;
+    /// Time each step. The plan must have one stream.
+    bool profile;
+  };
+
+  Launch(Services& services, Setup setup);
+  Launch(const Launch&) = delete;
+  Launch& operator=(const Launch&) = delete;
+  ~Launch();
+
+  /// With `launch_here`, a plan of one chain is launched by the calling thread. It ends on the
+  /// completion thread, with the streams idle, the task events delivered, and the state, error and
+  /// elapsed time set in `result`.
+  Async run(bool launch_here, JobResult& result);
+
+  /// After a profiled run that is done.
+  [[nodiscard]] std::vector<float> step_times_us() const;
+
+ private:
+  // One of the plan's streams. Only the worker that has its current chain touches it.
+  struct alignas(64) Lane {
+    Stream stream{nullptr};
+    std::uint32_t index = 0;
+    Window window;
+    /// The event after the previous batch.
+    device::Event* batch_end = nullptr;
+    /// An event after all that is on the stream, or null if there is none yet.
+    device::Event* tail = nullptr;
+    /// Nothing has been enqueued since the stream was last known to be idle.
+    bool idle = true;
+    std::vector<device::Event*> borrowed;
+  };
+
+  void start_chain(std::uint32_t chain) override { launch_chain(chain); }
+  Detached launch_chain(std::uint32_t index);
+  Async start_batch(Lane& lane, std::uint32_t position);
+  void wait_for(Lane& lane, device::Event& event);
+  /// Records the step as skipped or cancelled if it is not to run.
+  bool should_run(std::uint32_t step);
+  [[nodiscard]] bool needs_idle_stream(std::uint32_t step) const;
+  void enqueue(Lane& lane, std::uint32_t step);
+  Async run_on_idle_stream(Lane& lane, std::uint32_t step);
+  void end_step(Lane& lane, std::uint32_t step);
+  void fail(std::uint32_t step);
+
+  device::Event& mark(Lane& lane);
+  void report_when_done(Lane& lane, std::uint32_t position, Completion::Urgency urgency);
+  void take_time(Lane& lane);
+  void note_fault(const Error& error);
+  Async await_streams();
+  [[nodiscard]] TaskContext context_of(const Lane& lane) const;
+  [[nodiscard]] const graph::Task& task_of(std::uint32_t step) const;
+
+  Services& services_;
+  Setup setup_;
+  const Schedule& schedule_;
+  const plan::Plan& plan_;
+  bool traced_;
+  std::shared_ptr<Reporter> reporter_;
+  std::vector<Lane> lanes_;
+  /// By step: the event that other streams wait for. It is set before their chains can start.
+  std::vector<device::Event*> done_events_;
+  std::vector<device::Event*> timed_events_;
+  Countdown launched_;
+  std::atomic<bool> any_failed_ = false;
+  /// The streams can no longer be trusted to keep the order, so nothing more is launched.
+  std::atomic<bool> faulted_ = false;
+  std::optional<Error> fault_;  // Written by whoever first sets faulted_.
+};
+
+}  // namespace launcher::exec

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <list>
+
+#include "exec/compiled.hpp"
+
+namespace launcher::exec {
+
+/// Compiled structures, the least recently used dropped first. Any thread may call it.
+class PlanCache {
+ public:
+  using Entries = std::vector<std::shared_ptr<Compiled>>;
+
+  explicit PlanCache(std::size_t capacity) : capacity_(capacity) {}
+
+  /// Finds or builds the plan. Those that make way go to `dropped`.
+  std::shared_ptr<Compiled> get(const std::shared_ptr<const graph::Structure>& structure,
+                                device::Device& device, Entries& dropped);
+  void describe(LauncherStatus& status) const;
+
+ private:
+  struct Entry {
+    std::size_t hash;
+    std::shared_ptr<Compiled> compiled;
+  };
+
+  std::size_t capacity_;
+  mutable std::mutex mutex_;
+  // The rest is under mutex_.
+  std::list<Entry> entries_;  // Newest first.
+  std::uint64_t built_ = 0;
+  std::uint64_t reused_ = 0;
+};
+
+}  // namespace launcher::exec

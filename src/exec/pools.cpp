@@ -1,0 +1,75 @@
+#include "exec/pools.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <string>
+
+namespace launcher::exec {
+
+Lender::Lender(Workers& workers, std::uint32_t bound) : workers_(workers), free_(bound) {
+  std::iota(free_.rbegin(), free_.rend(), 0U);
+}
+
+void Lender::grant(Request& request) {
+  request.loan.assign(free_.rbegin(), free_.rbegin() + static_cast<std::ptrdiff_t>(request.count));
+  free_.resize(free_.size() - request.count);
+}
+
+bool Lender::Request::await_suspend(std::coroutine_handle<> coroutine) {
+  Lender& owner = *lender;
+  const std::scoped_lock lock(owner.mutex_);
+  if (owner.waiting_.empty() && owner.free_.size() >= count) {
+    owner.grant(*this);
+    return false;
+  }
+  waiter = coroutine;
+  owner.waiting_.push_back(this);
+  return true;
+}
+
+void Lender::give_back(const Loan& loan) {
+  const std::scoped_lock lock(mutex_);
+  for (auto number = loan.rbegin(); number != loan.rend(); ++number) {
+    free_.insert(std::ranges::upper_bound(free_, *number, std::greater{}), *number);
+  }
+  while (!waiting_.empty() && free_.size() >= waiting_.front()->count) {
+    Request& request = *waiting_.front();
+    waiting_.pop_front();
+    grant(request);
+    workers_.post(Pool::kLaunch, request.waiter);
+  }
+}
+
+StreamPool::StreamPool(Workers& workers)
+    : device_(workers.device()), lender_(workers, kMaxStreams), streams_(kMaxStreams) {
+  constexpr std::uint32_t kMadeAhead = 32;
+  for (std::uint32_t index = 0; index < kMadeAhead; ++index) at(index);
+}
+
+device::OwnedStream& StreamPool::at(std::uint32_t index) {
+  if (!streams_[index])
+    streams_[index] = device_.create_stream("launcher-s" + std::to_string(index));
+  return *streams_[index];
+}
+
+device::Event& EventPool::take() {
+  {
+    const std::scoped_lock lock(mutex_);
+    if (!free_.empty()) {
+      device::Event& event = *free_.back();
+      free_.pop_back();
+      return event;
+    }
+  }
+  auto event = device_.create_event(timed_);
+  const std::scoped_lock lock(mutex_);
+  return *all_.emplace_back(std::move(event));
+}
+
+void EventPool::give_back(std::span<device::Event* const> events) {
+  if (events.empty()) return;
+  const std::scoped_lock lock(mutex_);
+  free_.insert(free_.end(), events.begin(), events.end());
+}
+
+}  // namespace launcher::exec

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <coroutine>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "device/device.hpp"
+#include "exec/workers.hpp"
+
+namespace launcher::exec {
+
+/// Lends the numbers below a bound, lowest first, to coroutines in the order that they ask.
+class Lender {
+ public:
+  using Loan = std::vector<std::uint32_t>;
+
+  /// Awaiting it gives the loan. If that takes a wait, it resumes on a launching worker.
+  struct Request {
+    static bool await_ready() noexcept { return false; }
+    bool await_suspend(std::coroutine_handle<> coroutine);
+    Loan await_resume() noexcept { return std::move(loan); }
+
+    Lender* lender;
+    std::size_t count;
+    Loan loan;
+    std::coroutine_handle<> waiter;
+  };
+
+  Lender(Workers& workers, std::uint32_t bound);
+
+  Request take(std::size_t count) { return {this, count, {}, {}}; }
+  void give_back(const Loan& loan);
+
+ private:
+  void grant(Request& request);
+
+  Workers& workers_;
+  std::mutex mutex_;
+  Loan free_;                     // Under mutex_. Highest first.
+  std::deque<Request*> waiting_;  // Under mutex_. The limit on open jobs bounds it.
+};
+
+/// A stream is lent to one job at a time, so no job's work queues behind another's.
+class StreamPool {
+ public:
+  /// When all are lent, further jobs wait their turn.
+  static constexpr std::uint32_t kMaxStreams = 256;
+
+  explicit StreamPool(Workers& workers);
+
+  Lender& lender() noexcept { return lender_; }
+  /// Only the borrower of `index` may call it. The stream is made on first use.
+  device::OwnedStream& at(std::uint32_t index);
+
+ private:
+  device::Device& device_;
+  Lender lender_;
+  std::vector<std::unique_ptr<device::OwnedStream>> streams_;
+};
+
+/// Events last as long as the pool, so that a late poll of a returned one is harmless.
+class EventPool {
+ public:
+  EventPool(device::Device& device, bool timed) : device_(device), timed_(timed) {}
+
+  device::Event& take();
+  /// No wait on them may be still to be issued.
+  void give_back(std::span<device::Event* const> events);
+
+ private:
+  device::Device& device_;
+  bool timed_;
+  std::mutex mutex_;
+  // Under mutex_. They grow to the most that jobs have used at once.
+  std::vector<std::unique_ptr<device::Event>> all_;
+  std::vector<device::Event*> free_;
+};
+
+}  // namespace launcher::exec

@@ -1,0 +1,142 @@
+#include "exec/run.hpp"
+
+#include "exec/launch.hpp"
+
+namespace launcher::exec {
+
+Run::Run(Services& services, InstancePool& instances, Request request)
+    : services_(services),
+      instances_(instances),
+      request_(std::move(request)),
+      compiled_(*request_.program->compiled) {}
+
+Async Run::carry_out(JobResult& result) {
+  result.warnings = services_.device.info().warnings;
+  bool threw = false;
+  try {
+    co_await get_ready(result);
+    if (armed_ != nullptr) co_await launch(result);
+    if (!tasks_reported_) result.state = JobState::kCancelled;
+    if (result.state == JobState::kDone && request_.read_outputs) {
+      co_await read_outputs(services_, *request_.program, *instance_, first_stream(),
+                            result.outputs);
+    }
+  } catch (...) {
+    const Error error = current_error();
+    result.error.emplace(error.code(), error.what());
+    result.state = JobState::kFailed;
+    result.outputs.clear();
+    threw = true;
+  }
+  if (threw && !streams_.empty()) {  // Contents or outputs may still be on their way.
+    co_await services_.workers.yield_to(Pool::kHost);
+    services_.streams.at(streams_.front()).recover();
+  }
+  if (!services_.completion->is_this_thread() || on_caller_) {
+    Completion::Until there = services_.completion->until(nullptr);
+    co_await there;
+  }
+  if (!tasks_reported_ && request_.job->wants_task_events()) {
+    request_.job->deliver(
+        events_for_all(compiled_.structure(), threw ? TaskState::kSkipped : TaskState::kCancelled));
+  }
+  request_.job->forget_tails();
+  if (request_.after != nullptr) services_.events.give_back({&request_.after, 1});
+  release();
+}
+
+// Leaves armed_ null if the job is cancelled first.
+Async Run::get_ready(JobResult& result) {
+  do {
+    release();
+    approach_ = compiled_.choose(request_.mode, request_.known_bindings, request_.blocking);
+    if (!approach_.schedule) {
+      co_await leave_caller();
+      approach_ = compiled_.choose(request_.mode, request_.known_bindings, true);
+    }
+    result.mode = mode_of(approach_.schedule->variant);
+    result.settled = approach_.settled;
+    if (!approach_.note.empty()) result.warnings.push_back(approach_.note);
+
+    Lender::Request streams =
+        services_.streams.lender().take(approach_.schedule->plan.streams.rows());
+    streams_ = co_await streams;
+    if (request_.job->is_cancelled()) co_return;
+    co_await get_instance();
+    instance_->bind(compiled_, request_.bindings);
+    armed_ = instance_->find_armed(*approach_.schedule);
+    if (armed_ == nullptr || !is_nearly_set(*request_.program, *instance_, request_.inputs)) {
+      co_await leave_caller();
+    }
+  } while (armed_ == nullptr && !try_to_arm(result));
+  co_await set_contents(services_, *request_.program, *instance_, request_.inputs, first_stream());
+}
+
+Async Run::get_instance() {
+  instance_ = instances_.take(request_.program);
+  if (instance_) co_return;
+  co_await leave_caller();
+  co_await instances_.make(request_.program, instance_);
+}
+
+bool Run::try_to_arm(JobResult& result) {
+  const bool replays = result.mode == Mode::kReplay;
+  try {
+    const TaskContext context{.stream = first_stream(),
+                              .stream_index = static_cast<int>(streams_.front()),
+                              .worker = services_.workers.current()};
+    armed_ = &instance_->arm(compiled_, approach_.schedule, services_.workers, context);
+    if (replays) ++services_.replays_recorded;
+    return true;
+  } catch (const Error& error) {
+    if (!replays || error.code() == ErrorCode::kDeviceLost) throw;
+    result.warnings.push_back(std::string("not replayed: ") + error.what());
+  }
+  compiled_.report_failed_recording(result.warnings.back());
+  request_.mode = Mode::kThreads;
+  return false;
+}
+
+Async Run::launch(JobResult& result) {
+  // Time spent behind the caller's own work says nothing about the variant on trial.
+  std::shared_ptr<Clock::time_point> ready;
+  if (approach_.is_trial && request_.after != nullptr) {
+    ready = std::make_shared<Clock::time_point>();
+    services_.completion->watch(request_.after, Completion::Urgency::kUrgent,
+                                [ready](const auto& /*fault*/) { *ready = Clock::now(); });
+  }
+  const bool brief = approach_.schedule->is_brief && services_.device.info().warnings.empty();
+  const bool launch_here =
+      brief || (!services_.completion->is_this_thread() && (request_.blocking || !on_caller_));
+  Launch::Setup setup{request_.job, &compiled_,     instance_.get(),  armed_,
+                      streams_,     request_.after, approach_.profile};
+  Launch launch(services_, std::move(setup));
+  co_await launch.run(launch_here, result);
+  tasks_reported_ = true;
+  on_caller_ = false;
+  if (result.state != JobState::kDone) co_return;
+
+  Microseconds elapsed = result.elapsed;
+  if (ready) elapsed = std::min<Microseconds>(elapsed, Clock::now() - *ready);
+  std::vector<float> task_times_us;
+  if (approach_.profile) {
+    co_await services_.workers.become_worker();
+    task_times_us = launch.step_times_us();
+  }
+  compiled_.report(approach_, elapsed.count(), task_times_us);
+}
+
+Workers::Hop Run::leave_caller() {
+  const bool stay = request_.blocking || !std::exchange(on_caller_, false);
+  return {&services_.workers, Pool::kLaunch, stay};
+}
+
+void Run::release() {
+  armed_ = nullptr;
+  if (instance_) instances_.give_back(request_.program, std::move(instance_));
+  if (!streams_.empty()) services_.streams.lender().give_back(std::exchange(streams_, {}));
+}
+
+Stream Run::first_stream() const { return services_.streams.at(streams_.front()).view(); }
+
+}  // namespace launcher::exec

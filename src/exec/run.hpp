@@ -1,0 +1,55 @@
+#pragma once
+
+#include "exec/contents.hpp"
+#include "exec/instance_pool.hpp"
+#include "exec/job_run.hpp"
+
+namespace launcher::exec {
+
+/// An accepted job, checked.
+struct Request {
+  std::shared_ptr<JobRun> job;
+  std::shared_ptr<const Loaded> program;
+  Mode mode = Mode::kAuto;
+  Bindings bindings;
+  bool known_bindings = true;
+  Inputs inputs;
+  /// Recorded on the caller's stream, or null. The run gives it back to the pool.
+  device::Event* after = nullptr;
+  bool read_outputs = true;
+  /// The caller is about to wait, so its thread may as well do the work.
+  bool blocking = false;
+};
+
+/// One job from acceptance to its result: streams, memory, recordings, contents, launch, outputs.
+/// It starts on the caller's thread and, unless that is blocking, leaves it before anything slow.
+class Run {
+ public:
+  Run(Services& services, InstancePool& instances, Request request);
+
+  /// Never throws. It ends on the completion thread, with the task events delivered and all that
+  /// was borrowed given back.
+  Async carry_out(JobResult& result);
+
+ private:
+  Async get_ready(JobResult& result);
+  Async get_instance();
+  bool try_to_arm(JobResult& result);
+  Async launch(JobResult& result);
+  Workers::Hop leave_caller();
+  void release();
+  [[nodiscard]] Stream first_stream() const;
+
+  Services& services_;
+  InstancePool& instances_;
+  Request request_;
+  Compiled& compiled_;
+  bool on_caller_ = true;
+  bool tasks_reported_ = false;
+  Approach approach_;
+  Lender::Loan streams_;
+  std::unique_ptr<Instance> instance_;
+  const Instance::Armed* armed_ = nullptr;
+};
+
+}  // namespace launcher::exec

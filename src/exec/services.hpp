@@ -1,0 +1,49 @@
+#pragma once
+
+#include "exec/completion.hpp"
+#include "exec/pools.hpp"
+#include "exec/transfers.hpp"
+#include "exec/workers.hpp"
+
+namespace launcher::exec {
+
+/// How Fill and Random contents are made. The operations know; the executor does not.
+struct Generators {
+  void (*write)(const Contents&, const TensorType&, void* address);
+  void (*enqueue)(const Contents&, const TensorType&, void* address, Stream);
+};
+
+/// What all jobs share. Any thread may use each part.
+struct Services {
+  Services(device::Device& on, int threads, Generators generate)
+      : device(on),
+        generators(generate),
+        workers(on, threads),
+        streams(workers),
+        events(on, false),
+        timed_events(on, true),
+        completion(std::in_place, on),
+        transfers(workers, *completion) {}
+  Services(const Services&) = delete;
+  Services& operator=(const Services&) = delete;
+  ~Services() { stop(); }
+
+  /// Waits until no thread of ours is at work. No job may be open.
+  void stop() {
+    completion.reset();
+    workers.drain();
+  }
+
+  device::Device& device;
+  Generators generators;
+  Workers workers;
+  StreamPool streams;
+  EventPool events;
+  EventPool timed_events;
+  std::optional<Completion> completion;
+  Transfers transfers;
+  std::atomic<std::size_t> open_jobs = 0;
+  std::atomic<std::uint64_t> replays_recorded = 0;
+};
+
+}  // namespace launcher::exec

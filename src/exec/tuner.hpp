@@ -1,0 +1,40 @@
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "exec/schedule.hpp"
+
+namespace launcher::exec {
+
+/// `auto`: chooses how each run of a plan goes, from the times of its earlier runs. The first run
+/// takes kThreads. Then each variant gets a few runs in a row, fewer if it is clearly behind, and
+/// the fastest is kept. Not thread-safe.
+class Tuner {
+ public:
+  struct Choice {
+    Variant variant = Variant::kThreads;
+    bool settled = false;
+  };
+
+  /// A run that cannot be replayed, because its addresses are new, passes false.
+  [[nodiscard]] Choice next(bool can_replay) const;
+  void report(Variant variant, double elapsed_us);
+  /// For a variant that cannot work, or is the same as another. kSerial always stays.
+  void rule_out(Variant variant);
+
+ private:
+  struct Trial {
+    bool ruled_out = false;
+    // The first is a cold run. At most kMostRuns are kept.
+    std::vector<double> times_us;
+
+    [[nodiscard]] double score() const;
+    [[nodiscard]] bool needs_runs(double best_us) const;
+  };
+
+  std::array<Trial, kVariants> trials_;
+  bool has_run_ = false;
+};
+
+}  // namespace launcher::exec
