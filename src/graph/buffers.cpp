@@ -125,7 +125,9 @@ void Graph::set_contents(BufferId buffer, Contents contents) {
            "new contents must be of its kind: declared values, temporary or external");
   }
   check_contents(buffer_name(buffer), target.type, contents);
-  graph::unshared(contents_)[index_of(buffer)] = std::move(contents);
+  // Always a new object: the executor knows what it has loaded by this pointer's identity.
+  contents_ = std::make_shared<std::vector<Contents>>(std::move(graph::unshared(contents_)));
+  (*contents_)[index_of(buffer)] = std::move(contents);
 }
 
 void Graph::output(BufferId buffer, std::string name) {

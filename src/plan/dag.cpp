@@ -1,6 +1,7 @@
 #include "plan/dag.hpp"
 
 #include <algorithm>
+#include <array>
 
 namespace launcher::plan {
 
@@ -19,7 +20,7 @@ Dag::Dag(const Adjacency& edges) : path_(edges.rows()) {
     }
     edges_.end_row();
     for (const std::uint32_t parent : edges_[item]) {
-      std::uint32_t& latest = clock[path_[parent] % width_];
+      std::uint32_t& latest = clock[column_[path_[parent]]];
       latest = std::max(latest, parent + 1);
     }
   }
@@ -27,12 +28,19 @@ Dag::Dag(const Adjacency& edges) : path_(edges.rows()) {
 
 void Dag::cover_with_paths(const Adjacency& edges) {
   std::vector<std::uint32_t> tails;
+  std::array<std::uint32_t, kMaxWidth> used_at{};
   for (std::uint32_t item = 0; item < size(); ++item) {
     auto path = static_cast<std::uint32_t>(tails.size());
     for (const std::uint32_t parent : edges[item]) {
       if (tails[path_[parent]] == parent) path = std::min(path, path_[parent]);
     }
-    if (path == tails.size()) tails.emplace_back();
+    if (path == tails.size()) {
+      tails.emplace_back();
+      // The column left alone the longest is the least likely to be missed.
+      column_.push_back(
+          static_cast<std::uint8_t>(std::ranges::min_element(used_at) - used_at.begin()));
+    }
+    used_at[column_[path]] = item + 1;
     tails[path] = item;
     path_[item] = path;
   }
@@ -40,7 +48,7 @@ void Dag::cover_with_paths(const Adjacency& edges) {
 }
 
 bool Dag::covers(std::span<const std::uint32_t> clock, std::uint32_t item) const noexcept {
-  const std::uint32_t latest = clock[path_[item] % width_];
+  const std::uint32_t latest = clock[column_[path_[item]]];
   return latest > item && path_[latest - 1] == path_[item];
 }
 

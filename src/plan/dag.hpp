@@ -48,6 +48,7 @@ class Dag {
 
   Adjacency edges_;
   std::vector<std::uint32_t> path_;
+  std::vector<std::uint8_t> column_;  // By path: its place in each clock.
   std::uint32_t path_count_ = 0;
   std::uint32_t width_ = 1;
   std::vector<std::uint32_t> clocks_;

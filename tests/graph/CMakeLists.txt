@@ -1,0 +1,1 @@
+launcher_test(graph_tests graph_test.cpp)

@@ -1,0 +1,1 @@
+launcher_test(plan_tests plan_test.cpp)
