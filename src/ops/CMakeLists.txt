@@ -1,13 +1,16 @@
 find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 
-launcher_layer(ops builtins.cpp call.cpp contents.cpp delay.cpp geometry.cpp matmul.cpp
-                   matmul_cpu.cpp pointwise.cpp rearrange.cpp reduce.cpp shared_library.cpp)
+launcher_layer(ops
+  builtins.cpp call.cpp contents.cpp delay.cpp geometry.cpp input_file.cpp matmul.cpp matmul_cpu.cpp
+  plugin.cpp pointwise.cpp rearrange.cpp reduce.cpp shared_library.cpp
+  kernel/image.cpp kernel/module.cpp kernel/operation.cpp kernel/snapshot.cpp)
 target_link_libraries(launcher_ops PRIVATE Eigen3::Eigen ${CMAKE_DL_LIBS})
 # Random contents are the same bits on every device only if no multiply and add are fused.
 set_source_files_properties(contents.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 
 if(LAUNCHER_HAS_CUDA)
-  target_sources(launcher_ops PRIVATE cuda/blas.cpp cuda/elementwise.cpp cuda/launch.cpp
-                                      cuda/matmul.cpp cuda/reduce.cpp cuda/toolkit.cpp)
+  target_sources(launcher_ops PRIVATE
+    cuda/blas.cpp cuda/compiler.cpp cuda/elementwise.cpp cuda/launch.cpp cuda/library.cpp
+    cuda/matmul.cpp cuda/reduce.cpp cuda/toolkit.cpp cuda/user_kernel.cpp)
   target_link_libraries(launcher_ops PRIVATE CUDA::cudart)
 endif()

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/call.hpp"
+#include "ops/kernel/operation.hpp"
 
 namespace launcher {
 namespace {
@@ -27,7 +28,8 @@ Operation::Prepare unless_empty(Operation::Prepare prepare) {
 
 std::vector<Operation> builtin_operations() {
   std::vector<Operation> all{ops::matmul_operation(), ops::delay_operation(),
-                             transfer_operation("upload"), transfer_operation("download")};
+                             ops::kernel_operation({}), transfer_operation("upload"),
+                             transfer_operation("download")};
   for (auto* family :
        {ops::pointwise_operations, ops::reduce_operations, ops::rearrange_operations}) {
     std::ranges::move(family(), std::back_inserter(all));

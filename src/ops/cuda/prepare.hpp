@@ -9,6 +9,7 @@
 
 #include "launcher/graph.hpp"
 #include "ops/geometry.hpp"
+#include "ops/kernel/operation.hpp"
 
 namespace launcher::ops::cuda {
 
@@ -20,6 +21,8 @@ PreparedOp reduce(Reduction reduction, DType dtype, const AxisLayout& layout);
 PreparedOp softmax(DType dtype, const AxisLayout& layout);
 PreparedOp matmul(const MatmulLayout& layout, PrepareContext& context);
 PreparedOp delay(std::chrono::nanoseconds duration);
+PreparedOp user_kernel(const std::shared_ptr<const KernelModule>& module, KernelCall call,
+                       PrepareContext& context);
 
 void enqueue_contents(const Contents& contents, const TensorType& type, void* address,
                       Stream stream);

@@ -1,0 +1,162 @@
+#include "format/buffers.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "format/section.hpp"
+#include "kernels/numbers.hpp"
+#include "launcher/text.hpp"
+
+namespace launcher::format {
+namespace {
+
+constexpr auto kFields = std::to_array<std::string_view>(
+    {"shape", "dtype", "memory", "file", "data", "fill", "random", "scale"});
+
+Shape shape_of(const Value& value) {
+  Shape shape;
+  for (const Value& extent : items_of(value)) shape.push_back(extent.as_integer());
+  return shape;
+}
+
+DType dtype_of(const Value& value) { return parse_dtype(value.as_string()); }
+
+Memory memory_of(const Value& value) {
+  const std::string& name = value.as_string();
+  if (name == "device") return Memory::kDevice;
+  if (name == "host") return Memory::kHost;
+  if (name == "pinned") return Memory::kPinned;
+  ops::refuse(R"(expected "device", "host" or "pinned", found {})", quote(name));
+}
+
+std::uint64_t seed_of(const Value& value) {
+  const std::int64_t seed = value.as_integer();
+  if (seed < 0) ops::refuse("a seed cannot be negative");
+  return static_cast<std::uint64_t>(seed);
+}
+
+void require_one_source(const Section& buffer) {
+  std::string_view first;
+  for (const std::string_view source : {"file", "data", "fill", "random"}) {
+    const Value* given = buffer.find(source);
+    if (given == nullptr) continue;
+    if (!first.empty()) {
+      buffer.fail(*given, fmt::format(R"(it cannot have both "{}" and "{}")", first, source));
+    }
+    first = source;
+  }
+  if (const Value* scale = buffer.find("scale"); scale != nullptr && first != "random") {
+    buffer.fail(*scale, R"("scale" goes only with "random")");
+  }
+}
+
+// The shape of nested lists, going by the first item of each.
+Shape nesting_of(const Value& data) {
+  Shape shape;
+  for (const Value* level = &data; level->is<Value::List>(); level = level->as_list().data()) {
+    shape.push_back(std::ssize(level->as_list()));
+    if (shape.back() == 0) break;
+  }
+  return shape;
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): no deeper than kMaxDimensions.
+void flatten(const Section& buffer, const Value& data, std::span<const std::int64_t> shape,
+             DType dtype, std::vector<std::byte>& bytes) {
+  const bool is_list = data.is<Value::List>();
+  if (shape.empty() ? is_list : !is_list || std::ssize(data.as_list()) != shape.front()) {
+    buffer.fail(
+        data, fmt::format(
+                  "\"data\" is ragged: expected {}, found {}",
+                  shape.empty() ? "a number" : fmt::format("a list of {}", shape[0]),
+                  is_list ? fmt::format("a list of {}", data.as_list().size()) : "a single value"));
+  }
+  if (is_list) {
+    for (const Value& item : data.as_list()) flatten(buffer, item, shape.subspan(1), dtype, bytes);
+    return;
+  }
+  const std::uint64_t element = buffer.read("data", data, [&](const Value& value) {
+    const ops::Number number = number_of(value);
+    ops::require_fits(dtype, number);
+    return ops::bytes_of(dtype, number);
+  });
+  const auto* first = reinterpret_cast<const std::byte*>(&element);
+  bytes.insert(bytes.end(), first, first + size_of(dtype));
+}
+
+Array read_data(const Section& buffer, const Value& data, const std::optional<Shape>& declared,
+                DType dtype) {
+  TensorType type{nesting_of(data), dtype};
+  const std::size_t count =
+      buffer.read("data", data, [&](const Value&) { return type.elements(); });
+  const auto bytes = std::make_shared<std::vector<std::byte>>();
+  flatten(buffer, data, type.shape, dtype, *bytes);
+  // Lists cannot show the dimensions that follow an empty one.
+  if (count == 0 && declared && declared->size() > type.shape.size() &&
+      std::equal(type.shape.begin(), type.shape.end(), declared->begin())) {
+    type.shape = *declared;
+  }
+  return buffer.read("data", data, [&](const Value&) {
+    return Array(type, std::shared_ptr<const void>(bytes, bytes->data()));
+  });
+}
+
+Array to_bfloat16(const Array& array) {
+  const TensorType type{array.type().shape, DType::kBFloat16};
+  const std::shared_ptr<void> bytes = allocate_host(type.size_bytes());
+  std::ranges::transform(array.values<float>(), static_cast<kernels::BFloat16*>(bytes.get()),
+                         kernels::convert<kernels::BFloat16, float>);
+  return {type, bytes};
+}
+
+Array read_file(const Section& buffer, const Value& file, std::optional<DType> dtype) {
+  const std::filesystem::path path =
+      buffer.origin().directory / buffer.read("file", file, &Value::as_string);
+  try {
+    const Array array = load_npy(path);
+    const bool widened = dtype == DType::kBFloat16 && array.type().dtype == DType::kFloat32;
+    return widened ? to_bfloat16(array) : array;
+  } catch (const Error& error) {
+    fail(buffer.origin(), file, buffer.subject() + ": " + error.what(), error.code());
+  }
+}
+
+}  // namespace
+
+BufferSpec read_buffer(const DagOrigin& origin, const std::string& name, const Value& value) {
+  const Section buffer(origin, value, "buffer " + quote(name));
+  if (name.empty()) buffer.fail(value, "a name cannot be empty");
+  buffer.allow_only(kFields);
+  require_one_source(buffer);
+  const std::optional<Shape> shape = buffer.get("shape", shape_of);
+  const std::optional<DType> dtype = buffer.get("dtype", dtype_of);
+  BufferSpec spec{.name = name,
+                  .memory = buffer.get("memory", memory_of).value_or(Memory::kDevice)};
+
+  const Value* file = buffer.find("file");
+  const Value* data = buffer.find("data");
+  if (file != nullptr || data != nullptr) {
+    Array array = file != nullptr
+                      ? read_file(buffer, *file, dtype)
+                      : read_data(buffer, *data, shape, dtype.value_or(DType::kFloat32));
+    spec.type = {shape.value_or(array.type().shape), dtype.value_or(array.type().dtype)};
+    if (spec.type != array.type()) {
+      buffer.fail(value,
+                  fmt::format("it is declared as {}, but its {} holds {}", to_string(spec.type),
+                              file != nullptr ? "file" : "data", to_string(array.type())));
+    }
+    spec.contents = std::move(array);
+    return spec;
+  }
+
+  if (!shape) buffer.fail(value, R"(it needs a "shape", a "file" or "data")");
+  spec.type = {*shape, dtype.value_or(DType::kFloat32)};
+  if (const std::optional<std::uint64_t> seed = buffer.get("random", seed_of)) {
+    spec.contents = Random{*seed, buffer.get("scale", &Value::as_number).value_or(1)};
+  } else if (const std::optional<ops::Number> fill = buffer.get("fill", number_of)) {
+    spec.contents = Fill{*fill};
+  }
+  return spec;
+}
+
+}  // namespace launcher::format

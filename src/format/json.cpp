@@ -1,0 +1,173 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "launcher/format.hpp"
+#include "launcher/text.hpp"
+
+namespace launcher {
+namespace {
+
+// Values are copied and destroyed by recursion.
+constexpr std::size_t kMaxDepth = 64;
+
+// Reports how far the parser has read, which its SAX interface does not.
+struct Cursor {
+  using iterator_category = std::input_iterator_tag;
+  using value_type = char;
+  using difference_type = std::ptrdiff_t;
+  using pointer = const char*;
+  using reference = const char&;
+
+  const char* at;
+  const char** reached;
+
+  reference operator*() const { return *at; }
+  Cursor& operator++() {
+    *reached = ++at;
+    return *this;
+  }
+  bool operator==(const Cursor& other) const { return at == other.at; }
+};
+
+// nlohmann's account of an error, without its code, its position and the token, which may be huge.
+std::string cause_of(std::string_view message, const std::string& token) {
+  constexpr std::size_t kMaxCauseBytes = 200;
+  std::string cause(message);
+  const std::string echo = "; last read: '" + token + "'";
+  if (const std::size_t at = cause.find(echo); at != std::string::npos)
+    cause.erase(at, echo.size());
+  std::size_t start = cause.find(" - ");
+  start = start != std::string::npos ? start + 3 : cause.find("] ") + 2;
+  return printable(cause.substr(start, kMaxCauseBytes));
+}
+
+class Parser {
+ public:
+  Parser(std::string_view text, std::string_view source)
+      : text_(text), source_(source), reached_(text.data()), counted_(text.data()) {}
+
+  Value parse() {
+    // The parser would take a zero byte for the end of the text.
+    if (const std::size_t zero = text_.find('\0'); zero != std::string_view::npos) {
+      reached_ += zero + 1;
+      fail(line(), "the text has a zero byte; JSON must be in UTF-8, not UTF-16");
+    }
+    nlohmann::json::sax_parse(Cursor{text_.data(), &reached_},
+                              Cursor{text_.data() + text_.size(), &reached_}, this,
+                              nlohmann::json::input_format_t::json, /*strict=*/true,
+                              /*ignore_comments=*/true);
+    return std::move(root_);
+  }
+
+  bool null() { return add({}); }
+  bool boolean(bool value) { return add(value); }
+  bool number_integer(std::int64_t value) { return add(value); }
+  bool number_unsigned(std::uint64_t value) {
+    return add(std::in_range<std::int64_t>(value) ? Value(value) : static_cast<double>(value));
+  }
+  bool number_float(double value, const std::string& /*spelling*/) { return add(value); }
+  bool string(const std::string& value) { return add(value); }
+  static bool binary(const nlohmann::json::binary_t& /*bytes*/) { return false; }
+
+  bool start_array(std::size_t /*size*/) { return open(Value::List{}); }
+  bool end_array() {
+    std::get<Value::List>(open_.back()->data()).shrink_to_fit();
+    open_.pop_back();
+    return true;
+  }
+
+  bool start_object(std::size_t /*size*/) { return open(Value::Object{}); }
+  bool key(const std::string& name) {
+    std::get<Value::Object>(open_.back()->data()).emplace_back(name, Value());
+    return true;
+  }
+  bool end_object() {
+    auto& members = std::get<Value::Object>(open_.back()->data());
+    members.shrink_to_fit();
+    refuse_repeats(members);
+    open_.pop_back();
+    return true;
+  }
+
+  bool parse_error(std::size_t /*position*/, const std::string& token,
+                   const nlohmann::json::exception& error) {
+    std::string_view read(text_.data(), static_cast<std::size_t>(reached_ - text_.data()));
+    std::string problem = cause_of(error.what(), token);
+    if (problem.starts_with("unexpected ']'") || problem.starts_with("unexpected '}'")) {
+      read.remove_suffix(1);
+      if (read.substr(0, read.find_last_not_of(" \t\r\n") + 1).ends_with(',')) {
+        problem = "a comma must not come before a closing bracket";
+      }
+    } else if (problem.starts_with("invalid literal") &&
+               (read.ends_with('N') || read.ends_with('I'))) {
+      problem += R"(; "NaN" and "Infinity" need their quotes)";
+    }
+    fail(line(), "invalid JSON: " + problem);
+  }
+
+ private:
+  [[noreturn]] void fail(std::uint32_t line, std::string_view problem) const {
+    throw Error(ErrorCode::kInvalidDag,
+                fmt::format("{}:{}: {}", printable(source_), line, problem));
+  }
+
+  // The line of the latest token. The last byte read is left out: after a number it may be a
+  // newline.
+  std::uint32_t line() {
+    for (; reached_ - counted_ > 1; ++counted_) line_ += *counted_ == '\n' ? 1 : 0;
+    return line_;
+  }
+
+  Value& place(Value value) {
+    value.set_line(line());
+    if (open_.empty()) return root_ = std::move(value);
+    Value::Data& parent = open_.back()->data();
+    if (auto* list = std::get_if<Value::List>(&parent)) return list->emplace_back(std::move(value));
+    return std::get<Value::Object>(parent).back().second = std::move(value);
+  }
+
+  bool add(Value value) {
+    place(std::move(value));
+    return true;
+  }
+
+  bool open(Value container) {
+    if (open_.size() == kMaxDepth) {
+      fail(line(), fmt::format("lists and objects are nested more than {} deep", kMaxDepth));
+    }
+    open_.push_back(&place(std::move(container)));
+    return true;
+  }
+
+  void refuse_repeats(const Value::Object& members) {
+    sorted_.clear();
+    for (const auto& member : members) sorted_.emplace_back(member.first, member.second.line());
+    std::ranges::sort(sorted_);
+    const auto twin = std::ranges::adjacent_find(sorted_, {}, &KeyAndLine::first);
+    if (twin == sorted_.end()) return;
+    fail(std::next(twin)->second,
+         fmt::format("{} is given twice (first on line {})", quote(twin->first), twin->second));
+  }
+
+  using KeyAndLine = std::pair<std::string_view, std::uint32_t>;
+
+  std::string_view text_;
+  std::string_view source_;
+  const char* reached_;
+  const char* counted_;
+  std::uint32_t line_ = 1;
+  Value root_;
+  // The containers being filled. Only the innermost grows, so none of them moves.
+  std::vector<Value*> open_;
+  std::vector<KeyAndLine> sorted_;
+};
+
+}  // namespace
+
+Value parse_json(std::string_view text, std::string_view source) {
+  return Parser(text, source).parse();
+}
+
+}  // namespace launcher

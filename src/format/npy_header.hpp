@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "launcher/array.hpp"
+
+namespace launcher::format {
+
+inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
+
+/// What the dictionary at the start of a .npy file says.
+struct NpyHeader {
+  TensorType type;
+  bool big_endian = false;
+  bool fortran_order = false;
+};
+
+/// Throws kInvalidDag with the cause alone.
+NpyHeader parse_npy_header(std::string_view dictionary);
+
+/// All that comes before the elements of a little-endian, row-major array that is not bfloat16.
+std::string npy_preamble(const TensorType& type);
+
+}  // namespace launcher::format

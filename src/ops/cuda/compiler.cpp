@@ -1,0 +1,178 @@
+#include "ops/cuda/compiler.hpp"
+
+#include <fmt/core.h>
+#include <nvrtc.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <sstream>
+#include <vector>
+
+#include "launcher/text.hpp"
+#include "ops/cuda/toolkit.hpp"
+
+namespace launcher::ops::cuda {
+namespace {
+
+constexpr std::size_t kMaxLogBytes = 16U << 10U;
+
+// NVRTC has no standard library. These stand in for the headers that kernels commonly include.
+constexpr const char* kIntegers = R"(#pragma once
+#include <cuda/std/cstddef>
+#include <cuda/std/cstdint>
+#define LAUNCHER_USING_INTEGERS                                                                  \
+  using ::cuda::std::int8_t, ::cuda::std::int16_t, ::cuda::std::int32_t, ::cuda::std::int64_t,   \
+      ::cuda::std::uint8_t, ::cuda::std::uint16_t, ::cuda::std::uint32_t, ::cuda::std::uint64_t, \
+      ::cuda::std::intptr_t, ::cuda::std::uintptr_t, ::cuda::std::size_t, ::cuda::std::ptrdiff_t;
+LAUNCHER_USING_INTEGERS
+namespace std { LAUNCHER_USING_INTEGERS }
+)";
+constexpr const char* kMath = R"(#pragma once
+#include <cuda/std/limits>
+#ifndef INFINITY
+#define INFINITY (::cuda::std::numeric_limits<float>::infinity())
+#define NAN (::cuda::std::numeric_limits<float>::quiet_NaN())
+#endif
+)";
+constexpr auto kStandIns = std::to_array<std::pair<const char*, const char*>>({
+    {"stdint.h", kIntegers},
+    {"cstdint", "#include <stdint.h>\n"},
+    {"stddef.h", "#include <stdint.h>\n"},
+    {"cstddef", "#include <stdint.h>\n"},
+    {"float.h", "#include <cuda/std/cfloat>\n"},
+    {"cfloat", "#include <cuda/std/cfloat>\n"},
+    {"math.h", kMath},
+    {"cmath", "#include <math.h>\n"},
+    {"stdio.h", ""},
+    {"cstdio", ""},
+    {"assert.h", ""},
+    {"cassert", ""},
+});
+
+struct Api {
+  SharedLibrary library = open_toolkit_library("nvrtc");
+  LAUNCHER_IMPORT(nvrtcAddNameExpression);
+  LAUNCHER_IMPORT(nvrtcCompileProgram);
+  LAUNCHER_IMPORT(nvrtcCreateProgram);
+  LAUNCHER_IMPORT(nvrtcDestroyProgram);
+  LAUNCHER_IMPORT(nvrtcGetCUBIN);
+  LAUNCHER_IMPORT(nvrtcGetCUBINSize);
+  LAUNCHER_IMPORT(nvrtcGetErrorString);
+  LAUNCHER_IMPORT(nvrtcGetLoweredName);
+  LAUNCHER_IMPORT(nvrtcGetNumSupportedArchs);
+  LAUNCHER_IMPORT(nvrtcGetPTX);
+  LAUNCHER_IMPORT(nvrtcGetPTXSize);
+  LAUNCHER_IMPORT(nvrtcGetProgramLog);
+  LAUNCHER_IMPORT(nvrtcGetProgramLogSize);
+  LAUNCHER_IMPORT(nvrtcGetSupportedArchs);
+};
+
+const Api& api() {
+  static const Api loaded;
+  return loaded;
+}
+
+void check(nvrtcResult status) {
+  if (status == NVRTC_SUCCESS) return;
+  throw Error(ErrorCode::kCompileFailed,
+              fmt::format("NVRTC failed: {}", api().nvrtcGetErrorString(status)));
+}
+
+struct DestroyProgram {
+  void operator()(nvrtcProgram program) const noexcept { api().nvrtcDestroyProgram(&program); }
+};
+using Program = std::unique_ptr<std::remove_pointer_t<nvrtcProgram>, DestroyProgram>;
+
+Program create_program(const KernelCode& code) {
+  std::vector<const char*> names;
+  std::vector<const char*> texts;
+  for (const auto& [name, text] : code.headers) {
+    names.push_back(name.c_str());
+    texts.push_back(text.c_str());
+  }
+  for (const auto& [name, text] : kStandIns) {
+    if (code.headers.contains(name)) continue;
+    names.push_back(name);
+    texts.push_back(text);
+  }
+  nvrtcProgram program = nullptr;
+  check(api().nvrtcCreateProgram(&program, code.bytes.c_str(), code.name.c_str(),
+                                 static_cast<int>(names.size()), texts.data(), names.data()));
+  return Program(program);
+}
+
+std::string fetch(const Program& program, nvrtcResult (*get_size)(nvrtcProgram, std::size_t*),
+                  nvrtcResult (*get)(nvrtcProgram, char*)) {
+  std::size_t size = 0;
+  check(get_size(program.get(), &size));
+  std::string bytes(size, '\0');
+  check(get(program.get(), bytes.data()));
+  return bytes;
+}
+
+std::string readable_log(const Program& program) {
+  std::string log = fetch(program, api().nvrtcGetProgramLogSize, api().nvrtcGetProgramLog);
+  log.resize(std::min(log.size(), log.find('\0')));
+  std::ranges::replace(log, '\t', ' ');
+  std::erase(log, '\r');
+  std::istringstream lines(log);
+  std::string readable;
+  for (std::string line; std::getline(lines, line);) {
+    if (readable.size() + line.size() > kMaxLogBytes) return readable + "\n...";
+    if (!line.empty()) readable += '\n' + printable(line);
+  }
+  return readable;
+}
+
+int newest_architecture_up_to(int architecture) {
+  int count = 0;
+  check(api().nvrtcGetNumSupportedArchs(&count));
+  std::vector<int> known(static_cast<std::size_t>(count));
+  check(api().nvrtcGetSupportedArchs(known.data()));
+  std::erase_if(known, [&](int other) { return other > architecture; });
+  return known.empty() ? architecture : std::ranges::max(known);
+}
+
+std::vector<std::string> include_options() {
+  std::vector<std::filesystem::path> folders;
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): the library never changes the environment.
+  if (const char* home = std::getenv("CUDA_HOME")) folders.emplace_back(home) /= "include";
+  folders.push_back(toolkit_library_folder() / "../include");
+  folders.emplace_back("/usr/local/cuda/include");
+  for (const std::filesystem::path& folder : folders) {
+    std::error_code ignored;
+    if (exists(folder / "cuda_fp16.h", ignored)) {
+      return {"-I" + folder.string(), "-I" + (folder / "cccl").string()};
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+CompiledKernel compile(const KernelCode& code, const std::string& entry, int architecture) {
+  const int target = newest_architecture_up_to(architecture);
+  const bool native = target == architecture;
+  std::vector<std::string> options = include_options();
+  options.insert(options.end(),
+                 {fmt::format("--gpu-architecture={}_{}", native ? "sm" : "compute", target),
+                  "--std=c++20", "--device-as-default-execution-space", "--no-source-include"});
+  std::vector<const char*> arguments(options.size());
+  std::ranges::transform(options, arguments.begin(), &std::string::c_str);
+
+  const Program program = create_program(code);
+  check(api().nvrtcAddNameExpression(program.get(), entry.c_str()));
+  if (api().nvrtcCompileProgram(program.get(), static_cast<int>(arguments.size()),
+                                arguments.data()) != NVRTC_SUCCESS) {
+    throw Error(ErrorCode::kCompileFailed, fmt::format("cannot compile {} from {}:{}", quote(entry),
+                                                       quote(code.name), readable_log(program)));
+  }
+  const char* symbol = nullptr;
+  check(api().nvrtcGetLoweredName(program.get(), entry.c_str(), &symbol));
+  return {native ? fetch(program, api().nvrtcGetCUBINSize, api().nvrtcGetCUBIN)
+                 : fetch(program, api().nvrtcGetPTXSize, api().nvrtcGetPTX),
+          symbol};
+}
+
+}  // namespace launcher::ops::cuda

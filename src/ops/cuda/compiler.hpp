@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+
+#include "ops/kernel/module.hpp"
+
+namespace launcher::ops::cuda {
+
+struct CompiledKernel {
+  /// A cubin; or PTX, for a GPU that is newer than the compiler.
+  std::string image;
+  /// The entry's mangled name.
+  std::string symbol;
+};
+
+/// Compiles CUDA C++ with NVRTC, which needs no GPU. `architecture` is 90 for sm_90.
+/// Throws kCompileFailed with the compiler's log, or kUnsupported if there is no NVRTC.
+CompiledKernel compile(const KernelCode& code, const std::string& entry, int architecture);
+
+}  // namespace launcher::ops::cuda
