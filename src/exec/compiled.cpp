@@ -13,8 +13,6 @@ namespace {
 constexpr int kMaxFailedRecordings = 3;
 // Profiling takes an event a task.
 constexpr std::size_t kMaxProfiledTasks = 32768;
-// Past this many chains, a recording for each costs more launches than it can save.
-constexpr std::size_t kMaxChainsReplayedApart = 256;
 constexpr double kShortRunUs = 250'000;
 
 void check_bindings(const graph::Structure& structure, const std::vector<BufferId>& externals,
@@ -99,13 +97,11 @@ void Compiled::prepare_operations(device::Device& device) {
 void Compiled::rule_out_twins() {
   const plan::Plan& plan = schedules_[static_cast<std::size_t>(Variant::kThreads)]->plan;
   if (plan.streams.rows() == 1) {
-    for (const Variant twin :
-         {Variant::kReplayByChain, Variant::kReplayOneStream, Variant::kThreads,
-          Variant::kReplayPlaced, Variant::kThreadsPlaced}) {
+    for (const Variant twin : {Variant::kReplayOneStream, Variant::kThreads, Variant::kReplayPlaced,
+                               Variant::kThreadsPlaced}) {
       tuner_.rule_out(twin);
     }
   }
-  if (plan.chains.size() > kMaxChainsReplayedApart) tuner_.rule_out(Variant::kReplayByChain);
   if (!replay_.possible) rule_out_replay();
 }
 

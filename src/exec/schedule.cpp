@@ -37,7 +37,6 @@ plan::PlacementRule rule_of(Variant variant) {
     case Variant::kThreadsPlaced:
       return plan::longest_path;
     case Variant::kReplay:
-    case Variant::kReplayByChain:
       break;
   }
   return nullptr;
@@ -57,11 +56,7 @@ void schedule_segments(Schedule& schedule, const graph::Structure& structure, co
   for (std::size_t task = 0; task < loose.size(); ++task) {
     loose[task] = !why_loose(structure, structure.tasks[task]).empty();
   }
-  std::vector<std::uint32_t> labels;
-  if (schedule.variant == Variant::kReplayByChain) {
-    labels = plan::make_plan(dag, plan::first_child(dag, weights)).chain_of;
-  }
-  plan::Condensed steps = plan::condense(dag, weights, loose, labels);
+  plan::Condensed steps = plan::condense(dag, weights, loose);
   schedule.segments.resize(steps.dag.size());
   for (std::uint32_t step = 0; step < steps.dag.size(); ++step) {
     if (loose[steps.members[step].front()]) continue;

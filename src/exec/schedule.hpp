@@ -12,7 +12,6 @@ namespace launcher::exec {
 enum class Variant : std::uint8_t {
   kReplay,           ///< Mode::kReplay: recorded with the graph's own edges and no others.
   kSerial,           ///< Mode::kSerial.
-  kReplayByChain,    ///< A recording for each chain, launched as under kThreads.
   kReplayOneStream,  ///< Recorded as one line.
   kThreads,          ///< Mode::kThreads.
   kReplayPlaced,     ///< Recorded on streams chosen from measured times.

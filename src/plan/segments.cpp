@@ -76,25 +76,22 @@ Dag join_edges(const Dag& dag, const Adjacency& members, std::span<const std::ui
 
 }  // namespace
 
-Condensed condense(const Dag& dag, std::span<const Weight> weights, const std::vector<bool>& loose,
-                   std::span<const std::uint32_t> labels) {
+Condensed condense(const Dag& dag, std::span<const Weight> weights,
+                   const std::vector<bool>& loose) {
   const std::vector<std::uint32_t> classes = classify(dag, loose);
-  const auto group_of = [&](std::uint32_t item) {
-    return std::pair(classes[item], labels.empty() ? 0 : labels[item]);
-  };
-  // A long group is cut across its branches, so that each piece keeps their width.
+  // A long class is cut across its branches, so that each piece keeps their width.
   const std::vector<double> starts = earliest_starts(dag, weights);
   std::vector<std::uint32_t> items(dag.size());
   std::iota(items.begin(), items.end(), 0U);
   std::ranges::stable_sort(
-      items, {}, [&](std::uint32_t item) { return std::pair(group_of(item), starts[item]); });
+      items, {}, [&](std::uint32_t item) { return std::pair(classes[item], starts[item]); });
 
   Condensed result;
   std::vector<std::uint32_t> step_of(dag.size());
   std::size_t step_size = 0;
   for (std::size_t i = 0; i < items.size(); ++i) {
     const Weight& weight = weights[items[i]];
-    if (i == 0 || group_of(items[i]) != group_of(items[i - 1]) || step_size == kMaxSegmentItems ||
+    if (i == 0 || classes[items[i]] != classes[items[i - 1]] || step_size == kMaxSegmentItems ||
         result.weights.back().cost_us + weight.cost_us > kMaxSegmentUs) {
       result.weights.push_back({0, loose[items[i]] && weight.blocks});
       step_size = 0;

@@ -22,10 +22,8 @@ struct Condensed {
 ///
 /// Items share a segment only if the same loose items come before and after them. So grouping makes
 /// no cycle, a loose item waits for nothing new, and its failure skips only its dependents.
-/// If `labels` is not empty, items that differ in it are kept apart too; no edge may lead to a
-/// smaller label. There must be at most kMaxLooseItems loose items.
-Condensed condense(const Dag& dag, std::span<const Weight> weights, const std::vector<bool>& loose,
-                   std::span<const std::uint32_t> labels);
+/// There must be at most kMaxLooseItems loose items.
+Condensed condense(const Dag& dag, std::span<const Weight> weights, const std::vector<bool>& loose);
 
 /// Some items, as they are to be recorded.
 struct Segment {

@@ -121,21 +121,18 @@ TEST_P(RandomPlan, BuffersShareBytesOnlyIfTheGraphOrdersAllTheirUses) {
 TEST_P(RandomPlan, SegmentsKeepTheOrderAndAddNoneAroundLooseTasks) {
   std::vector<bool> loose(kTasks);
   for (std::size_t task = 0; task < kTasks; ++task) loose[task] = weights[task].blocks;
-  for (const auto& labels :
-       {std::vector<std::uint32_t>{}, make_plan(dag, first_child(dag, weights)).chain_of}) {
-    const Condensed steps = condense(dag, weights, loose, labels);
-    const std::vector<Set> before = closure(rows_of(steps.dag.edges()));
-    std::vector<std::size_t> step_of(kTasks);
-    for (std::size_t step = 0; step < steps.members.rows(); ++step) {
-      for (const std::uint32_t task : steps.members[step]) step_of[task] = step;
-    }
-    for (std::size_t a = 0; a < kTasks; ++a) {
-      for (std::size_t b = 0; b < kTasks; ++b) {
-        const bool ordered = before[step_of[b]][step_of[a]];
-        ASSERT_TRUE(!ancestors[b][a] || ordered || step_of[a] == step_of[b]);
-        ASSERT_TRUE(!(loose[a] || loose[b]) || ordered == ancestors[b][a]) << a << " and " << b;
-        ASSERT_TRUE(!loose[a] || a == b || step_of[a] != step_of[b]);
-      }
+  const Condensed steps = condense(dag, weights, loose);
+  const std::vector<Set> before = closure(rows_of(steps.dag.edges()));
+  std::vector<std::size_t> step_of(kTasks);
+  for (std::size_t step = 0; step < steps.members.rows(); ++step) {
+    for (const std::uint32_t task : steps.members[step]) step_of[task] = step;
+  }
+  for (std::size_t a = 0; a < kTasks; ++a) {
+    for (std::size_t b = 0; b < kTasks; ++b) {
+      const bool ordered = before[step_of[b]][step_of[a]];
+      ASSERT_TRUE(!ancestors[b][a] || ordered || step_of[a] == step_of[b]);
+      ASSERT_TRUE(!(loose[a] || loose[b]) || ordered == ancestors[b][a]) << a << " and " << b;
+      ASSERT_TRUE(!loose[a] || a == b || step_of[a] != step_of[b]);
     }
   }
 }
@@ -201,7 +198,7 @@ TEST(Plan, ALongReplayIsCut) {
   edges.end_row();
   for (std::uint32_t i = 0; i < 99; ++i) edges.add_row({&i, 1});
   const std::vector<Weight> weights(100, {kMaxSegmentUs / 10});
-  EXPECT_EQ(condense(Dag(edges), weights, std::vector<bool>(100), {}).members.rows(), 10U);
+  EXPECT_EQ(condense(Dag(edges), weights, std::vector<bool>(100)).members.rows(), 10U);
 }
 
 }  // namespace
