@@ -1,0 +1,108 @@
+// Reading and planning large DAG files, each time in a process of its own.
+#include <fmt/core.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <filesystem>
+#include <fstream>
+#include <launcher/launcher.hpp>
+
+#include "report.hpp"
+#include "sections.hpp"
+
+namespace bench {
+namespace {
+
+struct Cost {
+  double time_us = 0;
+  double peak_mb = 0;
+  double start_mb = 0;
+  std::size_t tasks = 0;
+};
+
+double peak_mb() {
+  std::ifstream status("/proc/self/status");
+  double kibibytes = 0;
+  for (std::string word; status >> word;) {
+    if (word == "VmHWM:") status >> kibibytes;
+  }
+  return kibibytes * 1024 / 1e6;
+}
+
+void write_dag(const std::string& file, std::string_view shape, std::size_t tasks) {
+  std::ofstream out(file);
+  out << R"({"buffers": {"b0": {"shape": [16]})";
+  if (shape == "wide") {
+    for (std::size_t i = 1; i <= tasks; ++i)
+      out << fmt::format(",\n\"x{}\": {{\"shape\": [16]}}", i);
+  }
+  out << "}, \"tasks\": [\n";
+  for (std::size_t i = 1; i <= tasks; ++i) {
+    std::string input = "b0";
+    if (shape == "deep") input = fmt::format("b{}", i - 1);
+    if (shape == "wide") input = fmt::format("x{}", i);
+    out << fmt::format(R"({{"id": "t{0}", "op": "tanh", "in": ["{1}"], "out": "b{0}"}}{2})", i,
+                       input, i < tasks ? ",\n" : "]}\n");
+  }
+}
+
+Cost run_child(std::string file) {
+  std::string program = "/proc/self/exe";
+  std::string flag = "--plan-once";
+  const std::array<char*, 4> words{program.data(), flag.data(), file.data(), nullptr};
+  pid_t child = 0;
+  int status = 0;
+  Cost cost;
+  if (posix_spawn(&child, words[0], nullptr, nullptr, words.data(), environ) != 0 ||
+      waitpid(child, &status, 0) != child || status != 0 ||
+      !(std::ifstream(file + ".cost") >> cost.time_us >> cost.peak_mb >> cost.start_mb >>
+        cost.tasks)) {
+    throw std::runtime_error("planning in a child process failed");
+  }
+  return cost;
+}
+
+Cost measure(const std::string& file, std::string_view shape, std::size_t tasks) {
+  write_dag(file, shape, tasks);
+  Cost cost;
+  std::vector<double> times_us;
+  for (int run = 0; run < 7; ++run) times_us.push_back((cost = run_child(file)).time_us);
+  if (cost.tasks != tasks) throw std::runtime_error("the plan has the wrong number of tasks");
+  const Timing timing = summarize(times_us);
+  print_time(fmt::format("{}, {} tasks, {:.0f} + {:.0f} MB", shape, tasks, cost.start_mb,
+                         cost.peak_mb - cost.start_mb),
+             timing);
+  cost.time_us = timing.median;
+  return cost;
+}
+
+}  // namespace
+
+void plan_once(const std::string& file) {
+  const double start_mb = peak_mb();
+  const auto start = std::chrono::steady_clock::now();
+  const launcher::Graph graph = launcher::load_dag(file);
+  const launcher::PlanSummary plan = describe_plan(graph);
+  const std::chrono::duration<double, std::micro> took = std::chrono::steady_clock::now() - start;
+  std::ofstream(file + ".cost") << took.count() << ' ' << peak_mb() << ' ' << start_mb << ' '
+                                << plan.tasks.size();
+}
+
+void planning() {
+  heading("Reading and planning (memory: at start + added)");
+  std::string folder = std::filesystem::temp_directory_path() / "launcher-bench-XXXXXX";
+  if (mkdtemp(folder.data()) == nullptr) throw std::runtime_error("cannot make a temporary folder");
+  for (const std::string shape : {"deep", "wide", "one buffer"}) {
+    const Cost small = measure(folder + "/dag.json", shape, 10'000);
+    const Cost large = measure(folder + "/dag.json", shape, 100'000);
+    at_most(shape + ": time, 100,000 over 10,000", large.time_us / small.time_us, 12);
+    at_most(shape + ": added memory, 100,000 over 10,000",
+            (large.peak_mb - large.start_mb) / (small.peak_mb - small.start_mb), 12);
+    at_most(shape + ": the process's peak, MB", large.peak_mb, 200);
+  }
+  std::filesystem::remove_all(folder);
+}
+
+}  // namespace bench

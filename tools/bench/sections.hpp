@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace bench {
+
+void planning();
+/// The child process of planning().
+void plan_once(const std::string& file);
+
+void launching();
+void bandwidth();
+void repeated();
+void builtins();
+void dag_files(const std::vector<std::string>& files);
+void transfers();
+void chain_memory();
+void first_run();
+void granularity();
+
+}  // namespace bench
