@@ -1,0 +1,62 @@
+"""Runs clang-tidy on C++ and CUDA sources: tidy.py CLANG_TIDY BUILD_FOLDER [FILE...].
+
+clang-tidy cannot read nvcc's command lines, so those are translated. A source that the build does
+not compile is named, and left out.
+"""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+
+def flags_for(entry: dict[str, str]) -> list[str]:
+    """The definitions and include folders of one compile command, as clang takes them."""
+    folder = Path(entry["directory"])
+    words = shlex.split(entry["command"])
+    for index, word in enumerate(words):
+        if word == "--options-file":
+            words += shlex.split((folder / words[index + 1]).read_text())
+    flags = ["-std=c++20"]
+    for index, word in enumerate(words):
+        if word == "-isystem":
+            flags += [word, words[index + 1]]
+        elif word.startswith("-isystem="):
+            flags += word.split("=", 1)
+        elif word.startswith(("-I", "-D")):
+            flags.append(word)
+    if entry["file"].endswith(".cu"):
+        nvcc = next(word for word in words if word.endswith("nvcc"))
+        flags += ["-xcuda", "--cuda-host-only", f"--cuda-path={Path(nvcc).parent.parent}"]
+        flags += ["--cuda-gpu-arch=sm_90", "-nocudalib", "-Wno-unknown-cuda-version"]
+    return flags
+
+
+def main() -> int:
+    clang_tidy, build, *files = sys.argv[1:]
+    listed = json.loads(Path(build, "compile_commands.json").read_text())
+    entries = {Path(entry["directory"], entry["file"]).resolve(): entry for entry in listed}
+    if not files:
+        files = subprocess.check_output(["git", "ls-files", "*.cpp", "*.cu"], text=True).split()
+
+    def check(file: str) -> bool:
+        path = Path(file).resolve()
+        if path not in entries:
+            print(f"{file}: not part of this build", flush=True)
+            return True
+        command = [clang_tidy, "--quiet", str(path), "--", *flags_for(entries[path])]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        report = re.sub(r"\d+ warnings? generated.*\n", "", done.stdout + done.stderr)
+        print(report, end="", flush=True)
+        return done.returncode == 0
+
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        return 0 if all(list(pool.map(check, files))) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
