@@ -6,6 +6,7 @@ not compile is named, and left out.
 
 import json
 import os
+import platform
 import re
 import shlex
 import subprocess
@@ -21,7 +22,9 @@ def flags_for(entry: dict[str, str]) -> list[str]:
     for index, word in enumerate(words):
         if word == "--options-file":
             words += shlex.split((folder / words[index + 1]).read_text())
-    flags = ["-std=c++20"]
+    # The system's headers, even if this clang was packaged with a sysroot of its own.
+    flags = ["-std=c++20", "--no-default-config", "--sysroot=/", "--gcc-toolchain=/usr"]
+    flags.append(f"--target={platform.machine()}-linux-gnu")
     for index, word in enumerate(words):
         if word == "-isystem":
             flags += [word, words[index + 1]]
