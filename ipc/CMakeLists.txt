@@ -1,0 +1,33 @@
+find_package(Boost 1.74 CONFIG REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
+find_package(spdlog REQUIRED)
+
+function(launcher_ipc_library name)
+  add_library(${name} STATIC ${ARGN})
+  target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_link_libraries(${name} PUBLIC launcher::launcher PRIVATE fmt::fmt Threads::Threads)
+  # Asio's fences, which ThreadSanitizer does not model, only add to its mutexes.
+  target_compile_options(${name} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-tsan>)
+  launcher_flags(${name})
+endfunction()
+
+# The lines on the wire, and the socket that carries them.
+launcher_ipc_library(launcher_protocol
+  protocol/dag_source.cpp protocol/events.cpp protocol/json.cpp protocol/line_buffer.cpp
+  protocol/requests.cpp socket/address.cpp socket/file_lock.cpp socket/listener.cpp
+  socket/socket.cpp)
+target_link_libraries(launcher_protocol PRIVATE nlohmann_json::nlohmann_json)
+
+launcher_ipc_library(launcher_client client/autostart.cpp client/client.cpp client/event.cpp)
+target_link_libraries(launcher_client PUBLIC launcher_protocol)
+
+# Turns requests into jobs and jobs into events. It knows nothing of sockets.
+launcher_ipc_library(launcher_service
+  service/output_folder.cpp service/service.cpp service/session.cpp service/submission.cpp
+  service/work_pool.cpp)
+target_link_libraries(launcher_service PUBLIC launcher_protocol PRIVATE Boost::headers)
+
+launcher_ipc_library(launcher_daemon
+  daemon/connection.cpp daemon/daemon.cpp daemon/log.cpp daemon/outbox.cpp daemon/server.cpp
+  daemon/supervisor.cpp)
+target_link_libraries(launcher_daemon PUBLIC launcher_service PRIVATE Boost::headers spdlog::spdlog)

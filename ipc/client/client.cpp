@@ -1,0 +1,95 @@
+#include "ipc/client/client.hpp"
+
+#include <poll.h>
+
+#include <array>
+#include <limits>
+#include <utility>
+
+#include "ipc/socket/socket.hpp"
+#include "launcher/text.hpp"
+
+namespace launcher::ipc {
+namespace {
+
+constexpr std::size_t kReadBytes = 65536;
+
+}  // namespace
+
+Client::Client(Descriptor socket, std::string name)
+    : socket_(std::move(socket)),
+      name_(std::move(name)),
+      lines_(std::numeric_limits<std::size_t>::max()) {}
+
+std::optional<Client> Client::try_connect(const std::filesystem::path& socket) {
+  const SocketName address(socket);
+  std::string name = printable(socket.string());
+  Descriptor connection = open_socket();
+  while (::connect(connection.get(), address.get(), SocketName::kSizeBytes) != 0) {
+    if (errno == ENOENT || errno == ECONNREFUSED) return std::nullopt;
+    if (errno != EINTR) throw ConnectionError(system_failure("cannot connect to " + name).what());
+  }
+  if (!peer_is_same_user(connection.get())) {
+    throw ConnectionError("the daemon on " + name + " belongs to another user");
+  }
+  return Client(std::move(connection), std::move(name));
+}
+
+Client Client::connect(const std::filesystem::path& socket) {
+  if (std::optional<Client> client = try_connect(socket)) return std::move(*client);
+  throw ConnectionError("no daemon is listening on " + printable(socket.string()) +
+                        " (launcherd starts one)");
+}
+
+void Client::send(const Request& request, const RequestId& id) {
+  send_bytes(encode_request(request, id));
+}
+
+void Client::send_bytes(std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t sent = ::send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+    if (sent >= 0) {
+      bytes.remove_prefix(static_cast<std::size_t>(sent));
+    } else if (errno == EPIPE || errno == ECONNRESET) {
+      return;
+    } else if (errno != EINTR) {
+      throw ConnectionError(system_failure("cannot write to " + name_).what());
+    }
+  }
+}
+
+void Client::finish_sending() { ::shutdown(socket_.get(), SHUT_WR); }
+
+std::string Client::receive() {
+  while (!lines_.has_line()) require_more();
+  return lines_.take()->text;
+}
+
+std::optional<std::string> Client::receive_for(std::chrono::milliseconds timeout) {
+  while (!lines_.has_line()) {
+    pollfd readable{.fd = socket_.get(), .events = POLLIN};
+    if (::poll(&readable, 1, static_cast<int>(timeout.count())) <= 0) return std::nullopt;
+    require_more();
+  }
+  return lines_.take()->text;
+}
+
+void Client::wait_until_closed() {
+  while (read_more()) {
+    while (lines_.has_line()) lines_.take();
+  }
+}
+
+bool Client::read_more() {
+  std::array<char, kReadBytes> block;
+  const ssize_t count = ::recv(socket_.get(), block.data(), block.size(), 0);
+  if (count <= 0) return count < 0 && errno == EINTR;
+  lines_.append({block.data(), static_cast<std::size_t>(count)});
+  return true;
+}
+
+void Client::require_more() {
+  if (!read_more()) throw ConnectionError("lost the connection to the daemon on " + name_);
+}
+
+}  // namespace launcher::ipc

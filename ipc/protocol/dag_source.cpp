@@ -1,0 +1,80 @@
+#include "ipc/protocol/dag_source.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <system_error>
+
+#include "ipc/socket/descriptor.hpp"
+#include "launcher/text.hpp"
+
+namespace launcher::ipc {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::size_t kReadBytes = 65536;
+
+Error unreadable(std::string_view source, std::string_view cause) {
+  return {ErrorCode::kInvalidDag, fmt::format("{}: cannot read it: {}", printable(source), cause)};
+}
+
+std::string read_all(int descriptor, std::string_view source) {
+  std::string text;
+  std::array<char, kReadBytes> block{};
+  while (const ssize_t count = ::read(descriptor, block.data(), block.size())) {
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) throw unreadable(source, last_failure());
+    if (text.size() + static_cast<std::size_t>(count) > kMaxDagFileBytes) {
+      throw unreadable(source, fmt::format("it is longer than {}; put large data in .npy files",
+                                           format_bytes(kMaxDagFileBytes)));
+    }
+    text.append(block.data(), static_cast<std::size_t>(count));
+  }
+  return text;
+}
+
+std::string read_file(const fs::path& file, std::string_view source) {
+  const Descriptor opened(::open(file.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!opened) throw unreadable(source, last_failure());
+  return read_all(opened.get(), source);
+}
+
+Value parse_file(const fs::path& file, std::string_view source) {
+  // A pipe or a device could hold a daemon's thread for ever.
+  std::error_code failure;
+  if (!fs::is_regular_file(file, failure)) {
+    throw unreadable(source, failure ? failure.message() : "it is not a regular file");
+  }
+  return parse_json(read_file(file, source), source);
+}
+
+}  // namespace
+
+DagSource dag_from_argument(const std::string& argument) {
+  if (argument == "-") {
+    return {DagText{read_all(STDIN_FILENO, "stdin")}, {"stdin", fs::current_path()}};
+  }
+  std::error_code failure;
+  const fs::path file = fs::canonical(argument, failure);
+  if (failure || !fs::is_regular_file(file, failure)) {
+    return {DagText{read_file(argument, argument)}, {argument, fs::current_path()}};
+  }
+  return {DagFile{file}, {argument, fs::absolute(argument).parent_path()}};
+}
+
+Graph build_graph(const DagSource& source, const Registry& registry) {
+  const DagOrigin& origin = source.origin;
+  if (const auto* text = std::get_if<DagText>(&source.content)) {
+    return read_dag(parse_json(text->text, origin.source), origin, registry);
+  }
+  if (const auto* file = std::get_if<DagFile>(&source.content)) {
+    return read_dag(parse_file(file->path, origin.source), origin, registry);
+  }
+  return read_dag(std::get<Value>(source.content), origin, registry);
+}
+
+}  // namespace launcher::ipc

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <string>
+#include <variant>
+
+#include "launcher/format.hpp"
+
+namespace launcher::ipc {
+
+inline constexpr std::size_t kMaxDagFileBytes = std::size_t{256} << 20U;
+
+/// The contents of a DAG file. Unlike a document inside a request, it keeps its line numbers.
+struct DagText {
+  std::string text;
+};
+
+/// A DAG file, which whoever runs the job reads.
+struct DagFile {
+  std::filesystem::path path;
+};
+
+/// A DAG in any of the forms that a request can give it.
+struct DagSource {
+  std::variant<Value, DagText, DagFile> content;
+  DagOrigin origin;
+};
+
+/// The DAG that a command line names ("-" is standard input), in a form that means the same to
+/// another process. What only this process can open, such as a pipe, is read now.
+/// Throws kInvalidDag.
+DagSource dag_from_argument(const std::string& argument);
+
+/// Throws as read_dag() does.
+Graph build_graph(const DagSource& source, const Registry& registry);
+
+}  // namespace launcher::ipc

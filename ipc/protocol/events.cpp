@@ -1,0 +1,181 @@
+#include "ipc/protocol/events.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "ipc/protocol/json.hpp"
+
+namespace launcher::ipc {
+namespace {
+
+constexpr double kNanosecondsPerMicrosecond = 1000;
+
+/// Appends one event to `lines`; `write` adds the fields after `event` and `id`.
+template <typename Write>
+void append_event(std::string& lines, std::string_view kind, const RequestId& id,
+                  const Write& write) {
+  JsonWriter json(lines);
+  json.open_object().field("event", kind);
+  if (!id.json.empty()) json.key("id").raw(id.json);
+  write(json);
+  json.close_object().end_line();
+}
+
+template <typename Write>
+std::string event(std::string_view kind, const RequestId& id, const Write& write) {
+  std::string line;
+  append_event(line, kind, id, write);
+  return line;
+}
+
+void write_label(JsonWriter& json, const JobLabel& label) {
+  json.field("job", label.job);
+  if (label.repeat > 1) json.field("run", label.run).field("repeat", label.repeat);
+}
+
+void write_device(JsonWriter& json, const DeviceInfo& device) {
+  json.field("device", device.name).field("device_description", device.description);
+  if (!device.reason.empty()) json.field("device_reason", device.reason);
+}
+
+void write_error(JsonWriter& json, const Error& error) {
+  json.field("code", to_string(error.code())).field("message", error.what());
+}
+
+void write_element(JsonWriter& json, const Array& array, std::size_t index) {
+  switch (array.type().dtype) {
+    case DType::kInt64:
+      json.value(array.values<std::int64_t>()[index]);
+      break;
+    case DType::kInt32:
+    case DType::kUInt8:
+      json.value(static_cast<std::int64_t>(array.at(index)));
+      break;
+    case DType::kFloat64:
+      json.value(array.at(index));
+      break;
+    case DType::kFloat32:
+    case DType::kFloat16:
+    case DType::kBFloat16:
+      json.value(static_cast<float>(array.at(index)));
+      break;
+  }
+}
+
+void write_nested(JsonWriter& json, const Array& array, std::size_t axis, std::size_t& index) {
+  const Shape& shape = array.type().shape;
+  if (axis == shape.size()) {
+    write_element(json, array, index++);
+    return;
+  }
+  json.open_list();
+  for (std::int64_t i = 0; i < shape[axis]; ++i) write_nested(json, array, axis + 1, index);
+  json.close_list();
+}
+
+void write_outputs(JsonWriter& json, std::span<const NamedArray> outputs,
+                   std::span<const std::filesystem::path> files) {
+  std::size_t room = kMaxInlineValuesPerJob;
+  json.key("outputs").open_object();
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const Array& array = outputs[i].array;
+    json.key(outputs[i].name).open_object();
+    json.field("dtype", to_string(array.type().dtype)).field("shape", array.type().shape);
+    if (!files.empty()) json.field("file", files[i].string());
+    const std::size_t size = inline_size(array.type().shape);
+    if (size <= std::min(room, kMaxInlineValues)) {
+      room -= size;
+      std::size_t index = 0;
+      write_nested(json.key("data"), array, 0, index);
+    } else if (files.empty()) {
+      json.field("omitted", R"(too large to send; "out" (--out DIR) saves the last run's outputs)");
+    }
+    json.close_object();
+  }
+  json.close_object();
+}
+
+}  // namespace
+
+std::size_t inline_size(const Shape& shape) {
+  constexpr std::size_t kTooLarge = kMaxInlineValues + 1;
+  std::size_t size = 1;
+  for (const std::int64_t length : shape) {
+    if (length == 0) break;
+    size = std::min(size * std::min(static_cast<std::size_t>(length), kTooLarge), kTooLarge);
+  }
+  return size;
+}
+
+std::string accepted_event(const RequestId& id, const JobLabel& label, const GraphLabel& graph,
+                           const DeviceInfo& device) {
+  return event("accepted", id, [&](JsonWriter& json) {
+    write_label(json, label);
+    if (!graph.name.empty()) json.field("name", graph.name);
+    json.field("tasks", graph.tasks);
+    if (label.run == 1) write_device(json, device);
+  });
+}
+
+std::string task_events(const RequestId& id, std::int64_t job, std::span<const TaskEvent> tasks) {
+  std::string lines;
+  for (const TaskEvent& task : tasks) {
+    append_event(lines, "task", id, [&](JsonWriter& json) {
+      json.field("job", job).field("task", task.id).field("state", to_string(task.state));
+      json.field("worker", task.worker).field("stream", task.stream);
+      if (!task.message.empty()) json.field("message", task.message);
+    });
+  }
+  return lines;
+}
+
+std::string job_event(const RequestId& id, const JobLabel& label, const DeviceInfo& device,
+                      const JobResult& result, std::span<const std::filesystem::path> files) {
+  return event("job", id, [&](JsonWriter& json) {
+    write_label(json, label);
+    json.field("state", to_string(result.state));
+    if (result.error) write_error(json, *result.error);
+    json.field("device", device.name).field("mode", to_string(result.mode));
+    json.field("settled", result.settled);
+    json.field("elapsed_us", std::round(result.elapsed.count() * kNanosecondsPerMicrosecond) /
+                                 kNanosecondsPerMicrosecond);
+    if (!result.warnings.empty()) json.field("warnings", result.warnings);
+    if (result.state == JobState::kDone) write_outputs(json, result.outputs, files);
+  });
+}
+
+std::string error_event(const RequestId& id, const Error& error) {
+  return event("error", id, [&](JsonWriter& json) { write_error(json, error); });
+}
+
+std::string status_event(const RequestId& id, const DaemonStatus& status) {
+  return event("status", id, [&](JsonWriter& json) {
+    json.field("version", version()).field("state", status.state).field("pid", status.pid);
+    json.field("serving_pid", status.serving_pid).field("restarts", status.restarts);
+    write_device(json, status.device);
+    json.field("threads", status.launcher.threads)
+        .field("hardware_queues", status.device.hardware_queues)
+        .field("device_bytes", status.launcher.device_bytes)
+        .field("clients", status.clients)
+        .field("jobs", status.open_jobs)
+        .field("jobs_open", status.jobs.open)
+        .field("jobs_done", status.jobs.done)
+        .field("jobs_failed", status.jobs.failed)
+        .field("jobs_cancelled", status.jobs.cancelled)
+        .field("plans_cached", status.launcher.plans_cached)
+        .field("plans_built", status.launcher.plans_built)
+        .field("plans_reused", status.launcher.plans_reused)
+        .field("replays_recorded", status.launcher.replays_recorded);
+    if (!status.device.warnings.empty()) json.field("warnings", status.device.warnings);
+  });
+}
+
+std::string cancelling_event(const RequestId& id, std::int64_t job) {
+  return event("cancelling", id, [&](JsonWriter& json) { json.field("job", job); });
+}
+
+std::string stopping_event(const RequestId& id, std::size_t jobs_open) {
+  return event("stopping", id, [&](JsonWriter& json) { json.field("jobs_open", jobs_open); });
+}
+
+}  // namespace launcher::ipc

@@ -1,0 +1,104 @@
+#include "ipc/protocol/json.hpp"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <type_traits>
+#include <variant>
+
+namespace launcher::ipc {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr std::size_t kMaxNumberBytes = 32;
+constexpr int kMaxSalvagedDepth = 64;
+
+bool needs_no_escape(char character) {
+  return character >= ' ' && character <= '~' && character != '"' && character != '\\';
+}
+
+std::string to_ascii(const Json& json) {
+  return json.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
+}
+
+template <typename Number>
+JsonWriter& write_number(JsonWriter& json, Number number) {
+  std::array<char, kMaxNumberBytes> digits{};
+  char* end = std::to_chars(digits.data(), digits.data() + digits.size(), number).ptr;
+  if constexpr (std::is_floating_point_v<Number>) {
+    if (std::isnan(number)) return json.value("NaN");
+    if (std::isinf(number)) return json.value(number > 0 ? "Infinity" : "-Infinity");
+    // Without the point, readers take it for an integer and lose the sign of a zero.
+    if (std::none_of(digits.data(), end, [](char c) { return c == '.' || c == 'e'; })) {
+      end = std::copy_n(".0", 2, end);
+    }
+  }
+  return json.raw({digits.data(), end});
+}
+
+}  // namespace
+
+JsonWriter& JsonWriter::raw(std::string_view json) {
+  const char last = text_.empty() ? '\n' : text_.back();
+  if (last != '\n' && last != '{' && last != '[' && last != ':') text_ += ',';
+  text_ += json;
+  return *this;
+}
+
+JsonWriter& JsonWriter::value(std::string_view text) {
+  if (!std::all_of(text.begin(), text.end(), needs_no_escape)) return raw(to_ascii(text));
+  raw("\"");
+  text_ += text;
+  return append('"');
+}
+
+JsonWriter& JsonWriter::value(std::int64_t number) { return write_number(*this, number); }
+JsonWriter& JsonWriter::value(float number) { return write_number(*this, number); }
+JsonWriter& JsonWriter::value(double number) { return write_number(*this, number); }
+
+JsonWriter& JsonWriter::value(const Value& any) {
+  std::visit(
+      [this]<typename T>(const T& data) {
+        if constexpr (std::is_same_v<T, std::monostate>) {
+          raw("null");
+        } else if constexpr (std::is_same_v<T, Value::Object>) {
+          open_object();
+          for (const auto& member : data) field(member.first, member.second);
+          close_object();
+        } else {
+          value(data);
+        }
+      },
+      any.data());
+  return *this;
+}
+
+bool is_utf8(std::string_view text) {
+  try {
+    return !Json(text).dump().empty();
+  } catch (const Json::type_error&) {
+    return false;
+  }
+}
+
+std::string salvage_member(std::string_view text, std::string_view name) {
+  using Step = Json::parse_event_t;
+  std::string member;
+  bool inside = false;
+  const auto keep = [&](int depth, Step step, Json& parsed) {
+    if (depth == 1 && step == Step::key) {
+      inside = member.empty() && parsed.get_ref<const std::string&>() == name;
+    } else if (depth == 1 && inside && step != Step::object_start && step != Step::array_start) {
+      member = to_ascii(parsed);
+    }
+    return depth == 0 || (inside && depth < kMaxSalvagedDepth);
+  };
+  [[maybe_unused]] const Json rest =
+      Json::parse(text, keep, /*allow_exceptions=*/false, /*ignore_comments=*/true);
+  return member;
+}
+
+}  // namespace launcher::ipc

@@ -1,0 +1,33 @@
+#include "ipc/protocol/line_buffer.hpp"
+
+#include <utility>
+
+namespace launcher::ipc {
+
+void LineBuffer::append(std::string_view bytes) {
+  while (!bytes.empty()) {
+    const std::size_t end = bytes.find('\n');
+    const std::string_view piece = bytes.substr(0, end);
+    if (!dropping_ && partial_.size() + piece.size() > max_line_bytes_) {
+      dropping_ = true;
+      std::string().swap(partial_);
+      lines_.push_back({.too_long = true});
+    }
+    if (!dropping_) partial_ += piece;
+    if (end == std::string_view::npos) return;
+
+    std::string text = std::exchange(partial_, {});
+    if (text.find_first_not_of(" \t\r") != std::string::npos) lines_.push_back({std::move(text)});
+    dropping_ = false;
+    bytes.remove_prefix(end + 1);
+  }
+}
+
+std::optional<LineBuffer::Line> LineBuffer::take() {
+  if (lines_.empty()) return std::nullopt;
+  Line line = std::move(lines_.front());
+  lines_.pop_front();
+  return line;
+}
+
+}  // namespace launcher::ipc

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+#include <deque>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace launcher::ipc {
+
+/// Cuts a stream of bytes into lines. Blank lines are left out.
+class LineBuffer {
+ public:
+  struct Line {
+    /// Without the line break. Empty if the line is too long.
+    std::string text;
+    /// Reported as soon as the limit is passed. The rest of that line is dropped as it arrives.
+    bool too_long = false;
+  };
+
+  explicit LineBuffer(std::size_t max_line_bytes) : max_line_bytes_(max_line_bytes) {}
+
+  void append(std::string_view bytes);
+  /// Ends a last line that has no line break.
+  void finish() { append("\n"); }
+
+  [[nodiscard]] bool has_line() const noexcept { return !lines_.empty(); }
+  std::optional<Line> take();
+
+ private:
+  std::size_t max_line_bytes_;
+  std::deque<Line> lines_;
+  std::string partial_;
+  bool dropping_ = false;
+};
+
+}  // namespace launcher::ipc

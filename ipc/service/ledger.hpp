@@ -1,0 +1,24 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+namespace launcher::ipc {
+
+/// What outlasts a serving process. The supervisor keeps it in shared memory.
+struct Ledger {
+  /// So that a job from before a restart is never taken for a new one.
+  std::atomic<std::int64_t> next_job{1};
+  std::atomic<int> supervisor_pid{0};
+  std::atomic<int> restarts{0};
+  /// The latest serving process opened its device.
+  std::atomic<bool> ready{false};
+  /// Some serving process had a GPU.
+  std::atomic<bool> had_gpu{false};
+  /// The daemon was told to stop, so no serving process follows this one.
+  std::atomic<bool> stopping{false};
+};
+
+static_assert(std::atomic<std::int64_t>::is_always_lock_free, "a lock would not cross processes");
+
+}  // namespace launcher::ipc

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+namespace launcher::ipc {
+
+/// Where a session's events go. Any thread may call it, and no call blocks.
+class Peer {
+ public:
+  Peer() = default;
+  Peer(const Peer&) = delete;
+  Peer& operator=(const Peer&) = delete;
+  virtual ~Peer() = default;
+
+  /// Queues whole lines, in the order of the calls.
+  virtual void send(std::string lines) = 0;
+
+  /// Calls `resume` once, maybe at once, when nothing is queued or the reader is gone.
+  virtual void when_caught_up(std::function<void()> resume) = 0;
+
+  /// Session::ready() or Session::idle() may have become true.
+  virtual void wake() = 0;
+};
+
+}  // namespace launcher::ipc
