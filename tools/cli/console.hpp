@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace launcher::cli {
+
+/// To standard output, buffered. flush_output() reports a failure.
+void print(std::string_view text);
+void print_line(std::string_view line);
+/// Whether everything printed so far was written.
+bool flush_output();
+
+// To standard error, after the output so far. A message keeps its line breaks, for a compiler's
+// log, and loses its other control characters.
+void print_error(std::string_view message);
+void print_warning(std::string_view message);
+void print_note(std::string_view message);
+
+/// For example "1 task" or "3 tasks".
+std::string count_of(std::uint64_t count, std::string_view noun);
+/// For example "1.04 ms".
+std::string format_time(double microseconds);
+
+}  // namespace launcher::cli

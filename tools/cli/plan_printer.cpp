@@ -1,0 +1,116 @@
+#include "tools/cli/plan_printer.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include "ipc/protocol/json.hpp"
+#include "launcher/text.hpp"
+#include "tools/cli/console.hpp"
+
+namespace launcher::cli {
+namespace {
+
+/// A task can wait for thousands of others.
+constexpr std::size_t kMaxNamedWaits = 8;
+
+constexpr std::array kStreamColors{"#a6cee3", "#b2df8a", "#fdbf6f", "#cab2d6",
+                                   "#fb9a99", "#ffff99", "#8dd3c7", "#d9d9d9"};
+
+std::string summary(const PlanSummary& plan) {
+  return fmt::format("{} in {} on {}, {}", count_of(plan.tasks.size(), "task"),
+                     count_of(plan.chains, "chain"), count_of(plan.streams, "stream"),
+                     count_of(plan.waits, "wait"));
+}
+
+std::string describe_task(const PlannedTask& task, const PlanSummary& plan) {
+  if (task.waits_for.empty()) {
+    return fmt::format("  {:<16} {}\n", printable(task.id), printable(task.op));
+  }
+  std::string text =
+      fmt::format("  {:<16} {:<8} waits for", printable(task.id), printable(task.op));
+  const std::size_t named = std::min(task.waits_for.size(), kMaxNamedWaits);
+  for (std::size_t i = 0; i < named; ++i) {
+    const PlannedTask& other = plan.tasks[index_of(task.waits_for[i])];
+    text += fmt::format("{} {} (stream {})", i > 0 ? "," : "", printable(other.id), other.stream);
+  }
+  if (task.waits_for.size() > named) {
+    text += fmt::format(" and {} more", task.waits_for.size() - named);
+  }
+  return text + '\n';
+}
+
+/// Inside a quoted label Graphviz gives meaning to backslashes and to HTML entities.
+std::string dot_text(std::string_view name) {
+  std::string text;
+  for (const char character : printable(name)) {
+    if (character == '"' || character == '\\') text += '\\';
+    text += character;
+    if (character == '&') text += "amp;";
+  }
+  return text;
+}
+
+void write_ids(ipc::JsonWriter& json, const std::vector<TaskId>& tasks, const PlanSummary& plan) {
+  json.open_list();
+  for (const TaskId task : tasks) json.value(plan.tasks[index_of(task)].id);
+  json.close_list();
+}
+
+}  // namespace
+
+std::string plan_as_text(const std::string& name, const PlanSummary& plan) {
+  std::string text = name.empty() ? "" : printable(name) + ": ";
+  text += fmt::format("{}\npeak memory: {} ({} without sharing)\n", summary(plan),
+                      format_bytes(plan.peak_bytes), format_bytes(plan.unshared_bytes));
+  std::vector<std::string> streams(plan.streams);
+  for (const PlannedTask& task : plan.tasks) streams.at(task.stream) += describe_task(task, plan);
+  for (std::size_t stream = 0; stream < streams.size(); ++stream) {
+    text += fmt::format("stream {}\n{}", stream, streams[stream]);
+  }
+  return text;
+}
+
+std::string plan_as_dot(const std::string& name, const PlanSummary& plan) {
+  std::string text = fmt::format(
+      "digraph plan {{\n"
+      "  label=\"{}{}, peak memory {}\";\n"
+      "  node [shape=box, style=\"rounded,filled\"];\n",
+      name.empty() ? "" : dot_text(name) + ": ", summary(plan), format_bytes(plan.peak_bytes));
+  for (std::size_t i = 0; i < plan.tasks.size(); ++i) {
+    const PlannedTask& task = plan.tasks[i];
+    text += fmt::format("  t{} [label=\"{}\\n{}, stream {}\", fillcolor=\"{}\"];\n", i,
+                        dot_text(task.id), dot_text(task.op), task.stream,
+                        kStreamColors.at(task.stream % kStreamColors.size()));
+    std::vector<TaskId> waits = task.waits_for;
+    std::sort(waits.begin(), waits.end());
+    for (const TaskId before : task.depends_on) {
+      const bool is_wait = std::binary_search(waits.begin(), waits.end(), before);
+      text += fmt::format("  t{} -> t{}{};\n", index_of(before), i,
+                          is_wait ? " [style=dashed, label=\" wait\"]" : "");
+    }
+  }
+  return text + "}\n";
+}
+
+std::string plan_as_json(const std::string& name, const PlanSummary& plan) {
+  std::string text;
+  ipc::JsonWriter json(text);
+  json.open_object().field("name", name).field("streams", plan.streams);
+  json.field("chains", plan.chains).field("waits", plan.waits);
+  json.field("peak_bytes", plan.peak_bytes).field("unshared_bytes", plan.unshared_bytes);
+  json.key("tasks").open_list();
+  for (const PlannedTask& task : plan.tasks) {
+    json.open_object().field("id", task.id).field("op", task.op);
+    json.field("stream", task.stream).field("chain", task.chain);
+    write_ids(json.key("depends_on"), task.depends_on, plan);
+    write_ids(json.key("waits_for"), task.waits_for, plan);
+    json.close_object();
+  }
+  json.close_list().close_object().end_line();
+  return text;
+}
+
+}  // namespace launcher::cli
