@@ -1,0 +1,2 @@
+launcher_test(tools_test launcherctl_test.cpp)
+target_link_libraries(tools_test PRIVATE test_harness)

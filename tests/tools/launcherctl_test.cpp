@@ -1,0 +1,271 @@
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <csignal>
+#include <list>
+
+#include "support/devices.hpp"
+#include "tests/ipc/harness.hpp"
+
+namespace launcher::testing {
+namespace {
+
+namespace fs = std::filesystem;
+using ::testing::AllOf;
+using ::testing::ContainsRegex;
+using ::testing::EndsWith;
+using ::testing::HasSubstr;
+using ::testing::MatchesRegex;
+using ::testing::Not;
+using ::testing::StartsWith;
+
+constexpr const char* kMisspeltDag = R"({"buffers": {"load": {"data": [1]}},
+"tasks": [
+  {"id": "blur", "op": "neg", "in": ["lod"], "out": "y"}]})";
+
+/// Each test holds for both `run` and `submit`.
+class RunOrSubmit : public ::testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override {
+    if (GetParam() == "submit") daemon_.emplace();
+  }
+
+  [[nodiscard]] Words command(Words words) const {
+    words.insert(words.begin(), {program("launcherctl"), GetParam()});
+    if (daemon_) {
+      words.insert(words.end(), {"--socket", daemon_->socket()});
+    } else {
+      words.insert(words.end(), {"--device", "cpu", "--plugin", test_plugin()});
+    }
+    return words;
+  }
+
+  [[nodiscard]] Outcome ctl(const Words& words, const std::string& input = {}) const {
+    const Words all = command(words);
+    return launcherctl(folder_, {all.begin() + 1, all.end()}, {.input = input});
+  }
+
+  TempFolder folder_;
+  std::optional<Daemon> daemon_;
+};
+INSTANTIATE_TEST_SUITE_P(Commands, RunOrSubmit, ::testing::Values("run", "submit"),
+                         [](const auto& test) { return test.param; });
+
+TEST_P(RunOrSubmit, PrintsTasksDeviceTimeAndResult) {
+  const Outcome outcome = ctl({"-", "--mode", "serial"}, small_dag());
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_EQ(outcome.err, "");
+  EXPECT_THAT(outcome.out,
+              MatchesRegex("job 1: small, 3 tasks\ndevice: cpu [^\n]*\n"
+                           "  done +left [^\n]*\n  done +right [^\n]*\n  done +join [^\n]*\n"
+                           "done in [0-9.]+ [um]?s, mode serial\n"
+                           "y: float32.3. = .3.0, 8.0, 15.0.\n"));
+}
+
+TEST_P(RunOrSubmit, JsonHasAJobEventForEachRepeat) {
+  const std::vector<ipc::Event> events =
+      parse_events(ctl({"-", "--json", "--repeat", "4"}, small_dag()).out);
+  ASSERT_EQ(events.size(), 4 * 5);
+  for (int run = 0; run < 4; ++run) {
+    EXPECT_EQ(output_field(events[5 * run + 4], "y", "data"), "[3.0,8.0,15.0]");
+  }
+}
+
+TEST_P(RunOrSubmit, ManyTasksOrRunsGiveFewLines) {
+  const std::string tasks = ctl({"-"}, delay_chain(1000, 0)).out;
+  EXPECT_THAT(tasks, HasSubstr("... and 960 more done"));
+  EXPECT_EQ(std::count(tasks.begin(), tasks.end(), '\n'), 44);
+  const std::string runs = ctl({"-", "--repeat", "300"}, small_dag()).out;
+  EXPECT_THAT(runs, ContainsRegex("300 runs done.*\nmedian [0-9.]+ [um]?s, mode [a-z]+ .settled."));
+  EXPECT_EQ(std::count(runs.begin(), runs.end(), '\n'), 5);
+}
+
+TEST_P(RunOrSubmit, InputsAreRelativeToTheDagAndOutputsToTheCaller) {
+  folder_.write("my dags/dag.json", R"({"buffers": {"x": {"file": "x.npy"}}, "outputs": ["y"],
+                                        "tasks": [{"op": "neg", "in": ["x"], "out": "y"}]})");
+  save_npy(folder_ / "my dags/x.npy", Array({5000}, std::vector<float>(5000, 3)));
+  EXPECT_THAT(ctl({"my dags/dag.json"}).out, HasSubstr("too large to print (--out DIR saves it)"));
+  EXPECT_THAT(ctl({"my dags/dag.json", "--out", "new/out"}).out, EndsWith("/new/out/y.npy\n"));
+  EXPECT_EQ(load_npy(folder_ / "new/out/y.npy").at(4999), -3);
+}
+
+TEST_P(RunOrSubmit, BadInputExitsWithTwoAndNamesThePlace) {
+  folder_.write("dag.json", kMisspeltDag);
+  const Outcome file = ctl({"dag.json"});
+  EXPECT_EQ(file.status, 2);
+  EXPECT_THAT(file.err, AllOf(StartsWith("error: dag.json:3: "), HasSubstr(R"(mean "load"?)")));
+  EXPECT_EQ(file.err, launcherctl(folder_, {"check", "dag.json"}).err);
+  EXPECT_THAT(ctl({"-"}, kMisspeltDag).err, StartsWith("error: stdin:3: "));
+  EXPECT_THAT(ctl({"-"}, "{\n\"name\": \"caf\xe9\"}").err, StartsWith("error: stdin:2: "));
+
+  const Outcome absent = ctl({"absent.json", "--json"});
+  EXPECT_EQ(absent.status, 2);
+  EXPECT_EQ(problem(parse_events(absent.out).at(0)),
+            "invalid_dag: absent.json: cannot read it: No such file or directory");
+}
+
+TEST_P(RunOrSubmit, AFailedJobExitsWithOneAndNamesStayText) {
+  const Outcome outcome = ctl({"-"}, R"({"name": "\u001b[2J", "tasks": [
+      {"id": "a\u001b[2J\nb", "op": "fail", "text": "no \u001b[2J luck"}]})");
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.out, HasSubstr(R"(failed    a\u001b[2J\nb)"));
+  EXPECT_THAT(outcome.err, HasSubstr("luck"));
+  EXPECT_THAT(outcome.out + outcome.err, Not(HasSubstr("\x1b")));
+}
+
+TEST_P(RunOrSubmit, ALongJobShowsABarOnATerminalAndCtrlCCancelsIt) {
+  Process process(command({"-"}), folder_, {.input = endless_dag(), .terminal = true});
+  await("the bar", [&] { return process.err().find("/4000 tasks") != std::string::npos; });
+  process.signal(SIGINT);
+  const Outcome outcome = process.wait();
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.out, AllOf(HasSubstr("cancelled after"), Not(HasSubstr("\r"))));
+  EXPECT_THAT(outcome.err, EndsWith("\r\x1b[K"));
+}
+
+TEST_P(RunOrSubmit, HardwareQueuesAreRaisedUnlessTheUserChose) {
+  const std::string name = "CUDA_DEVICE_MAX_CONNECTIONS";
+  const std::string dag = R"({"tasks": [{"op": "fail_with_variable", "text": ")" + name + "\"}]}";
+  for (const std::string& setting : {name, name + "=4"}) {
+    const ProcessOptions options{.environment = {setting}, .input = dag};
+    if (daemon_) daemon_.emplace(Words{}, options);
+    EXPECT_THAT(Process(command({"-"}), folder_, options).wait().err,
+                HasSubstr(setting == name ? name + "=32" : setting));
+  }
+}
+
+class Example : public OnEachDevice {};
+LAUNCHER_ON_EACH_DEVICE(Example);
+
+TEST_P(Example, TwoBranchesMatchesASerialRunOnTheCpu) {
+  const TempFolder folder;
+  const std::string dag = source_file("examples/two-branches.json");
+  const Outcome outcome =
+      launcherctl(folder, {"run", dag, "--device", GetParam(), "--repeat", "50", "--out", "."});
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  const JobResult expected = Launcher({.device = "cpu"}).run(load_dag(dag), {Mode::kSerial});
+  const Array y = load_npy(folder / "y.npy");
+  ASSERT_EQ(y.type(), expected.output("y").type());
+  for (std::size_t i = 0; i < y.type().elements(); ++i) {
+    EXPECT_NEAR(y.at(i), expected.output("y").at(i), 1e-5);
+  }
+}
+
+TEST(PythonClient, PrintsTheResult) {
+  const Daemon daemon;
+  const Outcome outcome =
+      Process({"python3", source_file("examples/client.py"), daemon.socket()}, daemon.folder())
+          .wait();
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_THAT(outcome.out, EndsWith("join done\ny = [3.0, 8.0, 15.0]\n"));
+}
+
+TEST(Launcherctl, UsageMistakesExitWithTwo) {
+  const TempFolder folder;
+  const std::vector<std::pair<Words, std::string>> cases{
+      {{}, "subcommand is required"},
+      {{"sumbit", "x"}, R"((did you mean "submit"?))"},
+      {{"run"}, "DAG is required"},
+      {{"run", "x", "--repaet", "2"}, R"((did you mean "--repeat"?))"},
+      {{"run", "x", "--repeat", "0"}, "--repeat"},
+      {{"run", "x", "--mode", "thread"}, "threads"},
+      {{"run", "-", "--device", "gpu"}, "cuda:N"},
+      {{"plan", "x", "--dot", "--json"}, "excludes"},
+      {{"status", "--socket", ""}, "the path is empty"},
+      {{"status", "--socket", std::string(200, 's')}, "too long"},
+      {{"cancel", "seven"}, "not a number"},
+      {{"check", "."}, "Is a directory"}};
+  for (const auto& [words, cause] : cases) {
+    const Outcome outcome = launcherctl(folder, words);
+    EXPECT_EQ(outcome.status, 2) << cause;
+    EXPECT_THAT(outcome.err, HasSubstr(cause));
+  }
+  EXPECT_EQ(launcherctl(folder, {"--version"}).out, "launcherctl " + std::string(version()) + "\n");
+}
+
+TEST(Launcherctl, SaysWhyItChoseTheCpu) {
+  const TempFolder folder;
+  const Outcome outcome = launcherctl(
+      folder, {"run", "-"}, {.environment = {"CUDA_VISIBLE_DEVICES="}, .input = small_dag()});
+  EXPECT_THAT(outcome.out, ContainsRegex("device: cpu [^\n]*: [^\n]*(CUDA|GPU)"));
+}
+
+TEST(Launcherctl, ShowsThePlanThreeWays) {
+  const TempFolder folder;
+  folder.write("dag.json", small_dag());
+  EXPECT_EQ(launcherctl(folder, {"check", "dag.json"}).out,
+            "dag.json: ok, 3 tasks, 4 buffers, 1 output\n");
+  EXPECT_THAT(launcherctl(folder, {"plan", "dag.json"}).out,
+              AllOf(HasSubstr("on 2 streams, 1 wait\npeak memory: "), HasSubstr("waits for")));
+  EXPECT_THAT(launcherctl(folder, {"plan", "dag.json", "--dot"}).out,
+              AllOf(StartsWith("digraph"), HasSubstr("t0 -> t2"), HasSubstr("t1 -> t2")));
+  const std::string json = launcherctl(folder, {"plan", "dag.json", "--json"}).out;
+  EXPECT_EQ(to_json(parse_json(json, "plan")) + '\n', json);
+  EXPECT_THAT(json, AllOf(HasSubstr(R"("depends_on":["left","right"])"), HasSubstr("peak_bytes")));
+}
+
+TEST(Launcherctl, NamesStayTextInDot) {
+  const TempFolder folder;
+  const Outcome outcome =
+      launcherctl(folder, {"plan", "--plugin", test_plugin(), "-", "--dot"},
+                  {.input = R"({"tasks": [{"id": "\"]\\N&lt;", "op": "fail"}]})"});
+  EXPECT_THAT(outcome.out, HasSubstr(R"(label="\"]\\N&amp;lt;\nfail)"));
+}
+
+TEST(Launcherctl, OutputThatCannotBeWrittenIsAFailure) {
+  const TempFolder folder;
+  const Words command{"sh", "-c", R"("$0" plan - >/dev/full)", program("launcherctl")};
+  EXPECT_EQ(Process(command, folder, {.input = small_dag()}).wait().status, 1);
+}
+
+TEST(Launcherctl, ShowsCancelsAndStops) {
+  Daemon daemon;
+  const TempFolder& folder = daemon.folder();
+  const ProcessOptions options{.environment = {"LAUNCHER_SOCKET=" + daemon.socket()},
+                               .input = endless_dag()};
+  Process job({program("launcherctl"), "submit", "-"}, folder, options);
+  await("the job's number", [&] { return job.out().starts_with("job 1:"); });
+  EXPECT_THAT(launcherctl(folder, {"status"}, options).out, HasSubstr("1 open, 0 done"));
+  EXPECT_EQ(launcherctl(folder, {"cancel", "2"}, options).status, 2);
+  EXPECT_EQ(launcherctl(folder, {"cancel", "1"}, options).out, "cancelling job 1\n");
+  EXPECT_EQ(job.wait().status, 1);
+  const Outcome status = launcherctl(folder, {"status", "--json"}, options);
+  EXPECT_EQ(parse_events(status.out).at(0).integer("jobs_cancelled"), 1);
+  EXPECT_EQ(launcherctl(folder, {"stop"}, options).out, "stopped\n");
+  EXPECT_FALSE(fs::exists(daemon.socket()));
+  EXPECT_EQ(daemon.process().wait().status, 0);
+}
+
+TEST(Autostart, OnlySubmitOnTheDefaultSocketStartsADaemon) {
+  const TempFolder folder;
+  folder.write("dag.json", small_dag());
+  EXPECT_EQ(launcherctl(folder, {"submit", "dag.json", "--socket", "named"}).status, 3);
+  EXPECT_EQ(launcherctl(folder, {"submit", "dag.json"}, {{"LAUNCHER_SOCKET=named"}}).status, 3);
+  EXPECT_EQ(launcherctl(folder, {"stop"}).status, 3);
+  const Outcome status = launcherctl(folder, {"status"});
+  EXPECT_EQ(status.status, 3);
+  EXPECT_THAT(status.err, HasSubstr("no daemon is listening on " + folder / "launcher/"));
+  EXPECT_EQ(std::distance(fs::directory_iterator(folder.path()), {}), 1);
+}
+
+TEST(Autostart, RacingClientsShareOnePrivateDaemon) {
+  const TempFolder folder;
+  const ProcessOptions options{.environment = {"CUDA_VISIBLE_DEVICES="}, .input = small_dag()};
+  std::list<Process> clients;
+  for (int i = 0; i < 6; ++i) {
+    clients.emplace_back(Words{program("launcherctl"), "submit", "-"}, folder, options);
+  }
+  int starters = 0;
+  for (Process& client : clients) {
+    const Outcome outcome = client.wait();
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+    if (outcome.err.starts_with("note: started launcherd")) ++starters;
+  }
+  EXPECT_EQ(starters, 1);
+  EXPECT_EQ(fs::status(folder / "launcher").permissions(), fs::perms::owner_all);
+  EXPECT_THAT(launcherctl(folder, {"status"}).out, HasSubstr("6 done"));
+  EXPECT_EQ(launcherctl(folder, {"stop"}).status, 0);
+}
+
+}  // namespace
+}  // namespace launcher::testing
