@@ -1,0 +1,6 @@
+add_library(launcher_cumsum MODULE cumsum.cpp)
+target_link_libraries(launcher_cumsum PRIVATE launcher::launcher)
+launcher_flags(launcher_cumsum)
+if(LAUNCHER_HAS_CUDA)
+  target_sources(launcher_cumsum PRIVATE cumsum_cuda.cu)
+endif()

@@ -1,0 +1,216 @@
+#include <gmock/gmock.h>
+
+#include "graph/structure.hpp"
+#include "ops/cases.hpp"
+#include "ops/files.hpp"
+#include "support/errors.hpp"
+
+namespace launcher::testing {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::IsNan;
+
+Graph read(std::string_view text) { return read_dag(parse_json(text, "d"), {.source = "d"}); }
+
+std::string refusal(std::string_view text) {
+  const std::string error = error_of([&] { read(text); });
+  const std::string prefix = "invalid_dag: ";
+  return error.starts_with(prefix) ? error.substr(prefix.size()) : "unexpected: " + error;
+}
+
+std::string buffer_refusal(const std::string& buffer) {
+  return refusal(R"({"tasks": [], "buffers": {"x": )" + buffer + "}}");
+}
+
+std::string task_refusal(const std::string& tasks) {
+  return refusal(R"({"buffers": {"load": {"shape": [2]}}, "tasks": [)" + tasks + "]}");
+}
+
+std::vector<std::string> task_names(const Graph& graph) {
+  std::vector<std::string> names(graph.task_count());
+  for (std::size_t i = 0; i < names.size(); ++i) names[i] = graph.task_name(static_cast<TaskId>(i));
+  return names;
+}
+
+JobResult run(const Graph& graph) { return Launcher({.device = "cpu"}).run(graph); }
+
+TEST(Json, KeepsTheLineOfEachValue) {
+  const Value document =
+      parse_json("\xEF\xBB\xBF[1\r\n, /* a\nb */ 2.5\n,{\"k\": // c\n\"v\"}]", "d");
+  const Value::List& items = document.as_list();
+  EXPECT_TRUE(document == Value(Value::List{1, 2.5, Value::Object{{"k", "v"}}}));
+  EXPECT_EQ(items[0].line(), 1U);
+  EXPECT_EQ(items[1].line(), 3U);
+  EXPECT_EQ(items[2].line(), 4U);
+  EXPECT_EQ(items[2].as_object()[0].second.line(), 5U);
+}
+
+TEST(Json, IsRefusedWithThePlaceAndTheCause) {
+  EXPECT_EQ(refusal(""),
+            "d:1: invalid JSON: unexpected end of input; expected '[', '{', or a literal");
+  EXPECT_EQ(refusal("{\n\"a\": 1\n\"b\": 2}"),
+            "d:3: invalid JSON: unexpected string literal; expected '}'");
+  EXPECT_EQ(refusal("[1,\n]"), "d:2: invalid JSON: a comma must not come before a closing bracket");
+  EXPECT_EQ(refusal("[NaN]"),
+            R"(d:1: invalid JSON: invalid literal; "NaN" and "Infinity" need their quotes)");
+  EXPECT_EQ(refusal("[1e999]"), "d:1: invalid JSON: number overflow parsing '1e999'");
+  EXPECT_EQ(refusal("{\"a\": 1,\n\"a\": 2}"), "d:2: \"a\" is given twice (first on line 1)");
+  EXPECT_EQ(refusal(std::string(100'000, '[')),
+            "d:1: lists and objects are nested more than 64 deep");
+  EXPECT_EQ(refusal(std::string("{}\0x", 4)),
+            "d:1: the text has a zero byte; JSON must be in UTF-8, not UTF-16");
+}
+
+TEST(Dag, RunsTheFirstListedTaskWhosePrerequisitesHaveRun) {
+  const Graph graph = read(R"({
+    "name": "order",
+    "buffers": {"x": {"data": 1}},
+    "tasks": [
+      {"op": "mul", "in": ["x", 10], "out": "x", "after": "plus"},
+      {"id": "first", "op": "mul", "in": ["x", 2], "out": ["x"]},
+      {"id": "plus", "op": "add", "in": [0.5, "x"], "out": "x", "notify": true},
+      {"op": "neg", "in": "x", "out": "y"}],
+    "outputs": "y"})");
+  EXPECT_EQ(graph.name(), "order");
+  EXPECT_THAT(task_names(graph), ElementsAre("first", "plus", "mul#0", "neg#3"));
+  const auto structure = graph::Access::structure(graph);
+  EXPECT_TRUE(structure->tasks[1].notify);
+  EXPECT_THAT(structure->tasks[2].after, ElementsAre(TaskId{1}));
+  EXPECT_EQ(run(graph).output("y").at(0), -25);
+}
+
+TEST(Dag, BuffersTakeEachKindOfContents) {
+  TemporaryFolder folder;
+  save_npy(folder.path() / "w.npy", Array({2}, std::vector<float>{1.5F, 257}));
+  const JobResult result = run(load_dag(folder.write("dag.json", R"({
+    "version": 1.0,
+    "buffers": {
+      "zeros": {"shape": [2.0], "memory": "pinned"},
+      "fill": {"shape": 1e0, "fill": "-Infinity", "dtype": "float16"},
+      "data": {"data": [[1, "NaN"], ["Infinity", 0.25]], "shape": [2, 2]},
+      "exact": {"data": [9007199254740993], "dtype": "int64"},
+      "empty": {"data": [], "shape": [0, 3]},
+      "file": {"file": "w.npy"},
+      "narrow": {"file": "w.npy", "dtype": "bfloat16"},
+      "unit": {"shape": [], "random": 5},
+      "scaled": {"shape": [], "random": 5, "scale": 4}},
+    "tasks": [],
+    "outputs": ["zeros", "fill", "data", "exact", "empty", "file", "narrow", "unit", "scaled"]})")));
+  EXPECT_THAT(values_of(result.output("zeros")), ElementsAre(0, 0));
+  EXPECT_THAT(values_of(result.output("fill")), ElementsAre(-HUGE_VAL));
+  EXPECT_THAT(values_of(result.output("data")), ElementsAre(1, IsNan(), HUGE_VAL, 0.25));
+  EXPECT_EQ(result.output("exact").values<std::int64_t>()[0], 9007199254740993);
+  EXPECT_EQ(to_string(result.output("empty").type()), "float32[0, 3]");
+  EXPECT_THAT(values_of(result.output("file")), ElementsAre(1.5, 257));
+  EXPECT_THAT(values_of(result.output("narrow")), ElementsAre(1.5, 256));
+  EXPECT_NE(result.output("unit").at(0), 0);
+  EXPECT_EQ(result.output("scaled").at(0), 4 * result.output("unit").at(0));
+}
+
+TEST(Dag, ABadDocumentIsRefused) {
+  EXPECT_EQ(refusal("[]"), "d:1: expected an object, found a list");
+  EXPECT_EQ(refusal("{}"), "d:1: a DAG needs \"tasks\"");
+  EXPECT_EQ(refusal(R"({"new": 1, "version": 2})"), "d:1: this launcher reads version 1, not 2");
+  EXPECT_EQ(refusal(R"({"task": []})"), R"(d:1: unknown field "task" (did you mean "tasks"?))");
+  EXPECT_EQ(refusal(R"({"tasks": {}})"), "d:1: \"tasks\": expected a list, found an object");
+  EXPECT_EQ(refusal(R"({"tasks": [], "outputs": ["y"]})"),
+            R"(d:1: "outputs" lists "y", which nothing declares or writes)");
+  const TemporaryFolder folder;
+  EXPECT_EQ(folder.hide_path(error_of([&] { load_dag(folder.path()); })),
+            "invalid_dag: cannot read \"DIR\": it is a folder");
+}
+
+TEST(Dag, ABadBufferIsRefused) {
+  const std::string x = "d:1: buffer \"x\": ";
+  EXPECT_EQ(buffer_refusal("{}"), x + R"(it needs a "shape", a "file" or "data")");
+  EXPECT_EQ(buffer_refusal(R"({"shap": [1]})"),
+            x + R"(unknown field "shap" (did you mean "shape"?))");
+  EXPECT_EQ(buffer_refusal(R"({"data": [1], "fill": 1})"),
+            x + R"(it cannot have both "data" and "fill")");
+  EXPECT_EQ(buffer_refusal(R"({"shape": [1], "scale": 2})"),
+            x + R"("scale" goes only with "random")");
+  EXPECT_EQ(buffer_refusal(R"({"shape": [1.5]})"),
+            x + "\"shape\": expected a whole number, found the number 1.5");
+  EXPECT_EQ(buffer_refusal(R"({"shape": [-1]})"), x + "shape [-1] has a negative dimension");
+  EXPECT_THAT(buffer_refusal(R"({"shape": [1e10, 1e10]})"), HasSubstr("is too large"));
+  EXPECT_EQ(buffer_refusal(R"({"data": [[1, 2], [3]]})"),
+            x + "\"data\" is ragged: expected a list of 2, found a list of 1");
+  EXPECT_EQ(buffer_refusal(R"({"data": [1, [2]]})"),
+            x + "\"data\" is ragged: expected a number, found a list of 1");
+  EXPECT_EQ(buffer_refusal(R"({"data": [256], "dtype": "uint8"})"),
+            x + "\"data\": uint8 cannot hold 256");
+  EXPECT_EQ(buffer_refusal(R"({"data": [1, 2], "shape": [3]})"),
+            x + "it is declared as float32[3], but its data holds float32[2]");
+  EXPECT_EQ(buffer_refusal(R"({"shape": [1], "memory": "gpu"})"),
+            x + R"("memory": expected "device", "host" or "pinned", found "gpu")");
+  EXPECT_EQ(buffer_refusal(R"({"file": "absent.npy"})"),
+            x + "cannot read \"./absent.npy\": No such file or directory");
+}
+
+TEST(Dag, ABadTaskIsRefused) {
+  EXPECT_EQ(
+      task_refusal("\n\n"
+                   R"({"id": "blur", "op": "neg", "in": ["lod"]})"),
+      R"(d:3: task "blur" reads "lod", which nothing declares or writes (did you mean "load"?))");
+  EXPECT_EQ(task_refusal(R"({"op": "neg", "in": "y"}, {"op": "neg", "in": "load", "out": "y"})"),
+            R"(d:1: task "neg#0" reads "y" before task "neg#1" creates it)");
+  EXPECT_EQ(task_refusal("{}"), "d:1: task #0: it needs an \"op\"");
+  EXPECT_EQ(task_refusal(R"({"op": "rleu"})"),
+            R"(d:1: task "rleu#0": unknown operation "rleu" (did you mean "relu"?))");
+  EXPECT_EQ(task_refusal(R"({"op": "sum", "axes": 1})"),
+            R"(d:1: task "sum#0": unknown field "axes" (did you mean "axis"?))");
+  EXPECT_EQ(task_refusal(R"({"op": "add", "in": "load"})"),
+            "d:1: task \"add#0\": add takes 2 inputs, not 1");
+  EXPECT_EQ(task_refusal(R"({"id": "a", "op": "neg"}, {"id": "a", "op": "neg"})"),
+            "d:1: tasks #0 and #1 are both called \"a\"");
+  EXPECT_EQ(task_refusal(R"({"id": "left", "op": "neg", "after": "lft"})"),
+            R"(d:1: task "left" comes after "lft", which is not a task (did you mean "left"?))");
+  EXPECT_EQ(task_refusal(R"({"id": "last", "op": "neg", "after": "scale"},
+                            {"id": "scale", "op": "neg", "after": "sum"},
+                            {"id": "sum", "op": "neg", "after": "scale"})"),
+            "d: tasks wait on each other: scale -> sum -> scale");
+}
+
+TEST(Dag, AKernelsArgumentsGiveItsReadsAndWrites) {
+  const std::string kernel = R"({"id": "k", "op": "kernel", "source": ["a", "b"], "entry": "k", )";
+  const Graph graph =
+      read(R"({"buffers": {"a": {"shape": 1}, "b": {"shape": 1}, "c": {"shape": 1}},
+    "tasks": [)" +
+           kernel + R"("args": [{"in": "a"}, {"int32": 1}, {"out": "b"}, {"inout": "c"}]}]})");
+  const auto structure = graph::Access::structure(graph);
+  EXPECT_THAT(structure->tasks[0].reads, ElementsAre(BufferId{0}, BufferId{2}));
+  EXPECT_THAT(structure->tasks[0].writes, ElementsAre(BufferId{1}, BufferId{2}));
+
+  EXPECT_EQ(
+      task_refusal(kernel + R"("args": [{"out": "new"}]})"),
+      R"(d:1: task "k" writes "new", whose shape a kernel cannot give: declare it in "buffers")");
+  EXPECT_EQ(task_refusal(kernel + R"("args": [{"flot32": 1}]})"),
+            R"(d:1: task "k": argument 1: unknown field "flot32" (did you mean "float32"?))");
+  EXPECT_EQ(task_refusal(kernel + R"("grid": [1, 1, 1, 1]})"),
+            R"(d:1: task "k": "grid": expected 1 to 3 numbers, found 4)");
+}
+
+TEST(Dag, ALongChainThatIsListedBackwardsNeedsNoRecursion) {
+  constexpr int kTasks = 100'000;
+  std::string text = R"({"tasks": [)";
+  for (int i = kTasks - 1; i > 0; --i) {
+    text += fmt::format(R"({{"id": "t{}", "op": "delay", "us": 0, "after": "t{}"}},)", i, i - 1);
+  }
+  const Graph graph = read(text + R"({"id": "t0", "op": "delay", "us": 0}]})");
+  EXPECT_EQ(graph.task_name(TaskId{0}), "t0");
+  EXPECT_EQ(graph.task_name(TaskId{kTasks - 1}), "t99999");
+}
+
+TEST(Dag, TheExamplesAreValid) {
+  const std::filesystem::path examples =
+      folder_from("LAUNCHER_SOURCE_DIR", SOURCE_DIR) / "examples";
+  for (const char* file : {"kernel/saxpy.json", "workloads/copy-and-compute.json",
+                           "workloads/copy-and-compute-pinned.json", "workloads/saturated.json"}) {
+    EXPECT_EQ(load_dag(examples / file).output_names().size(), 1U) << file;
+  }
+}
+
+}  // namespace
+}  // namespace launcher::testing
