@@ -153,6 +153,13 @@ TEST(Compiler, SeesIncludedFilesAsTheyWereRead) {
               HasSubstr("changed since"));
 }
 
+TEST(Compiler, KeepsOwnHeadersApartFromTheToolkits) {
+  TemporaryFolder folder;
+  folder.write("info.h", "__global__ void k() {}");
+  const std::string source = "#include <cooperative_groups.h>\n#include \"info.h\"";
+  EXPECT_EQ(compiled(source, "k", folder.path()).symbol, "_Z1kv");
+}
+
 TEST(Compiler, PassesItsLogOn) {
   const std::string error = error_of([] { compiled("\n__global__ void k() { oops(); }", "k"); });
   EXPECT_THAT(error, StartsWith("compile_failed: cannot compile \"k\" from \"source\":\n"));

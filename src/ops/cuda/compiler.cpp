@@ -28,11 +28,14 @@ constexpr const char* kIntegers = R"(#pragma once
 LAUNCHER_USING_INTEGERS
 namespace std { LAUNCHER_USING_INTEGERS }
 )";
-constexpr const char* kMath = R"(#pragma once
-#include <cuda/std/limits>
-#ifndef INFINITY
-#define INFINITY (::cuda::std::numeric_limits<float>::infinity())
-#define NAN (::cuda::std::numeric_limits<float>::quiet_NaN())
+constexpr const char* kFloatLimits = R"(#pragma once
+#ifndef FLT_MAX
+#define FLT_MAX 0x1.fffffep127f
+#define FLT_MIN 0x1p-126f
+#define FLT_EPSILON 0x1p-23f
+#define DBL_MAX 0x1.fffffffffffffp1023
+#define DBL_MIN 0x1p-1022
+#define DBL_EPSILON 0x1p-52
 #endif
 )";
 constexpr auto kStandIns = std::to_array<std::pair<const char*, const char*>>({
@@ -40,9 +43,9 @@ constexpr auto kStandIns = std::to_array<std::pair<const char*, const char*>>({
     {"cstdint", "#include <stdint.h>\n"},
     {"stddef.h", "#include <stdint.h>\n"},
     {"cstddef", "#include <stdint.h>\n"},
-    {"float.h", "#include <cuda/std/cfloat>\n"},
-    {"cfloat", "#include <cuda/std/cfloat>\n"},
-    {"math.h", kMath},
+    {"float.h", kFloatLimits},
+    {"cfloat", "#include <float.h>\n"},
+    {"math.h", "#include <cuda/std/cmath>\n"},
     {"cmath", "#include <math.h>\n"},
     {"stdio.h", ""},
     {"cstdio", ""},
@@ -92,13 +95,18 @@ Program create_program(const KernelCode& code) {
     texts.push_back(text.c_str());
   }
   for (const auto& [name, text] : kStandIns) {
-    if (code.headers.contains(name)) continue;
     names.push_back(name);
     texts.push_back(text);
   }
+  // NVRTC also looks for includes on disk, beside the program's name. Nothing is beside this one.
+  constexpr const char* kNowhere = "/dev/null/module.cu";
+  std::string label = printable(code.name);
+  std::ranges::replace_if(
+      label, [](char c) { return c == '"' || c == '\\'; }, '_');
+  const std::string source = fmt::format("#line 1 \"{}\"\n{}", label, code.bytes);
   nvrtcProgram program = nullptr;
-  check(api().nvrtcCreateProgram(&program, code.bytes.c_str(), code.name.c_str(),
-                                 static_cast<int>(names.size()), texts.data(), names.data()));
+  check(api().nvrtcCreateProgram(&program, source.c_str(), kNowhere, static_cast<int>(names.size()),
+                                 texts.data(), names.data()));
   return Program(program);
 }
 
@@ -157,7 +165,7 @@ CompiledKernel compile(const KernelCode& code, const std::string& entry, int arc
   std::vector<std::string> options = include_options();
   options.insert(options.end(),
                  {fmt::format("--gpu-architecture={}_{}", native ? "sm" : "compute", target),
-                  "--std=c++20", "--device-as-default-execution-space", "--no-source-include"});
+                  "--std=c++20", "--device-as-default-execution-space"});
   std::vector<const char*> arguments(options.size());
   std::ranges::transform(options, arguments.begin(), &std::string::c_str);
 

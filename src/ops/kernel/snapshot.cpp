@@ -69,7 +69,8 @@ class HeaderCollector {
 
  private:
   [[nodiscard]] std::string name_of(const fs::path& file) const {
-    return file.lexically_relative(root_);
+    // The prefix keeps it from standing in for a toolkit header of the same name.
+    return "." / file.lexically_relative(root_);
   }
 
   std::string rename_includes(std::string_view text, const fs::path& directory) {
