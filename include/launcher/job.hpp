@@ -105,7 +105,8 @@ class Job {
   [[nodiscard]] std::uint64_t id() const noexcept;
 
   /// Blocks until the device has finished the job and its handlers have returned. A failure is in
-  /// the result. Throws kInvalidArgument if called from one of the job's own handlers.
+  /// the result. The calling thread may launch tasks of this job that no worker has yet taken.
+  /// Throws kInvalidArgument if called from one of the job's own handlers.
   JobResult wait() const;  // NOLINT(modernize-use-nodiscard): waiting alone is a use.
   /// Whether the job ended within `timeout`.
   [[nodiscard]] bool wait_for(std::chrono::nanoseconds timeout) const;

@@ -78,9 +78,13 @@ void Flow::start(Body& body) {
   nodes_->graph->reserve_wait();
   for (const std::uint32_t root : nodes_->roots) {
     nodes_->graph->reserve_wait();
-    nodes_->workers.post(Pool::kLaunch, [nodes = nodes_.get(), root] {
-      handing_over(&nodes->chains[root]);
-      nodes->chains[root].try_put({});
+    body.hand_over(root, [nodes = nodes_.get(), root] {
+      if (nodes->workers.current() >= 0) {
+        handing_over(&nodes->chains[root]);
+        nodes->chains[root].try_put({});
+      } else {
+        nodes->body->start_chain(root);
+      }
       handing_over(nodes);
       nodes->graph->release_wait();
     });

@@ -13,8 +13,10 @@ class Flow {
  public:
   class Body {
    public:
-    /// Called on a worker once the chain's predecessors are finished. Must not throw.
+    /// Called once the chain's predecessors are finished. Must not throw.
     virtual void start_chain(std::uint32_t chain) = 0;
+    /// Has some thread run `start`, which starts a chain that has no predecessors.
+    virtual void hand_over(std::uint32_t chain, std::function<void()> start) = 0;
 
    protected:
     ~Body() = default;

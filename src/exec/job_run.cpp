@@ -4,6 +4,11 @@
 
 namespace launcher::exec {
 
+struct JobRun::Offer {
+  std::function<void()> work;
+  std::atomic<bool> taken = false;
+};
+
 JobRun::JobRun(std::uint64_t id, Workers& workers, RunOptions& options)
     : id_(id),
       workers_(workers),
@@ -11,6 +16,30 @@ JobRun::JobRun(std::uint64_t id, Workers& workers, RunOptions& options)
       quick_handlers_(options.quick_handlers || (!options.on_tasks && !options.on_done)),
       on_tasks_(std::exchange(options.on_tasks, nullptr)),
       on_done_(std::exchange(options.on_done, nullptr)) {}
+
+void JobRun::offer(std::function<void()> work) {
+  auto offer = std::make_shared<Offer>();
+  offer->work = std::move(work);
+  if (!wants_task_events_) {
+    const std::scoped_lock lock(mutex_);
+    offers_.push_back(offer);
+  }
+  workers_.post(Pool::kLaunch, [offer] {
+    if (!offer->taken.exchange(true)) offer->work();
+  });
+}
+
+void JobRun::take_offers() {
+  std::unique_lock lock(mutex_);
+  const auto offers = std::exchange(offers_, {});
+  lock.unlock();
+  for (const auto& offer : offers) {
+    if (offer->taken.exchange(true)) continue;
+    // The job cannot end, nor therefore the launcher, until the work has been done.
+    const Workers::Guest guest(workers_);
+    offer->work();
+  }
+}
 
 void JobRun::refuse_own_handler() const {
   if (handler_thread_.load() != std::this_thread::get_id()) return;
@@ -20,7 +49,10 @@ void JobRun::refuse_own_handler() const {
 
 bool JobRun::wait_for(std::optional<Clock::duration> timeout) {
   if (ended_) return true;
-  if (!timeout) refuse_own_handler();
+  if (!timeout) {
+    refuse_own_handler();
+    take_offers();
+  }
   const Clock::duration spin = std::min<Clock::duration>(kSpinTime, timeout.value_or(kSpinTime));
   const auto has_ended = [this] { return ended_.load(); };
   if (spin_until(spin, has_ended)) return true;
@@ -31,6 +63,7 @@ bool JobRun::wait_for(std::optional<Clock::duration> timeout) {
 }
 
 void JobRun::order_before(Stream stream) {
+  take_offers();
   const auto is_launched = [this] { return launched_.load(); };
   spin_until(kSpinTime, is_launched);
   std::unique_lock lock(mutex_);

@@ -29,6 +29,9 @@ class JobRun : public std::enable_shared_from_this<JobRun> {
   // The rest is for the executor.
 
   [[nodiscard]] bool wants_task_events() const noexcept { return wants_task_events_; }
+  /// Hands `work` to the launching workers. A thread in an untimed wait for this job may take it
+  /// first, since a sleeping worker takes long to wake. Not if task events must name a worker.
+  void offer(std::function<void()> work);
   /// Every task is launched, and `tails` follow them all. They must stay as recorded until
   /// forget_tails().
   void set_launched(std::vector<device::Event*> tails);
@@ -39,6 +42,9 @@ class JobRun : public std::enable_shared_from_this<JobRun> {
   void finish(JobResult result, std::function<void()> ended);
 
  private:
+  struct Offer;
+
+  void take_offers();
   void schedule_handlers(std::unique_lock<std::mutex>& lock);
   void call_handlers();
   template <typename Handler, typename Argument>
@@ -61,6 +67,7 @@ class JobRun : public std::enable_shared_from_this<JobRun> {
   // The rest is under mutex_; waiters also spin on the two flags.
   std::atomic<bool> launched_ = false;
   std::atomic<bool> ended_ = false;
+  std::vector<std::shared_ptr<Offer>> offers_;  // At most one a stream.
   std::vector<device::Event*> tails_;
   std::vector<TaskEvent> undelivered_;  // At most one a task.
   bool calling_handlers_ = false;

@@ -55,9 +55,11 @@ Async Launch::run(bool launch_here, JobResult& result) {
   const auto start = Clock::now();
   if (flow != nullptr) {
     flow->start(*this);
-  } else {
-    if (!launch_here) co_await services_.workers.yield_to(Pool::kLaunch);
+  } else if (launch_here &&
+             (services_.workers.current() >= 0 || !setup_.job->wants_task_events())) {
     launch_chain(0);
+  } else {
+    hand_over(0, [this] { launch_chain(0); });
   }
   co_await launched_;
 
@@ -69,6 +71,16 @@ Async Launch::run(bool launch_here, JobResult& result) {
   co_await await_streams();
   result.elapsed = Clock::now() - start;
   reporter_->close(fault_, result);
+}
+
+void Launch::hand_over(std::uint32_t chain, std::function<void()> start) {
+  // A waiting thread could launch any chain, but beside the workers it would exceed their number.
+  constexpr std::uint32_t kFewSteps = 4;
+  if (plan_.chains.size() == 1 || plan_.chains[chain].end <= kFewSteps) {
+    setup_.job->offer(std::move(start));
+  } else {
+    services_.workers.post(Pool::kLaunch, std::move(start));
+  }
 }
 
 Async Launch::await_streams() {

@@ -51,6 +51,7 @@ class Launch final : Flow::Body {
   };
 
   void start_chain(std::uint32_t chain) override { launch_chain(chain); }
+  void hand_over(std::uint32_t chain, std::function<void()> start) override;
   Detached launch_chain(std::uint32_t index);
   Async start_batch(Lane& lane, std::uint32_t position);
   void wait_for(Lane& lane, device::Event& event);

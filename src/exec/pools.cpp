@@ -40,16 +40,10 @@ void Lender::give_back(const Loan& loan) {
   }
 }
 
-StreamPool::StreamPool(Workers& workers)
-    : device_(workers.device()), lender_(workers, kMaxStreams), streams_(kMaxStreams) {
-  constexpr std::uint32_t kMadeAhead = 32;
-  for (std::uint32_t index = 0; index < kMadeAhead; ++index) at(index);
-}
-
-device::OwnedStream& StreamPool::at(std::uint32_t index) {
-  if (!streams_[index])
-    streams_[index] = device_.create_stream("launcher-s" + std::to_string(index));
-  return *streams_[index];
+StreamPool::StreamPool(Workers& workers) : lender_(workers, kMaxStreams) {
+  for (std::uint32_t index = 0; index < kMaxStreams; ++index) {
+    streams_.push_back(workers.device().create_stream("launcher-s" + std::to_string(index)));
+  }
 }
 
 device::Event& EventPool::take() {

@@ -45,17 +45,17 @@ class Lender {
 /// A stream is lent to one job at a time, so no job's work queues behind another's.
 class StreamPool {
  public:
-  /// When all are lent, further jobs wait their turn.
+  /// When all are lent, further jobs wait their turn. All are made at the start, since making a
+  /// CUDA stream sometimes waits for running kernels.
   static constexpr std::uint32_t kMaxStreams = 256;
 
   explicit StreamPool(Workers& workers);
 
   Lender& lender() noexcept { return lender_; }
-  /// Only the borrower of `index` may call it. The stream is made on first use.
-  device::OwnedStream& at(std::uint32_t index);
+  /// Only the borrower of `index` may use it.
+  device::OwnedStream& at(std::uint32_t index) { return *streams_[index]; }
 
  private:
-  device::Device& device_;
   Lender lender_;
   std::vector<std::unique_ptr<device::OwnedStream>> streams_;
 };

@@ -44,10 +44,7 @@ void Workers::post(Pool pool, std::function<void()> work) {
   tbb::task_arena* arena = &arenas_->launch;
   if (pool != Pool::kLaunch) arena = pool == Pool::kHost ? &arenas_->host : &arenas_->handlers;
   auto owned = std::make_unique<std::function<void()>>(std::move(work));
-  {
-    const std::scoped_lock lock(mutex_);
-    ++posted_;
-  }
+  count_begun();
   handing_over(owned.get());
   arena->enqueue([this, pool, posted = owned.release()] {
     taking_over(posted);
@@ -60,9 +57,27 @@ void Workers::post(Pool pool, std::function<void()> work) {
       const device::Device::Scope scope(device_);
       run();
     }
-    const std::scoped_lock lock(mutex_);
-    if (--posted_ == 0) drained_.notify_all();
+    count_ended();
   });
+}
+
+void Workers::count_begun() {
+  const std::scoped_lock lock(mutex_);
+  ++posted_;
+}
+
+void Workers::count_ended() {
+  const std::scoped_lock lock(mutex_);
+  if (--posted_ == 0) drained_.notify_all();
+}
+
+Workers::Guest::Guest(Workers& workers) : workers_(workers), scope_(workers.device()) {
+  workers.count_begun();
+}
+
+Workers::Guest::~Guest() {
+  scope_.reset();
+  workers_.count_ended();
 }
 
 void Workers::drain() {

@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 
 #include "device/device.hpp"
 
@@ -34,6 +35,20 @@ class Workers {
     bool stay;
   };
 
+  /// Lets a thread that is not ours do some of the work: the device is current meanwhile, and
+  /// drain() waits for it.
+  class Guest {
+   public:
+    explicit Guest(Workers& workers);
+    Guest(const Guest&) = delete;
+    Guest& operator=(const Guest&) = delete;
+    ~Guest();
+
+   private:
+    Workers& workers_;
+    std::optional<device::Device::Scope> scope_;
+  };
+
   Workers(device::Device& device, int threads);
   Workers(const Workers&) = delete;
   Workers& operator=(const Workers&) = delete;
@@ -55,6 +70,9 @@ class Workers {
   [[nodiscard]] Arenas& arenas() const noexcept { return *arenas_; }
 
  private:
+  void count_begun();
+  void count_ended();
+
   device::Device& device_;
   int threads_;
   std::unique_ptr<Arenas> arenas_;

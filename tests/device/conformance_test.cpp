@@ -31,8 +31,10 @@ TEST_P(Conformance, AStreamIsAsynchronousAndInOrder) {
 TEST_P(Conformance, SixteenStreamsRunAtOnce) {
   const Flag go = flag();
   std::vector<Flag> started;
-  for (int i = 0; i < 16; ++i) {
-    const Stream own = stream();
+  std::vector<Stream> streams;
+  std::generate_n(std::back_inserter(streams), 16, [&] { return stream(); });
+  started.reserve(streams.size());
+  for (const Stream own : streams) {
     started.emplace_back(flag()).enqueue_raise(own);
     go.enqueue_await(own);
   }

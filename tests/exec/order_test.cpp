@@ -21,8 +21,8 @@ class RandomDag {
     const BufferId shared = graph.buffer(Array({4}, std::vector<std::int32_t>{1, 2, 3, 4}));
     for (std::size_t i = 0; i < width; ++i) {
       values.push_back(static_cast<std::int32_t>(i) + 1);
-      cells_.push_back(i < 4 ? graph.view(shared, 4 * i, kWord)
-                             : graph.add_buffer({.type = kWord, .contents = Fill{values.back()}}));
+      cells_.push_back(i < 4 ? graph.view(shared, 4 * i, word_)
+                             : graph.add_buffer({.type = word_, .contents = Fill{values.back()}}));
     }
     for (int task = 0; task < 150; ++task) add_task(task, seed % 3 != 0);
     for (std::size_t i = 0; i < width; ++i) graph.output(cells_[i], std::to_string(i));
@@ -40,7 +40,7 @@ class RandomDag {
   std::vector<std::int32_t> values;
 
  private:
-  inline static const TensorType kWord{{1}, DType::kInt32};
+  const TensorType word_{{1}, DType::kInt32};
 
   void add_task(std::int32_t salt, bool mixed) {
     const std::size_t a = random_() % cells_.size();
@@ -48,7 +48,7 @@ class RandomDag {
     const std::size_t out = random_() % cells_.size();
     TaskSpec spec{.reads = {cells_[a], cells_[b]}, .traits = kReplayable};
     if (random_() % 3 == 0)
-      cells_[out] = graph.add_buffer({.type = kWord, .contents = Temporary{}});
+      cells_[out] = graph.add_buffer({.type = word_, .contents = Temporary{}});
     spec.writes = {cells_[out]};
     if (salt > 0 && random_() % 8 == 0) spec.after = {static_cast<TaskId>(random_() % salt)};
     const auto kind = mixed ? random_() % 24 : 99;
@@ -71,7 +71,7 @@ class RandomDag {
 
   void add_host_detour(const TaskSpec& spec, std::int32_t salt) {
     const BufferId a = graph.op("download", {spec.reads[0]});
-    const BufferId b = graph.add_buffer({{}, kWord, Temporary{}, Memory::kPinned});
+    const BufferId b = graph.add_buffer({{}, word_, Temporary{}, Memory::kPinned});
     graph.download(spec.reads[1], b);
     const BufferId out = random_() % 2 == 0 ? a : b;
     graph.add_host_task({.reads = {a, b}, .writes = {out}}, [=](const TaskContext& task) {
