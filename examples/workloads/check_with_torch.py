@@ -24,7 +24,7 @@ TOWERS, DEPTH, STEPS, CHUNKS, REDUCED_SIDE = 2, 64, 100, 10, 1000
 
 
 def towers(given: Tensors) -> Tensors:
-    expected = {}
+    expected: Tensors = {}
     for tower in range(TOWERS):
         y = given["x"]
         for layer in range(DEPTH):
