@@ -67,10 +67,10 @@ def reduced(name: str) -> str:
 
 
 def run(args: argparse.Namespace, dag: Document, outputs: list[str]) -> Tensors:
+    command = [args.launcherctl, "run", "-", "--device", args.device, "--mode", args.mode]
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run(
-            [args.launcherctl, "run", "-", "--device", args.device, "--mode", args.mode]
-            + ["--out", folder],
+            [*command, "--out", folder],
             input=json.dumps(dag | {"outputs": outputs}).encode(),
             stdout=subprocess.DEVNULL,
             check=True,
