@@ -36,6 +36,7 @@ def flags_for(entry: dict[str, str]) -> list[str]:
         nvcc = next(word for word in words if word.endswith("nvcc"))
         flags += ["-xcuda", "--cuda-host-only", f"--cuda-path={Path(nvcc).parent.parent}"]
         flags += ["--cuda-gpu-arch=sm_90", "-nocudalib", "-Wno-unknown-cuda-version"]
+        flags.append("-D__stwb(to,word)=(*(to)=(word))")  # clang lacks this intrinsic.
     return flags
 
 

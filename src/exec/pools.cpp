@@ -29,8 +29,8 @@ bool Lender::Request::await_suspend(std::coroutine_handle<> coroutine) {
 
 void Lender::give_back(const Loan& loan) {
   const std::scoped_lock lock(mutex_);
-  for (auto number = loan.rbegin(); number != loan.rend(); ++number) {
-    free_.insert(std::ranges::upper_bound(free_, *number, std::greater{}), *number);
+  for (const std::uint32_t number : loan) {
+    free_.insert(std::ranges::upper_bound(free_, number, std::greater{}), number);
   }
   while (!waiting_.empty() && free_.size() >= waiting_.front()->count) {
     Request& request = *waiting_.front();

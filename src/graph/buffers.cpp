@@ -30,7 +30,7 @@ bool is_integer(DType dtype) {
 bool holds(DType dtype, const Fill& fill) {
   if (!is_integer(dtype)) return true;
   const double* real = std::get_if<double>(&fill.value);
-  if (real != nullptr && !(std::trunc(*real) == *real && *real >= -0x1p63 && *real < 0x1p63)) {
+  if (real != nullptr && (std::trunc(*real) != *real || *real < -0x1p63 || *real >= 0x1p63)) {
     return false;
   }
   const auto whole = std::visit([](auto v) { return static_cast<std::int64_t>(v); }, fill.value);

@@ -58,14 +58,10 @@ class EdgeFinder {
   }
 
   static Ranges::iterator cut(Ranges& ranges, std::size_t offset_bytes) {
-    const auto covering = std::prev(ranges.upper_bound(offset_bytes));
-    return ranges.try_emplace(offset_bytes, covering->second).first;
-  }
-
-  Ranges& ranges_of(const Buffer& buffer) {
-    Ranges& ranges = parts_[buffer.root];
-    ranges.try_emplace(0);
-    return ranges;
+    const auto next = ranges.lower_bound(offset_bytes);
+    if (next != ranges.end() && next->first == offset_bytes) return next;
+    const History covering = next == ranges.begin() ? History{} : std::prev(next)->second;
+    return ranges.emplace_hint(next, offset_bytes, covering);
   }
 
   void read(const Buffer& buffer) {
@@ -73,7 +69,7 @@ class EdgeFinder {
       read(whole_[index_of(buffer.root)]);
       return;
     }
-    Ranges& ranges = ranges_of(buffer);
+    Ranges& ranges = parts_[buffer.root];
     const auto end = cut(ranges, buffer.offset_bytes + buffer.size_bytes);
     for (auto range = cut(ranges, buffer.offset_bytes); range != end; ++range) read(range->second);
   }
@@ -83,7 +79,7 @@ class EdgeFinder {
       write(whole_[index_of(buffer.root)]);
       return;
     }
-    Ranges& ranges = ranges_of(buffer);
+    Ranges& ranges = parts_[buffer.root];
     const auto end = cut(ranges, buffer.offset_bytes + buffer.size_bytes);
     const auto first = cut(ranges, buffer.offset_bytes);
     for (auto range = first; range != end; ++range) write(range->second);

@@ -120,7 +120,8 @@ class MemoryPlanner {
     for (const std::uint32_t ancestor : dag_.latest_ancestors(task)) {
       if (ancestor == 0) continue;
       auto& list = free_on_path_[dag_.path_of(ancestor - 1)];
-      for (std::size_t i = list.size(); i-- > 0 && i + kSlotsTriedPerPath >= list.size();) {
+      for (std::size_t tried = 0; tried < std::min(list.size(), kSlotsTriedPerPath); ++tried) {
+        const std::size_t i = list.size() - 1 - tried;
         const Slot& slot = slots_[list[i]];
         const double mismatch = static_cast<double>(std::max(slot.size_bytes, size_bytes)) /
                                 static_cast<double>(std::min(slot.size_bytes, size_bytes));

@@ -102,7 +102,7 @@ std::unique_ptr<Recording> record_on_cuda(const RecordingScript& script, Stream 
         before.insert(before.end(), tails[parent].begin(), tails[parent].end());
       }
       std::ranges::sort(before);
-      before.erase(std::unique(before.begin(), before.end()), before.end());
+      before.erase(std::ranges::unique(before).begin(), before.end());
       capture.follow(before);
       script.enqueue(node, stream, early_launch && before.size() == 1 && is_kernel(before[0]));
       tails[node] = capture.tail();
