@@ -6,8 +6,6 @@ function(launcher_ipc_library name)
   add_library(${name} STATIC ${ARGN})
   target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR})
   target_link_libraries(${name} PUBLIC launcher::launcher PRIVATE fmt::fmt Threads::Threads)
-  # Asio's fences, which ThreadSanitizer does not model, only add to its mutexes.
-  target_compile_options(${name} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-tsan>)
   launcher_flags(${name})
 endfunction()
 

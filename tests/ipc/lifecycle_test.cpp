@@ -118,12 +118,8 @@ TEST(DaemonAccess, ConnectionsPastTheLimitAreRefused) {
 }
 
 TEST(DaemonIdle, NoThreadWakes) {
-#ifdef __SANITIZE_THREAD__
+#ifdef LAUNCHER_TSAN
   GTEST_SKIP() << "ThreadSanitizer has a ticking thread of its own";
-#elif defined(__has_feature)
-#if __has_feature(thread_sanitizer)
-  GTEST_SKIP() << "ThreadSanitizer has a ticking thread of its own";
-#endif
 #endif
   const Daemon daemon({"--idle-exit", "1000"});
   Client client = daemon.connect();
