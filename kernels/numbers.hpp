@@ -42,7 +42,7 @@ struct ComputeType<T> {
 };
 /// The type that arithmetic on T is done in.
 template <typename T>
-using Compute = typename ComputeType<T>::Type;
+using Compute = typename ComputeType<T>::Type;  // NOLINT(readability-redundant-typename): clang 14
 
 /// Integer arithmetic goes through this type, so that overflow wraps around.
 using Wrapping = unsigned long long;

@@ -75,7 +75,7 @@ __global__ void __launch_bounds__(kBlockSize) softmax(const __grid_constant__ So
   typename Member::Results scale;
 #pragma unroll
   for (int i = 0; i < Member::kResults; ++i) scale.at[i] = 1 / measure.total.at[i];
-  member.for_each_pack(in, [&](std::int64_t index, int count, typename Member::Values values) {
+  member.for_each_pack(in, [&](std::int64_t index, int count, auto values) {
 #pragma unroll
     for (int i = 0; i < Member::kSize; ++i) {
       const int result = i % Member::kResults;

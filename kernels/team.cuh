@@ -69,7 +69,7 @@ class TeamMember {
     };
 #pragma unroll 1
     for (std::int64_t first = begin + rank_ * kAlong; first < end; first += kBatch * step) {
-      Pack<T> packs[kBatch];
+      Pack<T> packs[kBatch];  // NOLINT(modernize-avoid-c-arrays)
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
         const std::int64_t at = first + i * step;
@@ -100,7 +100,7 @@ class TeamMember {
   /// Gives each thread the fold of its peers' results. Every thread must call it.
   template <typename Op>
   __device__ __forceinline__ Results merge(Results results) const {
-    __shared__ Results exchange[kBlockSize];
+    __shared__ Results exchange[kBlockSize];  // NOLINT(modernize-avoid-c-arrays)
     const unsigned team_size = 1U << (tiling_.across_bits + tiling_.along_bits);
 #pragma unroll 1
     for (unsigned distance = 1U << tiling_.across_bits; distance < team_size; distance *= 2) {

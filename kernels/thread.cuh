@@ -41,7 +41,7 @@ inline constexpr int kPackSize = kPackBytes / sizeof(T);
 
 template <typename T, int kSize = kPackSize<T>>
 struct alignas(sizeof(T) * kSize < kPackBytes ? sizeof(T) * kSize : kPackBytes) Pack {
-  T at[kSize];
+  T at[kSize];  // NOLINT(modernize-avoid-c-arrays): std::array is not for device code.
 };
 
 template <typename T, int kSize = kPackSize<T>>
@@ -94,8 +94,12 @@ template <typename T, int kSize>
 __device__ __forceinline__ void store(T* to, std::int64_t available, const Pack<T, kSize>& pack) {
   using Word = decltype(word<sizeof(T) * kSize>());
   if (__builtin_expect(moves_whole<T, kSize>(to, available), true)) {
-    // A plain assignment would be merged with the stores below, and so be split like them.
+#ifdef __NVCC__
+    // nvcc merges a plain assignment with the stores below, and so splits it into elements.
     __stwb(reinterpret_cast<Word*>(to), __builtin_bit_cast(Word, pack));
+#else
+    *reinterpret_cast<Word*>(to) = __builtin_bit_cast(Word, pack);
+#endif
     return;
   }
   const int count = available < kSize ? static_cast<int>(available) : kSize;

@@ -20,8 +20,8 @@ struct Cursor {
   using pointer = const char*;
   using reference = const char&;
 
-  const char* at;
-  const char** reached;
+  std::string_view::iterator at;
+  std::string_view::iterator* reached;
 
   reference operator*() const { return *at; }
   Cursor& operator++() {
@@ -46,7 +46,7 @@ std::string cause_of(std::string_view message, const std::string& token) {
 class Parser {
  public:
   Parser(std::string_view text, std::string_view source)
-      : text_(text), source_(source), reached_(text.data()), counted_(text.data()) {}
+      : text_(text), source_(source), reached_(text.begin()), counted_(text.begin()) {}
 
   Value parse() {
     // The parser would take a zero byte for the end of the text.
@@ -54,9 +54,8 @@ class Parser {
       reached_ += zero + 1;
       fail(line(), "the text has a zero byte; JSON must be in UTF-8, not UTF-16");
     }
-    nlohmann::json::sax_parse(Cursor{text_.data(), &reached_},
-                              Cursor{text_.data() + text_.size(), &reached_}, this,
-                              nlohmann::json::input_format_t::json, /*strict=*/true,
+    nlohmann::json::sax_parse(Cursor{text_.begin(), &reached_}, Cursor{text_.end(), &reached_},
+                              this, nlohmann::json::input_format_t::json, /*strict=*/true,
                               /*ignore_comments=*/true);
     return std::move(root_);
   }
@@ -93,7 +92,7 @@ class Parser {
 
   bool parse_error(std::size_t /*position*/, const std::string& token,
                    const nlohmann::json::exception& error) {
-    std::string_view read(text_.data(), static_cast<std::size_t>(reached_ - text_.data()));
+    std::string_view read(text_.begin(), reached_);
     std::string problem = cause_of(error.what(), token);
     if (problem.starts_with("unexpected ']'") || problem.starts_with("unexpected '}'")) {
       read.remove_suffix(1);
@@ -155,8 +154,8 @@ class Parser {
 
   std::string_view text_;
   std::string_view source_;
-  const char* reached_;
-  const char* counted_;
+  std::string_view::iterator reached_;
+  std::string_view::iterator counted_;
   std::uint32_t line_ = 1;
   Value root_;
   // The containers being filled. Only the innermost grows, so none of them moves.

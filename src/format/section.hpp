@@ -51,6 +51,7 @@ class Section {
 
   /// convert(part), where `part` is the field or lies within it.
   template <typename Convert>
+  // NOLINTNEXTLINE(modernize-use-nodiscard): checking alone is a use.
   decltype(auto) read(std::string_view field, const Value& part, Convert convert) const {
     try {
       return std::invoke(convert, part);

@@ -50,7 +50,8 @@ BlasObject<Handle> make(Create create, cublasStatus_t (*destroy)(Handle), Args..
 
 template <typename T>
 void set(cublasLtMatmulDesc_t description, cublasLtMatmulDescAttributes_t name, T value) {
-  check(api().cublasLtMatmulDescSetAttribute(description, name, &value, sizeof(value)),
+  check(api().cublasLtMatmulDescSetAttribute(description, name, static_cast<const void*>(&value),
+                                             sizeof(value)),
         "describing a matmul");
 }
 
@@ -122,8 +123,8 @@ std::optional<Gemm::Algorithm> Gemm::choose(Addend addend, std::uint32_t alignme
         std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
   }
   // The heuristic looks at the bias's address only for its alignment.
-  const auto* any_bias = reinterpret_cast<const void*>(
-      std::uintptr_t{alignment});  // NOLINT(performance-no-int-to-ptr)
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  const auto* any_bias = reinterpret_cast<const void*>(std::uintptr_t{alignment});
 
   cublasLtMatmulHeuristicResult_t best{};
   int found = 0;

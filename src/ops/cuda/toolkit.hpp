@@ -6,6 +6,7 @@
 #include "ops/shared_library.hpp"
 
 /// A member that points to the function `name` of the member `library`, with its declared type.
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it is a declaration.
 #define LAUNCHER_IMPORT(name) decltype(::name)* name = library.find<decltype(::name)>(#name)
 
 namespace launcher::ops::cuda {

@@ -96,7 +96,7 @@ void launch(cudaKernel_t kernel, const KernelCall& call, const TaskContext& cont
     const void* place = &arg.value;
     if (arg.kind != Kind::kNumber) {
       const auto buffers = arg.kind == Kind::kRead ? context.reads : context.writes;
-      place = &context.addresses[index_of(buffers[arg.value])];
+      place = static_cast<const void*>(&context.addresses[index_of(buffers[arg.value])]);
     }
     places.push_back(const_cast<void*>(place));
   }
