@@ -11,14 +11,13 @@
 
 namespace launcher::exec {
 
-/// A coroutine that starts when awaited, and passes on what it throws.
+/// A coroutine that starts when awaited, and passes on what it throws. Its caller goes on on the
+/// thread where it ended.
 class [[nodiscard]] Async {
  public:
   struct promise_type {
     struct Finish : std::suspend_always {
-      static void await_suspend(std::coroutine_handle<promise_type> self) noexcept {
-        if (self.promise().one_side_arrived.exchange(true)) self.promise().caller.resume();
-      }
+      static void await_suspend(std::coroutine_handle<promise_type> self) noexcept;
     };
 
     Async get_return_object() {
@@ -31,9 +30,6 @@ class [[nodiscard]] Async {
 
     std::coroutine_handle<> caller;
     std::exception_ptr error;
-    // Of the caller suspending and the callee finishing, the later one carries on. A callee that
-    // never suspends thus returns like a function, and a loop of them takes no stack.
-    std::atomic<bool> one_side_arrived = false;
   };
 
   Async(Async&& other) noexcept : self_(std::exchange(other.self_, {})) {}
@@ -43,12 +39,7 @@ class [[nodiscard]] Async {
   }
 
   static bool await_ready() noexcept { return false; }
-  [[nodiscard]] bool await_suspend(std::coroutine_handle<> caller) const {
-    promise_type& promise = self_.promise();
-    promise.caller = caller;
-    self_.resume();
-    return !promise.one_side_arrived.exchange(true);
-  }
+  [[nodiscard]] bool await_suspend(std::coroutine_handle<> caller) const;
   void await_resume() const {
     if (self_.promise().error) std::rethrow_exception(self_.promise().error);
   }

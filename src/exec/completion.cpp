@@ -44,11 +44,10 @@ bool Completion::is_this_thread() const noexcept { return serving == this; }
 void Completion::watch(device::Event* event, Urgency urgency, Callback callback) {
   const auto now = Clock::now();
   const auto due = urgency == Urgency::kUrgent ? now : now + kLazyPeriod;
-  {
-    const std::scoped_lock lock(mutex_);
-    incoming_.push_back({event, urgency, std::move(callback), now, due});
-    has_incoming_ = true;
-  }
+  // Notifying under the lock: once it is released, the last job may end and this object go.
+  const std::scoped_lock lock(mutex_);
+  incoming_.push_back({event, urgency, std::move(callback), now, due});
+  has_incoming_ = true;
   changed_.notify_one();
 }
 

@@ -11,16 +11,25 @@ namespace launcher::exec {
 
 using tbb::flow::continue_msg;
 
+namespace {
+
+// A node must take over its own captures before it can read them to find a better key.
+char built = 0;
+
+}  // namespace
+
 struct Flow::Nodes {
   // Asynchronous, because a chain may have to wait for the device, and its worker must not.
   using ChainNode = tbb::flow::async_node<continue_msg, continue_msg>;
   using JoinNode = tbb::flow::continue_node<continue_msg, tbb::flow::lightweight>;
 
   void add_chain(std::uint32_t chain, std::span<const std::uint32_t> parents) {
-    auto& node =
-        chains.emplace_back(*graph, tbb::flow::unlimited,
-                            [this, chain](continue_msg /*ready*/,
-                                          ChainNode::gateway_type& /*gateway*/) { run(chain); });
+    auto& node = chains.emplace_back(
+        *graph, tbb::flow::unlimited,
+        [this, chain](continue_msg /*ready*/, ChainNode::gateway_type& /*gateway*/) {
+          taking_over(&built);
+          run(chain);
+        });
     if (parents.empty()) {
       roots.push_back(chain);
     } else if (parents.size() == 1) {
@@ -36,11 +45,8 @@ struct Flow::Nodes {
 
   void run(std::uint32_t chain) {
     taking_over(&chains[chain]);
-    {
-      const OnWorker mark(workers);
-      body->start_chain(chain);
-    }
-    handing_over(this);
+    const OnWorker mark(workers);
+    body->start_chain(chain);
   }
 
   Workers& workers;
@@ -65,11 +71,14 @@ Flow::Flow(Workers& workers, const graph::Adjacency& chain_edges)
   for (std::uint32_t chain = 0; chain < chain_edges.rows(); ++chain) {
     nodes_->add_chain(chain, chain_edges[chain]);
   }
+  handing_over(&built);
 }
 
 Flow::~Flow() {
   nodes_->graph->wait_for_all();
-  taking_over(nodes_.get());
+  // That wait reads the graph's counter where ThreadSanitizer cannot see it; these do where it can.
+  nodes_->graph->reserve_wait();
+  nodes_->graph->release_wait();
 }
 
 void Flow::start(Body& body) {
@@ -85,11 +94,9 @@ void Flow::start(Body& body) {
       } else {
         nodes->body->start_chain(root);
       }
-      handing_over(nodes);
       nodes->graph->release_wait();
     });
   }
-  handing_over(nodes_.get());
   nodes_->graph->release_wait();
 }
 

@@ -1,4 +1,6 @@
 // The half of Graph that deals with tasks.
+#include "graph/tasks.hpp"
+
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -18,13 +20,6 @@ using graph::TaskKind;
 template <typename... Args>
 [[noreturn]] void refuse(fmt::format_string<Args...> problem, Args&&... args) {
   throw Error(ErrorCode::kInvalidDag, fmt::format(problem, std::forward<Args>(args)...));
-}
-
-// Rethrows the error being handled with the name of the task being added.
-[[noreturn]] void blame(const Structure& structure, const std::string& id, std::string_view op) {
-  const Error error = current_error(ErrorCode::kInvalidDag);
-  const std::string name = id.empty() ? fmt::format("{}#{}", op, structure.tasks.size()) : id;
-  throw Error(error.code(), fmt::format("task {}: {}", quote(name), error.what()));
 }
 
 void check_task(const Structure& structure, TaskId task) {
@@ -52,7 +47,8 @@ TaskId append(Structure& structure, Task task) {
   return static_cast<TaskId>(structure.tasks.size() - 1);
 }
 
-TaskId append_function(Structure& structure, TaskSpec spec, TaskFunction function, TaskKind kind) {
+TaskId append_function(Graph& owner, TaskSpec spec, TaskFunction function, TaskKind kind) {
+  Structure& structure = graph::Access::edit(owner);
   Task task{.id = std::move(spec.id),
             .reads = std::move(spec.reads),
             .writes = std::move(spec.writes),
@@ -65,7 +61,7 @@ TaskId append_function(Structure& structure, TaskSpec spec, TaskFunction functio
     if (!function) refuse("its function is empty");
     check_uses(structure, task);
   } catch (...) {
-    blame(structure, task.id, kind == TaskKind::kHost ? "host" : "function");
+    graph::blame_new_task(owner, task.id, kind == TaskKind::kHost ? "host" : "function");
   }
   structure.functions.push_back(std::move(function));
   return append(structure, std::move(task));
@@ -177,40 +173,55 @@ OpCall gather(const Structure& structure, OpSpec& spec, Task& task) {
 
 }  // namespace
 
-TaskId Graph::add_op(OpSpec spec) {
+void graph::blame_new_task(const Graph& graph, const std::string& id, std::string_view op) {
+  const Error error = current_error(ErrorCode::kInvalidDag);
+  const std::string name = id.empty() ? fmt::format("{}#{}", op, graph.task_count()) : id;
+  throw Error(error.code(), fmt::format("task {}: {}", quote(name), error.what()));
+}
+
+TaskId graph::add_call(Graph& graph, std::shared_ptr<const Operation> operation, OpSpec spec) {
+  Structure& structure = Access::edit(graph);
   Task task{.id = std::move(spec.id), .after = std::move(spec.after), .notify = spec.notify};
-  graph::Call call;
+  Call call{std::move(operation)};
   std::vector<Buffer> added;
   try {
-    call.operation = registry_.find(spec.op);
     check_fields(*call.operation, spec.fields);
-    call.arguments = gather(*structure_, spec, task);
-    check_uses(*structure_, task);
-    if (is_in_place(*structure_, task)) call.arguments.fields.emplace_back("in_place", true);
+    call.arguments = gather(structure, spec, task);
+    check_uses(structure, task);
+    if (is_in_place(structure, task)) call.arguments.fields.emplace_back("in_place", true);
 
     OpSignature signature = call.operation->infer(call.arguments);
     if (spec.out.empty()) spec.out.resize(signature.outputs.size(), std::string());
-    added = new_outputs(*structure_, spec, signature.outputs);
+    added = new_outputs(structure, spec, signature.outputs);
     call.arguments.outputs = std::move(signature.outputs);
     task.traits = signature.traits;
 
     if (spec.op == "upload" || spec.op == "download") task.kind = TaskKind::kTransfer;
-    if (spec.op != "delay") check_memory(*structure_, task.reads, spec.op == "upload", spec.op);
-    check_memory(*structure_, task.writes, spec.op == "download", spec.op);
+    if (spec.op != "delay") check_memory(structure, task.reads, spec.op == "upload", spec.op);
+    check_memory(structure, task.writes, spec.op == "download", spec.op);
   } catch (...) {
-    blame(*structure_, task.id, spec.op);
+    blame_new_task(graph, task.id, spec.op);
   }
 
   task.writes.clear();
   auto next = added.begin();
   for (const Destination& destination : spec.out) {
     const auto* id = std::get_if<BufferId>(&destination);
-    task.writes.push_back(
-        id != nullptr ? *id : graph::Access::append(*this, std::move(*next++), Temporary{}));
+    task.writes.push_back(id != nullptr ? *id
+                                        : Access::append(graph, std::move(*next++), Temporary{}));
   }
-  Structure& structure = graph::Access::edit(*this);
   task.call = intern(structure, std::move(call));
-  return append(structure, std::move(task));
+  return launcher::append(structure, std::move(task));
+}
+
+TaskId Graph::add_op(OpSpec spec) {
+  std::shared_ptr<const Operation> operation;
+  try {
+    operation = registry_.find(spec.op);
+  } catch (...) {
+    graph::blame_new_task(*this, spec.id, spec.op);
+  }
+  return graph::add_call(*this, std::move(operation), std::move(spec));
 }
 
 BufferId Graph::op(std::string name, std::vector<Operand> in, Value::Object fields) {
@@ -222,13 +233,11 @@ BufferId Graph::op(std::string name, std::vector<Operand> in, Value::Object fiel
 }
 
 TaskId Graph::add_function(TaskSpec spec, TaskFunction function) {
-  return append_function(graph::Access::edit(*this), std::move(spec), std::move(function),
-                         TaskKind::kDevice);
+  return append_function(*this, std::move(spec), std::move(function), TaskKind::kDevice);
 }
 
 TaskId Graph::add_host_task(TaskSpec spec, TaskFunction function) {
-  return append_function(graph::Access::edit(*this), std::move(spec), std::move(function),
-                         TaskKind::kHost);
+  return append_function(*this, std::move(spec), std::move(function), TaskKind::kHost);
 }
 
 TaskId Graph::upload(BufferId from, BufferId to, std::string id) {

@@ -4,7 +4,7 @@
 
 #include <fmt/core.h>
 
-#include "device/cuda/check.hpp"
+#include "device/cuda/cuda_device.hpp"
 #include "ops/cuda/toolkit.hpp"
 
 namespace launcher::ops::cuda {
@@ -74,6 +74,10 @@ BlasObject<cublasLtMatrixLayout_t> matrix(DType dtype, std::int64_t rows, std::i
               static_cast<std::uint64_t>(columns), static_cast<std::uint64_t>(rows), columns);
 }
 
+void* stand_in(std::uintptr_t alignment) {
+  return reinterpret_cast<void*>(alignment);  // NOLINT(performance-no-int-to-ptr): never followed.
+}
+
 const void* scalar(DType dtype, bool one) {
   static constexpr std::array<float, 2> kFloats{0, 1};
   static constexpr std::array<double, 2> kDoubles{0, 1};
@@ -84,6 +88,20 @@ const void* scalar(DType dtype, bool one) {
 }  // namespace
 
 BlasHandle::BlasHandle() : handle_(make(api().cublasLtCreate, api().cublasLtDestroy)) {}
+
+void BlasHandle::preload(const std::function<void(Stream)>& launch) const {
+  const device::RecordingScript script{
+      .node_count = 1,
+      .parents = [](std::size_t /*node*/) { return std::span<const std::uint32_t>(); },
+      .enqueue = [&](std::size_t /*node*/, Stream stream, bool /*early*/) { launch(stream); }};
+  const std::scoped_lock lock(mutex_);
+  try {
+    device::record_on_cuda(script, stream_.get(), false);
+  } catch (const Error& error) {
+    // Another thread can break a capture. The first launch then does the loading.
+    if (error.code() == ErrorCode::kDeviceLost) throw;
+  }
+}
 
 Gemm::Gemm(std::shared_ptr<const BlasHandle> handle, MatmulLayout layout)
     : handle_(std::move(handle)),
@@ -122,19 +140,23 @@ std::optional<Gemm::Algorithm> Gemm::choose(Addend addend, std::uint32_t alignme
     set(wishes.get(), CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
         std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
   }
-  // The heuristic looks at the bias's address only for its alignment.
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  const auto* any_bias = reinterpret_cast<const void*>(std::uintptr_t{alignment});
+  // Until something runs, only the alignment of an address matters.
+  void* workspace = stand_in(256);
+  void* anywhere = stand_in(alignment);
 
   cublasLtMatmulHeuristicResult_t best{};
   int found = 0;
   const cublasStatus_t status = api().cublasLtMatmulAlgoGetHeuristic(
-      handle_->get(), describe(addend, any_bias).get(), b_.get(), a_.get(), out_.get(), out_.get(),
+      handle_->get(), describe(addend, anywhere).get(), b_.get(), a_.get(), out_.get(), out_.get(),
       wishes.get(), 1, &best, &found);
   if (status == CUBLAS_STATUS_NOT_SUPPORTED) return std::nullopt;
   check(status, "choosing a matmul's algorithm");
   if (found == 0) return std::nullopt;
-  return Algorithm{addend, best.algo, best.workspaceSize};
+  const Algorithm algorithm{addend, best.algo, best.workspaceSize};
+  handle_->preload([&](Stream stream) {
+    launch(algorithm, {anywhere, anywhere, anywhere, anywhere, workspace}, stream);
+  });
+  return algorithm;
 }
 
 void Gemm::launch(const Algorithm& algorithm, const Addresses& at, Stream stream) const {

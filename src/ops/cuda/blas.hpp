@@ -3,9 +3,12 @@
 #include <cublasLt.h>
 
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <mutex>
 #include <optional>
 
+#include "device/cuda/handle.hpp"
 #include "ops/geometry.hpp"
 
 namespace launcher::ops::cuda {
@@ -20,8 +23,14 @@ class BlasHandle {
   BlasHandle();
   [[nodiscard]] cublasLtHandle_t get() const noexcept { return handle_.get(); }
 
+  /// Loads the kernels that `launch` uses, by capturing it, and runs none of them. Left to a first
+  /// launch, loading would make that job wait for other jobs' kernels.
+  void preload(const std::function<void(Stream)>& launch) const;
+
  private:
   BlasObject<cublasLtHandle_t> handle_;
+  mutable std::mutex mutex_;
+  device::StreamHandle stream_ = device::create_stream_handle();  // Under mutex_.
 };
 
 /// One matrix product on cuBLASLt. Any number of threads may launch it at once.
@@ -44,7 +53,7 @@ class Gemm {
 
   Gemm(std::shared_ptr<const BlasHandle> handle, MatmulLayout layout);
 
-  /// The best algorithm for addresses that are multiples of `alignment`, if there is any.
+  /// The best algorithm for addresses that are multiples of `alignment`, if there is any, loaded.
   [[nodiscard]] std::optional<Algorithm> choose(Addend addend, std::uint32_t alignment,
                                                 std::size_t max_workspace_bytes) const;
   void launch(const Algorithm& algorithm, const Addresses& at, Stream stream) const;

@@ -4,8 +4,7 @@
 
 #include <algorithm>
 
-#include "graph/structure.hpp"
-#include "launcher/text.hpp"
+#include "graph/tasks.hpp"
 #include "ops/builtins.hpp"
 #include "ops/call.hpp"
 #include "ops/cuda/prepare.hpp"
@@ -95,28 +94,6 @@ OpSpec encode(const KernelSpec& spec) {
   return launch;
 }
 
-// Changes the call that the newest task has just added to one of `operation`, and merges it with
-// an equal call if there is one. A registry cannot hold an operation for each module.
-void rebind_newest_task(graph::Structure& structure, std::shared_ptr<const Operation> operation) {
-  graph::Call call = std::move(structure.calls.back());
-  structure.calls.pop_back();
-  const auto [first, last] = structure.calls_by_hash.equal_range(graph::hash(call));
-  structure.calls_by_hash.erase(std::find_if(
-      first, last, [&](const auto& entry) { return entry.second == structure.calls.size(); }));
-
-  call.operation = std::move(operation);
-  const std::size_t key = graph::hash(call);
-  const auto [from, to] = structure.calls_by_hash.equal_range(key);
-  const auto equal = std::find_if(
-      from, to, [&](const auto& entry) { return structure.calls[entry.second] == call; });
-  if (equal != to) {
-    structure.tasks.back().call = equal->second;
-    return;
-  }
-  structure.calls_by_hash.emplace(key, structure.tasks.back().call);
-  structure.calls.push_back(std::move(call));
-}
-
 }  // namespace
 
 Operation kernel_operation([[maybe_unused]] std::weak_ptr<const KernelModule> module) {
@@ -148,13 +125,9 @@ TaskId add_kernel(Graph& graph, const KernelSpec& spec, const std::filesystem::p
     op = encode(spec);
     module = spec.source.empty() ? read_module(spec.module) : inline_module(spec.source, directory);
   } catch (...) {
-    const Error error = current_error(ErrorCode::kInvalidDag);
-    const std::string id = spec.id.empty() ? fmt::format("kernel#{}", graph.task_count()) : spec.id;
-    throw Error(error.code(), fmt::format("task {}: {}", quote(id), error.what()));
+    graph::blame_new_task(graph, spec.id, "kernel");
   }
-  const TaskId task = graph.add_op(std::move(op));
-  rebind_newest_task(graph::Access::edit(graph), {module, &module->operation});
-  return task;
+  return graph::add_call(graph, {module, &module->operation}, std::move(op));
 }
 
 }  // namespace launcher::ops

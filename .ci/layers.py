@@ -1,0 +1,43 @@
+"""Checks that folders include each other only in the direction of docs/architecture.md."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+# Every folder may also use itself and the public headers.
+MAY_USE: dict[str, set[str]] = {
+    "include": set(),
+    "kernels": set(),
+    "src/graph": set(),
+    "src/plan": {"graph"},
+    "src/device": set(),
+    "src/ops": {"graph", "device", "kernels"},
+    "src/exec": {"graph", "plan", "device"},
+    "src/format": {"graph", "ops", "kernels"},
+    "src/api": {"graph", "plan", "device", "ops", "exec"},
+    "ipc": set(),
+    "tools": {"ipc"},
+    "python": {"ipc"},
+    "examples": set(),
+}
+LAYERS = {Path(folder).name for folder in MAY_USE}
+
+
+def main() -> int:
+    patterns = ["*.cpp", "*.hpp", "*.cu", "*.cuh"]
+    files = subprocess.check_output(["git", "ls-files", *patterns], text=True).split()
+    faults = [
+        f"{file}: {folder} may not include {used}/"
+        for folder, allowed in MAY_USE.items()
+        for file in files
+        if file.startswith(f"{folder}/")
+        for used in re.findall(r'#include ["<](\w+)/', Path(file).read_text())
+        if used in LAYERS - allowed - {Path(folder).name}
+    ]
+    print("\n".join(faults), end="\n" if faults else "")
+    return 1 if faults else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
