@@ -36,6 +36,9 @@ def flags_for(entry: dict[str, str]) -> list[str]:
         nvcc = next(word for word in words if word.endswith("nvcc"))
         flags += ["-xcuda", "--cuda-host-only", f"--cuda-path={Path(nvcc).parent.parent}"]
         flags += ["--cuda-gpu-arch=sm_90", "-nocudalib", "-Wno-unknown-cuda-version"]
+        flags += ["-isystem", str(Path(nvcc).parent.parent / "include/cccl")]
+        # CUB's half types do not parse in a host-only pass.
+        flags += ["-DCCCL_DISABLE_FP16_SUPPORT", "-DCCCL_DISABLE_BF16_SUPPORT"]
         flags.append("-D__stwb(to,word)=(*(to)=(word))")  # clang lacks this intrinsic.
     return flags
 

@@ -67,7 +67,7 @@ Async load(Services& services, const graph::Buffer& buffer, const Contents& cont
            Stream stream) {
   const auto* array = std::get_if<Array>(&contents);
   if (buffer.memory != Memory::kDevice) {
-    co_await services.workers.yield_to(Pool::kHost);
+    co_await services.workers.yield_to(Pool::kChores);
     if (array != nullptr) {
       std::memcpy(address, array->bytes().data(), buffer.size_bytes);
     } else {
@@ -122,6 +122,12 @@ Async set_contents(Services& services, const Loaded& program, Instance& instance
   } else {
     instance.holds_all_of.reset();
   }
+}
+
+bool has_external_output(const graph::Structure& structure) {
+  return std::ranges::any_of(structure.outputs, [&](const graph::Output& output) {
+    return structure.root(output.buffer).storage == graph::Storage::kExternal;
+  });
 }
 
 Async read_outputs(Services& services, const Loaded& program, const Instance& instance,

@@ -17,6 +17,8 @@ bool is_nearly_set(const Loaded& program, const Instance& instance, const Inputs
 Async set_contents(Services& services, const Loaded& program, Instance& instance,
                    const Inputs& inputs, Stream stream);
 
+bool has_external_output(const graph::Structure& structure);
+
 /// Copies the graph's outputs to the host. `stream` must be idle.
 Async read_outputs(Services& services, const Loaded& program, const Instance& instance,
                    Stream stream, std::vector<NamedArray>& outputs);

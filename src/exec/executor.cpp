@@ -107,7 +107,7 @@ std::shared_ptr<JobRun> Executor::submit(std::shared_ptr<const Loaded> program, 
       request.after = &services_.events.take();
       request.after->record(*options.after_stream);
     }
-    request.job = std::make_shared<JobRun>(admit(), services_.workers, options);
+    request.job = std::make_shared<JobRun>(admit(), services_, options);
   } catch (...) {
     if (request.after != nullptr) services_.events.give_back({&request.after, 1});
     throw;
@@ -145,7 +145,7 @@ void Executor::count_ended(JobState state) {
 }
 
 void Executor::clean_up(PlanCache::Entries dropped) {
-  services_.workers.post(Pool::kHandlers, [this, dropped = std::move(dropped)]() mutable {
+  services_.workers.post(Pool::kChores, [this, dropped = std::move(dropped)]() mutable {
     dropped.clear();
     if (instances_.free_surplus()) wants_trim_ = true;
     if (services_.open_jobs == 0 && wants_trim_.exchange(false)) services_.device.trim();

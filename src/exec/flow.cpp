@@ -26,9 +26,9 @@ struct Flow::Nodes {
   void add_chain(std::uint32_t chain, std::span<const std::uint32_t> parents) {
     auto& node = chains.emplace_back(
         *graph, tbb::flow::unlimited,
-        [this, chain](continue_msg /*ready*/, ChainNode::gateway_type& /*gateway*/) {
+        [nodes = this, chain](continue_msg /*ready*/, ChainNode::gateway_type& /*gateway*/) {
           taking_over(&built);
-          run(chain);
+          nodes->run(chain);
         });
     if (parents.empty()) {
       roots.push_back(chain);
@@ -51,6 +51,8 @@ struct Flow::Nodes {
 
   Workers& workers;
   graph::Adjacency successors;
+  // Or it would join the caller's own oneTBB work, and be cancelled with it for good.
+  tbb::task_group_context context{tbb::task_group_context::isolated};
   std::optional<tbb::flow::graph> graph;
   std::deque<ChainNode> chains;
   std::deque<JoinNode> joins;
@@ -64,7 +66,7 @@ Flow::Flow(Workers& workers, const graph::Adjacency& chain_edges)
   handing_over(this);
   workers.arenas().launch.execute([this] {
     taking_over(this);
-    nodes_->graph.emplace();
+    nodes_->graph.emplace(nodes_->context);
     handing_over(this);
   });
   taking_over(this);

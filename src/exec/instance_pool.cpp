@@ -8,6 +8,10 @@ namespace {
 constexpr std::size_t kMaxIdle = 512;
 // Of the device's memory.
 constexpr std::size_t kSpareFraction = 4;
+// A burst of runs leaves an instance each. Past two of a kind, they share a small allowance.
+constexpr std::ptrdiff_t kKeptOfAKind = 2;
+constexpr std::size_t kMaxExtraBytes = std::size_t{128} << 20U;
+constexpr std::size_t kNegligibleBytes = kMaxExtraBytes / kMaxIdle;
 
 }  // namespace
 
@@ -87,7 +91,7 @@ Async InstancePool::make(const std::shared_ptr<const Loaded>& program,
         std::rethrow_exception(shortage);
       }
     }
-    co_await workers_.yield_to(Pool::kHost);
+    co_await workers_.yield_to(Pool::kChores);
   }
 }
 
@@ -96,25 +100,36 @@ void InstancePool::give_back(const std::shared_ptr<const Loaded>& program,
   const std::scoped_lock lock(mutex_);
   idle_.push_front({std::move(instance), program->compiled, program});
   if (--in_use_[program->compiled.get()] == 0) in_use_.erase(program->compiled.get());
-  for (const auto waiter : std::exchange(awaiting_vacancy_, {})) workers_.post(Pool::kHost, waiter);
+  for (const auto waiter : std::exchange(awaiting_vacancy_, {}))
+    workers_.post(Pool::kChores, waiter);
 }
 
 std::list<InstancePool::Idle>::iterator InstancePool::sort_out_surplus() {
   auto surplus = idle_.end();
   std::size_t kept = 0;
   std::size_t spare_bytes = 0;
-  auto idle = idle_.begin();
+  std::size_t extra_bytes = 0;
+  auto next = idle_.begin();
   for (std::size_t left = idle_.size(); left > 0; --left) {
-    const auto current = idle++;
-    const std::size_t size_bytes =
-        current->last_user.expired() ? current->instance->size_bytes() : 0;
-    if (current->compiled.expired() || kept == kMaxIdle ||
-        spare_bytes + size_bytes > max_spare_bytes_) {
-      idle_.splice(idle_.end(), idle_, current);
-      if (surplus == idle_.end()) surplus = current;
+    const auto idle = next++;
+    const std::size_t size_bytes = idle->instance->size_bytes();
+    const bool unclaimed = idle->last_user.expired();
+    const auto is_alike = [&](const Idle& other) {
+      return unclaimed ? same_owner(other.compiled, idle->compiled)
+                       : same_owner(other.last_user, idle->last_user);
+    };
+    const bool is_extra = size_bytes > kNegligibleBytes &&
+                          std::count_if(idle_.begin(), idle, is_alike) >= kKeptOfAKind;
+    const std::size_t spare = spare_bytes + (unclaimed ? size_bytes : 0);
+    const std::size_t extra = extra_bytes + (is_extra ? size_bytes : 0);
+    if (idle->compiled.expired() || kept == kMaxIdle || spare > max_spare_bytes_ ||
+        extra > kMaxExtraBytes) {
+      idle_.splice(idle_.end(), idle_, idle);
+      if (surplus == idle_.end()) surplus = idle;
     } else {
       ++kept;
-      spare_bytes += size_bytes;
+      spare_bytes = spare;
+      extra_bytes = extra;
     }
   }
   return surplus;

@@ -4,18 +4,31 @@
 
 namespace launcher::exec {
 
+namespace {
+
+// How many handlers this thread is inside.
+thread_local int handler_depth = 0;
+
+}  // namespace
+
 struct JobRun::Offer {
   std::function<void()> work;
   std::atomic<bool> taken = false;
 };
 
-JobRun::JobRun(std::uint64_t id, Workers& workers, RunOptions& options)
+JobRun::JobRun(std::uint64_t id, Services& services, RunOptions& options)
     : id_(id),
-      workers_(workers),
+      services_(services),
       wants_task_events_(options.on_tasks),
       quick_handlers_(options.quick_handlers || (!options.on_tasks && !options.on_done)),
       on_tasks_(std::exchange(options.on_tasks, nullptr)),
       on_done_(std::exchange(options.on_done, nullptr)) {}
+
+void JobRun::cancel() noexcept {
+  if (cancelled_.exchange(true)) return;
+  const std::scoped_lock lock(mutex_);
+  if (!launched_) services_.streams.lender().withdraw(&cancelled_);
+}
 
 void JobRun::offer(std::function<void()> work) {
   auto offer = std::make_shared<Offer>();
@@ -24,7 +37,7 @@ void JobRun::offer(std::function<void()> work) {
     const std::scoped_lock lock(mutex_);
     offers_.push_back(offer);
   }
-  workers_.post(Pool::kLaunch, [offer] {
+  services_.workers.post(Pool::kLaunch, [offer] {
     if (!offer->taken.exchange(true)) offer->work();
   });
 }
@@ -36,7 +49,7 @@ void JobRun::take_offers() {
   for (const auto& offer : offers) {
     if (offer->taken.exchange(true)) continue;
     // The job cannot end, nor therefore the launcher, until the work has been done.
-    const Workers::Guest guest(workers_);
+    const Workers::Guest guest(services_.workers);
     offer->work();
   }
 }
@@ -52,6 +65,12 @@ bool JobRun::wait_for(std::optional<Clock::duration> timeout) {
   if (!timeout) {
     refuse_own_handler();
     take_offers();
+    // Every handler thread may be waiting like this one, so it calls this job's handlers itself.
+    while (handler_depth > 0 && !ended_) {
+      call_handlers_if_due();
+      std::unique_lock lock(mutex_);
+      changed_.wait(lock, [this] { return ended_ || handlers_due_; });
+    }
   }
   const Clock::duration spin = std::min<Clock::duration>(kSpinTime, timeout.value_or(kSpinTime));
   const auto has_ended = [this] { return ended_.load(); };
@@ -69,7 +88,7 @@ void JobRun::order_before(Stream stream) {
   std::unique_lock lock(mutex_);
   changed_.wait(lock, is_launched);
   if (tails_.empty()) return;
-  const device::Device::Scope scope(workers_.device());
+  const device::Device::Scope scope(services_.workers.device());
   for (device::Event* tail : tails_) tail->await_on(stream);
 }
 
@@ -104,11 +123,14 @@ void JobRun::finish(JobResult result, std::function<void()> ended) {
 
 void JobRun::schedule_handlers(std::unique_lock<std::mutex>& lock) {
   if (std::exchange(calling_handlers_, true)) return;
-  lock.unlock();
   if (quick_handlers_) {
+    lock.unlock();
     call_handlers();
   } else {
-    workers_.post(Pool::kHandlers, [self = shared_from_this()] { self->call_handlers(); });
+    handlers_due_ = true;
+    changed_.notify_all();
+    services_.workers.post(Pool::kHandlers,
+                           [self = shared_from_this()] { self->call_handlers_if_due(); });
   }
 }
 
@@ -116,6 +138,7 @@ template <typename Handler, typename Argument>
 void JobRun::call(const Handler& handler, const Argument& argument) {
   if (!handler) return;
   handler_thread_ = std::this_thread::get_id();
+  ++handler_depth;
   try {
     handler(argument);
   } catch (...) {
@@ -123,7 +146,15 @@ void JobRun::call(const Handler& handler, const Argument& argument) {
       handler_failure_ = std::string("a handler threw: ") + current_error().what();
     }
   }
+  --handler_depth;
   handler_thread_ = std::thread::id();
+}
+
+void JobRun::call_handlers_if_due() {
+  std::unique_lock lock(mutex_);
+  if (!std::exchange(handlers_due_, false)) return;
+  lock.unlock();
+  call_handlers();
 }
 
 void JobRun::call_handlers() {

@@ -13,10 +13,11 @@ namespace launcher::exec {
 class JobRun : public std::enable_shared_from_this<JobRun> {
  public:
   /// Takes the handlers out of `options`.
-  JobRun(std::uint64_t id, Workers& workers, RunOptions& options);
+  JobRun(std::uint64_t id, Services& services, RunOptions& options);
 
   [[nodiscard]] std::uint64_t id() const noexcept { return id_; }
-  void cancel() noexcept { cancelled_.store(true, std::memory_order_relaxed); }
+  void cancel() noexcept;
+  [[nodiscard]] const std::atomic<bool>& cancelled() const noexcept { return cancelled_; }
   [[nodiscard]] bool is_cancelled() const noexcept {
     return cancelled_.load(std::memory_order_relaxed);
   }
@@ -46,13 +47,14 @@ class JobRun : public std::enable_shared_from_this<JobRun> {
 
   void take_offers();
   void schedule_handlers(std::unique_lock<std::mutex>& lock);
+  void call_handlers_if_due();
   void call_handlers();
   template <typename Handler, typename Argument>
   void call(const Handler& handler, const Argument& argument);
   void refuse_own_handler() const;
 
   std::uint64_t id_;
-  Workers& workers_;  // Not used once the job has ended.
+  Services& services_;  // Not used once the job has ended.
   bool wants_task_events_;
   bool quick_handlers_;
   std::atomic<bool> cancelled_ = false;
@@ -71,6 +73,7 @@ class JobRun : public std::enable_shared_from_this<JobRun> {
   std::vector<device::Event*> tails_;
   std::vector<TaskEvent> undelivered_;  // At most one a task.
   bool calling_handlers_ = false;
+  bool handlers_due_ = false;       // They are scheduled, and no thread has taken them yet.
   std::function<void()> on_ended_;  // Set by finish().
   JobResult result_;
 };

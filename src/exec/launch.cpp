@@ -45,7 +45,7 @@ Launch::Launch(Services& services, Setup setup)
 }
 
 Launch::~Launch() {
-  setup_.job->forget_tails();
+  if (setup_.frees_callers) setup_.job->forget_tails();
   for (const Lane& lane : lanes_) services_.events.give_back(lane.borrowed);
   services_.timed_events.give_back(timed_events_);
 }
@@ -63,7 +63,7 @@ Async Launch::run(bool launch_here, JobResult& result) {
   }
   co_await launched_;
 
-  if (!faulted_) {
+  if (!faulted_ && setup_.frees_callers) {
     std::vector<device::Event*> tails(lanes_.size());
     std::ranges::transform(lanes_, tails.begin(), &Lane::tail);
     setup_.job->set_launched(std::move(tails));
@@ -100,7 +100,7 @@ Async Launch::await_streams() {
   if (!faulted_) co_return;
 
   // Events may be missing now, so only the streams themselves can say that they are idle.
-  co_await services_.workers.yield_to(Pool::kHost);
+  co_await services_.workers.yield_to(Pool::kChores);
   for (const Lane& lane : lanes_) services_.streams.at(setup_.streams[lane.index]).recover();
   Completion::Until back = services_.completion->until(nullptr);
   co_await back;

@@ -20,6 +20,8 @@ class Launch final : Flow::Body {
     device::Event* after;
     /// Time each step. The plan must have one stream.
     bool profile;
+    /// Callers' streams may go on after the tasks. Not if their memory is still to be read.
+    bool frees_callers;
   };
 
   Launch(Services& services, Setup setup);

@@ -22,6 +22,7 @@ bool Lender::Request::await_suspend(std::coroutine_handle<> coroutine) {
     owner.grant(*this);
     return false;
   }
+  if (withdrawn != nullptr && *withdrawn) return false;
   waiter = coroutine;
   owner.waiting_.push_back(this);
   return true;
@@ -32,6 +33,20 @@ void Lender::give_back(const Loan& loan) {
   for (const std::uint32_t number : loan) {
     free_.insert(std::ranges::upper_bound(free_, number, std::greater{}), number);
   }
+  serve_waiting();
+}
+
+void Lender::withdraw(const std::atomic<bool>* withdrawn) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = std::ranges::find(waiting_, withdrawn, &Request::withdrawn);
+  if (found == waiting_.end()) return;
+  const std::coroutine_handle<> waiter = (*found)->waiter;
+  waiting_.erase(found);
+  workers_.post(Pool::kLaunch, waiter);
+  serve_waiting();
+}
+
+void Lender::serve_waiting() {
   while (!waiting_.empty() && free_.size() >= waiting_.front()->count) {
     Request& request = *waiting_.front();
     waiting_.pop_front();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <coroutine>
 #include <deque>
 #include <memory>
@@ -24,17 +25,24 @@ class Lender {
 
     Lender* lender;
     std::size_t count;
+    const std::atomic<bool>* withdrawn;
     Loan loan;
     std::coroutine_handle<> waiter;
   };
 
   Lender(Workers& workers, std::uint32_t bound);
 
-  Request take(std::size_t count) { return {this, count, {}, {}}; }
+  /// Once `*withdrawn` is set, a request that would have to wait gets an empty loan.
+  Request take(std::size_t count, const std::atomic<bool>* withdrawn = nullptr) {
+    return {this, count, withdrawn, {}, {}};
+  }
+  /// Call it after setting the flag.
+  void withdraw(const std::atomic<bool>* withdrawn);
   void give_back(const Loan& loan);
 
  private:
   void grant(Request& request);
+  void serve_waiting();
 
   Workers& workers_;
   std::mutex mutex_;

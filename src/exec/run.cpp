@@ -29,7 +29,7 @@ Async Run::carry_out(JobResult& result) {
     threw = true;
   }
   if (threw && !streams_.empty()) {  // Contents or outputs may still be on their way.
-    co_await services_.workers.yield_to(Pool::kHost);
+    co_await services_.workers.yield_to(Pool::kChores);
     services_.streams.at(streams_.front()).recover();
   }
   if (!services_.completion->is_this_thread() || on_caller_) {
@@ -58,8 +58,8 @@ Async Run::get_ready(JobResult& result) {
     result.settled = approach_.settled;
     if (!approach_.note.empty()) result.warnings.push_back(approach_.note);
 
-    Lender::Request streams =
-        services_.streams.lender().take(approach_.schedule->plan.streams.rows());
+    Lender::Request streams = services_.streams.lender().take(
+        approach_.schedule->plan.streams.rows(), &request_.job->cancelled());
     streams_ = co_await streams;
     if (request_.job->is_cancelled()) co_return;
     co_await get_instance();
@@ -108,8 +108,9 @@ Async Run::launch(JobResult& result) {
   const bool brief = approach_.schedule->is_brief && services_.device.info().warnings.empty();
   const bool launch_here =
       brief || (!services_.completion->is_this_thread() && (request_.blocking || !on_caller_));
-  Launch::Setup setup{request_.job, &compiled_,     instance_.get(),  armed_,
-                      streams_,     request_.after, approach_.profile};
+  const bool frees_callers = !request_.read_outputs || !has_external_output(compiled_.structure());
+  Launch::Setup setup{request_.job, &compiled_,     instance_.get(),   armed_,
+                      streams_,     request_.after, approach_.profile, frees_callers};
   Launch launch(services_, std::move(setup));
   co_await launch.run(launch_here, result);
   tasks_reported_ = true;

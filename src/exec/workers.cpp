@@ -10,6 +10,7 @@ namespace {
 
 constexpr int kMinHostThreads = 4;
 constexpr int kHandlerThreads = 8;
+constexpr int kChoreThreads = 8;
 
 thread_local const Workers* serving = nullptr;
 
@@ -24,8 +25,9 @@ void name_once() {
 Workers::Arenas::Arenas(int threads)
     : launch(threads + kGuestSlots, kGuestSlots),
       host(std::max(threads, kMinHostThreads), 0),
-      handlers(kHandlerThreads, 0) {
-  for (tbb::task_arena* arena : {&launch, &host, &handlers}) arena->initialize();
+      handlers(kHandlerThreads, 0),
+      chores(kChoreThreads, 0) {
+  for (tbb::task_arena* arena : {&launch, &host, &handlers, &chores}) arena->initialize();
 }
 
 OnWorker::OnWorker(Workers& workers) noexcept
@@ -41,12 +43,10 @@ Workers::Workers(device::Device& device, int threads)
 Workers::~Workers() { drain(); }
 
 void Workers::post(Pool pool, std::function<void()> work) {
-  tbb::task_arena* arena = &arenas_->launch;
-  if (pool != Pool::kLaunch) arena = pool == Pool::kHost ? &arenas_->host : &arenas_->handlers;
   auto owned = std::make_unique<std::function<void()>>(std::move(work));
   count_begun();
   handing_over(owned.get());
-  arena->enqueue([this, pool, posted = owned.release()] {
+  arenas_->of(pool).enqueue([this, pool, posted = owned.release()] {
     taking_over(posted);
     const auto run = [posted] { (*std::unique_ptr<std::function<void()>>(posted))(); };
     if (pool == Pool::kLaunch) {

@@ -16,7 +16,8 @@ namespace launcher::exec {
 enum class Pool : std::uint8_t {
   kLaunch,    ///< Chains and staging. Nothing here waits for the device.
   kHost,      ///< Host tasks.
-  kHandlers,  ///< Users' handlers, and releasing what jobs leave behind.
+  kHandlers,  ///< Users' handlers.
+  kChores,    ///< The launcher's own slow work: freeing, recovering, filling host buffers.
 };
 
 /// The launcher's oneTBB arenas. Any thread may call it.

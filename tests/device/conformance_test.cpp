@@ -97,6 +97,7 @@ TEST_P(Conformance, AllocatingAndFreeingDoNotWaitForRunningWork) {
   go.enqueue_await(busy);
   passed.enqueue_raise(busy);
   device().allocate(std::size_t{256} << 20U, Memory::kDevice).reset();
+  for (int i = 0; i < 2; ++i) device().allocate(4096, Memory::kPinned).reset();
   EXPECT_FALSE(passed.is_raised());
   go.raise();
 }

@@ -1,4 +1,7 @@
 // How jobs end: events, failures, cancelling and handlers.
+#include <tbb/task_group.h>
+
+#include <algorithm>
 #include <atomic>
 #include <future>
 
@@ -172,6 +175,68 @@ TEST_P(Jobs, MoreJobsThanStreamsAllEndBeforeTheLauncherDoes) {
   EXPECT_EQ(last->wait().state, JobState::kCancelled);
   EXPECT_EQ(error_of([&] { launcher().run(*program); }),
             "invalid_argument: the program was not prepared by this launcher");
+}
+
+TEST_P(Jobs, AJobThatWaitsForStreamsIsCancelledAtOnce) {
+  const Flag go = flag();
+  Graph wide;
+  const TaskId gate = wide.add_host_task({}, [=](const TaskContext&) { EXPECT_TRUE(go.await()); });
+  for (int i = 0; i < 31; ++i) wide.add_task({.after = {gate}}, [](const TaskContext&) {});
+  std::vector<Job> jobs;
+  std::generate_n(std::back_inserter(jobs), 9, [&] { return launcher().submit(wide); });
+  jobs.back().cancel();
+  EXPECT_EQ(jobs.back().wait().state, JobState::kCancelled);
+  go.raise();
+}
+
+TEST_P(Jobs, BlockedHostTasksDelayNoJobThatHasNone) {
+  const Flag go = flag();
+  std::atomic<int> blocked = 0;
+  Graph busy;
+  for (int i = 0; i < 4; ++i) {
+    busy.add_host_task({}, [&](const TaskContext&) {
+      ++blocked;
+      EXPECT_TRUE(go.await());
+    });
+  }
+  const Job job = launcher().submit(busy);
+  ASSERT_TRUE(eventually([&] { return blocked == 4; }));
+  Graph other;
+  other.output(other.add_buffer({{}, {{1}}, Fill{5}, Memory::kHost}), "x");
+  EXPECT_EQ(launcher().run(other).output("x").at(0), 5);
+  go.raise();
+  job.wait();
+}
+
+TEST_P(Jobs, MoreHandlersThanThreadsMayEachRunAJobWithHandlers) {
+  std::atomic<int> entered = 0;
+  std::atomic<int> inner = 0;
+  const auto on_done = [&](const JobResult&) {
+    ++entered;
+    EXPECT_TRUE(eventually([&] { return entered >= 8; }));
+    launcher().run(Graph(), {.on_done = [&](const JobResult&) { ++inner; }});
+  };
+  std::vector<Job> jobs;
+  std::generate_n(std::back_inserter(jobs), 16,
+                  [&] { return launcher().submit(Graph(), {.on_done = on_done}); });
+  ASSERT_TRUE(eventually([&] { return inner == 16; }));
+  for (const Job& job : jobs) job.wait();
+}
+
+TEST_P(Jobs, CancellingTheCallersOwnTbbWorkCancelsNothingOfOurs) {
+  for (int round = 0; round < 30; ++round) {
+    Graph graph;
+    const TaskId left = add_raise(graph, {}, flag());
+    add_raise(graph, {.after = {left, add_raise(graph, {}, flag())}}, flag());
+    const Program program = launcher().prepare(graph);
+    tbb::task_group group;
+    group.run_and_wait([&] {
+      launcher().run(program, {.mode = Mode::kThreads});
+      group.cancel();
+      ASSERT_TRUE(
+          launcher().submit(program, {.mode = Mode::kThreads}).wait_for(std::chrono::seconds(8)));
+    });
+  }
 }
 
 TEST(CpuJobs, AFaultOnAStreamFailsTheJobAndNamesTheTasksInFlight) {

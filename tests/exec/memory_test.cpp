@@ -135,6 +135,32 @@ TEST_P(Buffers, RunningOutOfMemoryFailsThatJobAlone) {
   EXPECT_EQ(job.wait().state, JobState::kDone);
 }
 
+TEST_P(Buffers, TheCallerMayOverwriteAnOutputOfTheirOwnOnceOrderedAfterTheJob) {
+  const Stream mine = stream();
+  std::int32_t* value = words(1);
+  Graph graph;
+  const BufferId x = graph.wrap(value, {1});
+  graph.add_op({.op = "delay", .in = {x}, .fields = {{"us", 5000}}});
+  graph.add_op({.op = "add", .in = {x, 1}, .out = {x}});
+  graph.output(x, "x");
+  const Job job = launcher().submit(graph);
+  job.order_before(mine);
+  enqueue_mix(mine, value, value, value, 1000);
+  EXPECT_EQ(job.wait().output("x").at(0), 1);
+}
+
+TEST_P(Buffers, ABurstOfRunsLeavesLittleMemoryBehind) {
+  constexpr std::size_t kBytes = std::size_t{100} << 20U;
+  const Flag go = flag();
+  Graph graph;
+  add_hold(graph, {.writes = {graph.buffer({kBytes / 4}, Temporary{})}}, flag(), go);
+  const Program program = launcher().prepare(graph);
+  for (int i = 0; i < 8; ++i) launcher().submit(program);
+  EXPECT_TRUE(eventually([&] { return launcher().status().device_bytes == 8 * kBytes; }));
+  go.raise();
+  EXPECT_TRUE(eventually([&] { return launcher().status().device_bytes == 3 * kBytes; }));
+}
+
 TEST_P(Buffers, MemoryGoesWithItsPlan) {
   Launcher own({.device = GetParam(), .max_cached_plans = 2});
   for (std::int64_t count = 1024; count < 1034; ++count) {

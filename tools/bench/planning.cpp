@@ -67,8 +67,11 @@ Cost run_child(std::string file) {
 Cost measure(const std::string& file, std::string_view shape, std::size_t tasks) {
   write_dag(file, shape, tasks);
   Cost cost;
-  std::vector<double> times_us;
-  for (int run = 0; run < 7; ++run) times_us.push_back((cost = run_child(file)).time_us);
+  std::vector<double> times_us(7);
+  for (double& time_us : times_us) {
+    cost = run_child(file);
+    time_us = cost.time_us;
+  }
   if (cost.tasks != tasks) throw std::runtime_error("the plan has the wrong number of tasks");
   const Timing timing = summarize(times_us);
   print_time(fmt::format("{}, {} tasks, {:.0f} + {:.0f} MB", shape, tasks, cost.start_mb,

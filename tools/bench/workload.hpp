@@ -52,7 +52,7 @@ class Workload {
   static Workload random_layers(std::size_t depth);
   static std::vector<Workload> all_shapes(std::size_t depth);
 
-  void set_kernel(unsigned nanoseconds, unsigned blocks = kCellFloats / kThreads);
+  void set_kernel(unsigned nanoseconds, unsigned block_count = kCellFloats / kThreads);
   void launch(const Node& node, cudaStream_t stream) const;
   [[nodiscard]] float* cell(std::size_t index) const;
   /// The most kernels on any path.

@@ -24,6 +24,8 @@ bool is_fatal(cudaError_t status) {
     case cudaErrorTensorMemoryLeak:
     case cudaErrorECCUncorrectable:
     case cudaErrorContained:
+    case cudaErrorMpsClientTerminated:
+    case cudaErrorExternalDevice:
     case cudaErrorContextIsDestroyed:
       return true;
     default:

@@ -11,6 +11,7 @@ namespace {
 
 // trim() keeps this much, so that a stream of small new jobs never goes to the system.
 constexpr std::size_t kKeptBytes = std::size_t{64} << 20U;
+constexpr std::size_t kMaxRetiredBytes = std::size_t{1} << 30U;
 
 }  // namespace
 
@@ -34,7 +35,7 @@ std::shared_ptr<void> CudaMemory::allocate_device(std::size_t size_bytes) {
       cudaMallocFromPoolAsync(&address, size_bytes, pool_.get(), stream_.get());
   if (status == cudaErrorMemoryAllocation || status == cudaErrorInvalidValue) {
     static_cast<void>(cudaGetLastError());
-    trim();  // The pool keeps what it gathered for the failed request.
+    trim_pool();  // The pool keeps what it gathered for the failed request.
     check(cudaMemGetInfo(&free_bytes, &total_bytes), "asking for the free memory");
     throw out_of_memory("device", size_bytes, free_bytes);
   }
@@ -47,6 +48,18 @@ std::shared_ptr<void> CudaMemory::allocate_device(std::size_t size_bytes) {
 }
 
 std::shared_ptr<void> CudaMemory::allocate_pinned(std::size_t size_bytes) {
+  std::unique_lock lock(mutex_);
+  if (const auto fit = retired_.lower_bound(size_bytes);
+      fit != retired_.end() && fit->first <= 2 * size_bytes) {
+    auto block = retired_.extract(fit);
+    retired_bytes_ -= block.key();
+    lock.unlock();
+    return lend(std::move(block.mapped()), block.key());
+  }
+  const bool too_many = retired_bytes_ > kMaxRetiredBytes;
+  lock.unlock();
+  if (too_many || size_bytes > available_host_bytes()) free_retired();
+
   const std::size_t available = available_host_bytes();
   void* address = nullptr;
   const cudaError_t status = size_bytes > available
@@ -57,18 +70,30 @@ std::shared_ptr<void> CudaMemory::allocate_pinned(std::size_t size_bytes) {
     throw out_of_memory("pinned host", size_bytes, available);
   }
   check(status, "allocating pinned memory");
-  return {address, [this](void* bytes) {
+  return lend(Pinned(address), size_bytes);
+}
+
+std::shared_ptr<void> CudaMemory::lend(Pinned block, std::size_t size_bytes) {
+  return {block.release(), [this, size_bytes](void* bytes) {
             const std::scoped_lock lock(mutex_);
-            retired_.emplace_back(bytes);
+            retired_.emplace(size_bytes, bytes);
+            retired_bytes_ += size_bytes;
           }};
 }
 
+void CudaMemory::free_retired() noexcept {
+  std::multimap<std::size_t, Pinned> retired;
+  const std::scoped_lock lock(mutex_);
+  retired.swap(retired_);
+  retired_bytes_ = 0;
+}
+
 void CudaMemory::trim() noexcept {
-  std::vector<Pinned> retired;
-  {
-    const std::scoped_lock lock(mutex_);
-    retired.swap(retired_);
-  }
+  free_retired();
+  trim_pool();
+}
+
+void CudaMemory::trim_pool() noexcept {
   log_if_failed(cudaStreamSynchronize(stream_.get()), "freeing device memory");
   log_if_failed(cudaMemPoolTrimTo(pool_.get(), kKeptBytes), "returning device memory");
 }

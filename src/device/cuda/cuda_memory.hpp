@@ -1,8 +1,8 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <mutex>
-#include <vector>
 
 #include "device/cuda/handle.hpp"
 
@@ -22,10 +22,16 @@ class CudaMemory {
  private:
   using Pinned = Handle<void*, cudaFreeHost>;
 
+  /// Freeing waits for running kernels, so pinned blocks are reused while that keeps few of them.
+  std::shared_ptr<void> lend(Pinned block, std::size_t size_bytes);
+  void free_retired() noexcept;
+  void trim_pool() noexcept;
+
   Handle<cudaMemPool_t, cudaMemPoolDestroy> pool_;
   StreamHandle stream_;  // Carries only allocations and frees.
   std::mutex mutex_;
-  std::vector<Pinned> retired_;  // Under mutex_. Emptied by trim().
+  std::multimap<std::size_t, Pinned> retired_;  // Under mutex_. By size.
+  std::size_t retired_bytes_ = 0;               // Under mutex_.
 };
 
 }  // namespace launcher::device
