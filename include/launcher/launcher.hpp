@@ -96,8 +96,9 @@ class Launcher {
   /// run the compiler. Throws kInvalidDag, kUnsupported or kCompileFailed, naming the task.
   Program prepare(const Graph& graph);
 
-  /// Starts a run and returns without waiting for the device or calling a lambda. Throws
-  /// kInvalidArgument or kBusy; any later failure is in the job's result.
+  /// Starts a run and returns without waiting for the device. It may launch a few replayable
+  /// tasks itself, and calls no other lambda. Throws kInvalidArgument or kBusy; any later failure
+  /// is in the job's result.
   Job submit(const Program& program, RunOptions options = {});
   Job submit(const Graph& graph, RunOptions options = {});
 

@@ -73,7 +73,7 @@ bool is_brief(const Schedule& schedule, const graph::Structure& structure) {
   if (schedule.plan.chains.size() > 1 || schedule.members.rows() > kMaxBriefSteps) return false;
   for (std::uint32_t step = 0; step < schedule.members.rows(); ++step) {
     const graph::Task& task = structure.tasks[schedule.members[step].front()];
-    if (!schedule.is_replayed(step) && (task.call == graph::kNone || !task.traits.replayable)) {
+    if (!schedule.is_replayed(step) && (task.kind == TaskKind::kHost || !task.traits.replayable)) {
       return false;
     }
   }

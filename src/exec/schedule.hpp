@@ -34,7 +34,7 @@ struct Schedule {
   plan::Adjacency edges;
   std::vector<plan::Weight> weights;
   plan::Plan plan;
-  /// It is one short chain, with no user code in it: any thread can afford to launch it.
+  /// It is one short chain, of tasks that only enqueue: any thread can afford to launch it.
   bool is_brief = false;
 
   [[nodiscard]] bool is_replayed(std::uint32_t step) const noexcept {

@@ -57,34 +57,43 @@ Contender after_idling(Contender contender) {
   return contender;
 }
 
-void long_kernels(Launcher& launcher) {
-  Workload one = Workload::chains(1, 1);
-  Workload eight = Workload::chains(8, 1);
-  one.set_kernel(1'000'000, 1);
-  eight.set_kernel(1'000'000, 1);
+// Each node as a job of its own.
+Runner as_jobs(Launcher& launcher, const Workload& workload, bool replayable) {
   std::vector<launcher::Program> programs;
-  for (const Node& node : eight.nodes) {
+  for (const Node& node : workload.nodes) {
     Graph graph;
-    graph.add_task({}, [&](const launcher::TaskContext& task) { eight.launch(node, task.stream); });
+    graph.add_task({.traits = {.replayable = replayable}},
+                   [&](const launcher::TaskContext& task) { workload.launch(node, task.stream); });
     programs.push_back(launcher.prepare(graph));
   }
-  const auto as_jobs = [&] {
+  return [&launcher, programs] {
     std::vector<launcher::Job> jobs;
     jobs.reserve(programs.size());
     for (const auto& program : programs)
       jobs.push_back(launcher.submit(program, {.mode = Mode::kThreads}));
     for (const auto& job : jobs) job.wait();
   };
+}
+
+void long_kernels(Launcher& launcher) {
+  Workload one = Workload::chains(1, 1);
+  Workload eight = Workload::chains(8, 1);
+  one.set_kernel(1'000'000, 1);
+  eight.set_kernel(1'000'000, 1);
   const auto times =
-      race({one.contender(raw_loop(one)),
+      race({one.contender(raw_loop(one)), after_idling(eight.contender(raw_loop(eight))),
             after_idling(eight.contender(launcher_in(Mode::kThreads, launcher, to_graph(eight)))),
-            after_idling(eight.contender(as_jobs))},
+            after_idling(eight.contender(as_jobs(launcher, eight, true))),
+            after_idling(eight.contender(as_jobs(launcher, eight, false)))},
            42);
   print_time("one 1 ms kernel, raw", times[0]);
-  print_time("8 in one job, after 5 ms idle", times[1]);
-  print_time("8 as separate jobs, after 5 ms idle", times[2]);
-  at_most("8 long kernels over one", times[1].median / times[0].median, 1.2);
-  at_most("8 jobs over one kernel", times[2].median / times[0].median, 1.2);
+  print_time("after 5 ms idle: 8 raw, on 8 streams", times[1]);
+  print_time("8 in one job", times[2]);
+  print_time("8 jobs, declared replayable", times[3]);
+  print_time("8 jobs, not so declared", times[4]);
+  at_most("8 long kernels over one", times[2].median / times[0].median, 1.2);
+  at_most("8 jobs over one kernel, declared replayable", times[3].median / times[0].median, 1.2);
+  at_most("8 jobs over one kernel, not so declared", times[4].median / times[0].median, 1.2);
 }
 
 }  // namespace
