@@ -1,11 +1,11 @@
 #include <algorithm>
 #include <array>
-#include <unordered_map>
 
 #include "format/buffers.hpp"
 #include "format/kernel_task.hpp"
 #include "format/order.hpp"
 #include "format/section.hpp"
+#include "graph/name_index.hpp"
 #include "launcher/text.hpp"
 #include "ops/input_file.hpp"
 #include "ops/kernel/operation.hpp"
@@ -69,8 +69,7 @@ class DagReader {
   }
 
   void name_tasks() {
-    names_.reserve(tasks_.size());  // positions_ points into it.
-    positions_.reserve(tasks_.size());
+    names_.reserve(tasks_.size());
     for (const Value& value : tasks_) {
       const auto position = static_cast<std::uint32_t>(names_.size());
       const Section unnamed(origin_, value, fmt::format("task #{}", position));
@@ -79,12 +78,18 @@ class DagReader {
       const std::optional<std::string> op = task.get("op", &Value::as_string);
       if (!op) task.fail(value, "it needs an \"op\"");
       names_.push_back(id ? *id : fmt::format("{}#{}", *op, position));
-      if (const auto [first, fresh] = positions_.emplace(names_.back(), position); !fresh) {
+      if (const auto first = position_of(names_.back())) {
         fail(origin_, value,
-             fmt::format("tasks #{} and #{} are both called {}", first->second, position,
+             fmt::format("tasks #{} and #{} are both called {}", *first, position,
                          quote(names_.back())));
       }
+      positions_.add(names_.back(), position);
     }
+  }
+
+  [[nodiscard]] std::optional<std::uint32_t> position_of(std::string_view name) const {
+    return positions_.find(name,
+                           [&](std::uint32_t task) -> std::string_view { return names_[task]; });
   }
 
   [[nodiscard]] Section task_at(std::size_t position) const {
@@ -95,14 +100,14 @@ class DagReader {
     std::vector<std::uint32_t> positions;
     for (const Value& item : task.items("after")) {
       const std::string& name = task.read("after", item, &Value::as_string);
-      const auto found = positions_.find(name);
-      if (found == positions_.end()) {
+      const auto found = position_of(name);
+      if (!found) {
         const std::vector<std::string_view> known(names_.begin(), names_.end());
         fail(origin_, item,
              fmt::format("{} comes after {}, which is not a task{}", task.subject(), quote(name),
                          suggestion(name, known)));
       }
-      positions.push_back(found->second);
+      positions.push_back(*found);
     }
     return positions;
   }
@@ -206,7 +211,7 @@ class DagReader {
   Graph graph_;
   std::span<const Value> tasks_;
   std::vector<std::string> names_;
-  std::unordered_map<std::string_view, std::uint32_t> positions_;
+  graph::NameIndex positions_;
 };
 
 }  // namespace

@@ -18,6 +18,13 @@ using graph::Storage;
                                           : fmt::format("buffer {}: {}", quote(buffer), problem));
 }
 
+std::optional<BufferId> buffer_called(const graph::Structure& structure, std::string_view name) {
+  const auto found = structure.buffers_by_name.find(
+      name,
+      [&](std::uint32_t buffer) -> std::string_view { return structure.buffers[buffer].name; });
+  return found ? std::optional(BufferId{*found}) : std::nullopt;
+}
+
 Storage storage_of(const Contents& contents) {
   if (std::holds_alternative<Temporary>(contents)) return Storage::kTemporary;
   return std::holds_alternative<External>(contents) ? Storage::kExternal : Storage::kDeclared;
@@ -60,7 +67,7 @@ void check_contents(const std::string& name, const TensorType& type, const Conte
 
 graph::Buffer graph::make_buffer(const Structure& structure, std::string name, TensorType type,
                                  Memory memory, Storage storage) {
-  if (!name.empty() && structure.buffers_by_name.contains(name)) refuse(name, "the name is taken");
+  if (!name.empty() && buffer_called(structure, name)) refuse(name, "the name is taken");
   std::size_t size_bytes = 0;
   try {
     size_bytes = type.size_bytes();
@@ -74,7 +81,8 @@ BufferId graph::Access::append(Graph& graph, Buffer buffer, Contents contents) {
   Structure& structure = edit(graph);
   const auto id = static_cast<BufferId>(structure.buffers.size());
   if (buffer.storage != Storage::kView) buffer.root = id;
-  if (!buffer.name.empty()) structure.buffers_by_name.emplace(buffer.name, id);
+  if (!buffer.name.empty())
+    structure.buffers_by_name.add(buffer.name, static_cast<std::uint32_t>(id));
   structure.buffers.push_back(std::move(buffer));
   unshared(graph.contents_).push_back(std::move(contents));
   return id;
@@ -155,9 +163,7 @@ std::string Graph::buffer_name(BufferId buffer) const {
 }
 
 std::optional<BufferId> Graph::find_buffer(std::string_view name) const {
-  const auto found = structure_->buffers_by_name.find(std::string(name));
-  if (found == structure_->buffers_by_name.end()) return std::nullopt;
-  return found->second;
+  return buffer_called(*structure_, name);
 }
 
 std::vector<std::string> Graph::output_names() const {

@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "graph/name_index.hpp"
 #include "launcher/graph.hpp"
 
 namespace launcher::graph {
@@ -76,7 +77,7 @@ struct Structure {
   std::vector<Call> calls;
   std::vector<TaskFunction> functions;
   std::vector<Output> outputs;
-  std::unordered_map<std::string, BufferId> buffers_by_name;
+  NameIndex buffers_by_name;
   std::unordered_map<std::string, BufferId> outputs_by_name;
   std::unordered_multimap<std::size_t, std::uint32_t> calls_by_hash;
 

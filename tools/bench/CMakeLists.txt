@@ -4,6 +4,8 @@ endif()
 
 launcher_program(launcher-bench main.cpp planning.cpp report.cpp)
 target_link_libraries(launcher-bench PRIVATE fmt::fmt)
+launcher_program(launcher-bench-plan plan_once.cpp)
+add_dependencies(launcher-bench launcher-bench-plan)
 if(NOT LAUNCHER_HAS_CUDA)
   return()
 endif()

@@ -33,10 +33,6 @@ std::vector<Section> all_sections() {
 }
 
 int run(const std::vector<std::string>& words) {
-  if (words.size() == 2 && words[0] == "--plan-once") {
-    bench::plan_once(words[1]);
-    return 0;
-  }
   const std::vector<Section> sections = all_sections();
   std::vector<Section> chosen = words.empty() ? sections : std::vector<Section>();
   std::vector<std::string> files;

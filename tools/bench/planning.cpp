@@ -7,7 +7,7 @@
 #include <array>
 #include <filesystem>
 #include <fstream>
-#include <launcher/launcher.hpp>
+#include <stdexcept>
 
 #include "report.hpp"
 #include "sections.hpp"
@@ -21,15 +21,6 @@ struct Cost {
   double start_mb = 0;
   std::size_t tasks = 0;
 };
-
-double peak_mb() {
-  std::ifstream status("/proc/self/status");
-  double kibibytes = 0;
-  for (std::string word; status >> word;) {
-    if (word == "VmHWM:") status >> kibibytes;
-  }
-  return kibibytes * 1024 / 1e6;
-}
 
 void write_dag(const std::string& file, std::string_view shape, std::size_t tasks) {
   std::ofstream out(file);
@@ -49,9 +40,8 @@ void write_dag(const std::string& file, std::string_view shape, std::size_t task
 }
 
 Cost run_child(std::string file) {
-  std::string program = "/proc/self/exe";
-  std::string flag = "--plan-once";
-  const std::array<char*, 4> words{program.data(), flag.data(), file.data(), nullptr};
+  std::string program = std::filesystem::read_symlink("/proc/self/exe").string() + "-plan";
+  const std::array<char*, 3> words{program.data(), file.data(), nullptr};
   pid_t child = 0;
   int status = 0;
   Cost cost;
@@ -82,16 +72,6 @@ Cost measure(const std::string& file, std::string_view shape, std::size_t tasks)
 }
 
 }  // namespace
-
-void plan_once(const std::string& file) {
-  const double start_mb = peak_mb();
-  const auto start = std::chrono::steady_clock::now();
-  const launcher::Graph graph = launcher::load_dag(file);
-  const launcher::PlanSummary plan = describe_plan(graph);
-  const std::chrono::duration<double, std::micro> took = std::chrono::steady_clock::now() - start;
-  std::ofstream(file + ".cost") << took.count() << ' ' << peak_mb() << ' ' << start_mb << ' '
-                                << plan.tasks.size();
-}
 
 void planning() {
   heading("Reading and planning (memory: at start + added)");

@@ -6,9 +6,6 @@
 namespace bench {
 
 void planning();
-/// The child process of planning().
-void plan_once(const std::string& file);
-
 void launching();
 void bandwidth();
 void repeated();
