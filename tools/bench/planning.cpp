@@ -54,21 +54,27 @@ Cost run_child(std::string file) {
   return cost;
 }
 
-Cost measure(const std::string& file, std::string_view shape, std::size_t tasks) {
-  write_dag(file, shape, tasks);
-  Cost cost;
-  std::vector<double> times_us(7);
-  for (double& time_us : times_us) {
-    cost = run_child(file);
-    time_us = cost.time_us;
+// The two sizes take turns, so that drift falls on both alike.
+std::array<Cost, 2> measure(const std::string& folder, std::string_view shape) {
+  constexpr std::array<std::size_t, 2> kTasks{10'000, 100'000};
+  const auto file = [&](std::size_t i) { return fmt::format("{}/{}.json", folder, i); };
+  std::array<Cost, 2> costs;
+  std::array<std::vector<double>, 2> times_us;
+  for (std::size_t turn = 0; turn < 18; ++turn) {
+    const std::size_t i = turn % 2;
+    if (turn < 2) write_dag(file(i), shape, kTasks[i]);
+    costs[i] = run_child(file(i));
+    if (costs[i].tasks != kTasks[i]) throw std::runtime_error("the plan has the wrong size");
+    times_us[i].push_back(costs[i].time_us);
   }
-  if (cost.tasks != tasks) throw std::runtime_error("the plan has the wrong number of tasks");
-  const Timing timing = summarize(times_us);
-  print_time(fmt::format("{}, {} tasks, {:.0f} + {:.0f} MB", shape, tasks, cost.start_mb,
-                         cost.peak_mb - cost.start_mb),
-             timing);
-  cost.time_us = timing.median;
-  return cost;
+  for (std::size_t i = 0; i < costs.size(); ++i) {
+    const Timing timing = summarize(times_us[i]);
+    print_time(fmt::format("{}, {} tasks, {:.0f} + {:.0f} MB", shape, kTasks[i], costs[i].start_mb,
+                           costs[i].peak_mb - costs[i].start_mb),
+               timing);
+    costs[i].time_us = timing.median;
+  }
+  return costs;
 }
 
 }  // namespace
@@ -78,8 +84,7 @@ void planning() {
   std::string folder = std::filesystem::temp_directory_path() / "launcher-bench-XXXXXX";
   if (mkdtemp(folder.data()) == nullptr) throw std::runtime_error("cannot make a temporary folder");
   for (const std::string shape : {"deep", "wide", "one buffer"}) {
-    const Cost small = measure(folder + "/dag.json", shape, 10'000);
-    const Cost large = measure(folder + "/dag.json", shape, 100'000);
+    const auto [small, large] = measure(folder, shape);
     at_most(shape + ": time, 100,000 over 10,000", large.time_us / small.time_us, 12);
     at_most(shape + ": added memory, 100,000 over 10,000",
             (large.peak_mb - large.start_mb) / (small.peak_mb - small.start_mb), 12);
