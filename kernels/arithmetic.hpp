@@ -148,9 +148,7 @@ struct Sqrt {
 
 /// Whether the unary operation `Op` is defined for elements of type T.
 template <typename Op, typename T>
-concept Takes = requires(Compute<T> x) {
-  Op::apply(x);
-};
+concept Takes = requires(Compute<T> x) { Op::apply(x); };
 
 template <typename... Items>
 struct List {};

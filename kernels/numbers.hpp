@@ -28,9 +28,7 @@ concept Half = kSame<T, Float16> || kSame<T, BFloat16>;
 template <typename T>
 concept Real = kSame<T, float> || kSame<T, double>;
 template <typename T>
-concept Integer = !Half<T> && !Real<T> && requires(T x) {
-  x % x;
-};
+concept Integer = !Half<T> && !Real<T> && requires(T x) { x % x; };
 
 template <typename T>
 struct ComputeType {

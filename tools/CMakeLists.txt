@@ -13,6 +13,4 @@ launcher_program(launcherctl launcherctl.cpp
   cli/plan_printer.cpp cli/progress_bar.cpp cli/remote.cpp)
 target_link_libraries(launcherctl PRIVATE launcher_cli launcher_client launcher_service)
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/bench/CMakeLists.txt)
-  add_subdirectory(bench)
-endif()
+add_subdirectory(bench)

@@ -23,7 +23,7 @@ constexpr int kLinesPerTurn = 32;
 Connection::Connection(boost::asio::io_context& io, Descriptor socket, const ServerOptions& options,
                        Observer on_progress)
     : io_(io),
-      socket_(io, {}, socket.get()),
+      socket_(io, boost::asio::local::stream_protocol(), socket.get()),
       options_(options),
       on_progress_(std::move(on_progress)),
       lines_(options.max_line_bytes) {

@@ -46,7 +46,8 @@ class Server {
       : listener_(listener),
         service_(service),
         options_(options),
-        acceptor_(io_, {}, ::fcntl(listener.descriptor(), F_DUPFD_CLOEXEC, 0)) {}
+        acceptor_(io_, boost::asio::local::stream_protocol(),
+                  ::fcntl(listener.descriptor(), F_DUPFD_CLOEXEC, 0)) {}
 
   bool run() {
     service_.on_closing([this] { asio::post(io_, [this] { begin_closing(); }); });

@@ -22,7 +22,7 @@ fs::path path_from_environment(const char* name) {
 fs::path default_folder() {
   // After su or sudo the variable may still name the other user's folder.
   const fs::path runtime = path_from_environment("XDG_RUNTIME_DIR");
-  struct stat status {};
+  struct stat status{};
   if (runtime.is_absolute() && ::stat(runtime.c_str(), &status) == 0 &&
       status.st_uid == ::geteuid()) {
     return runtime / "launcher";
@@ -44,7 +44,7 @@ void prepare_folder(const Address& address) {
   if (!address.is_default) return;
   const fs::path folder = address.path.parent_path();
   const std::string name = printable(folder.string());
-  struct stat status {};
+  struct stat status{};
   if ((::mkdir(folder.c_str(), S_IRWXU) != 0 && errno != EEXIST) ||
       ::lstat(folder.c_str(), &status) != 0) {
     throw system_failure("cannot create " + name);

@@ -15,14 +15,14 @@ FileLock::FileLock(std::filesystem::path path) : path_(std::move(path)) {
   while (true) {
     file_ = Descriptor(
         ::open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, S_IRUSR | S_IWUSR));
-    struct stat opened {};
+    struct stat opened{};
     if (!file_ || ::fstat(file_.get(), &opened) != 0) throw system_failure(action);
     if (::flock(file_.get(), LOCK_EX) != 0) {
       if (errno == EINTR) continue;
       throw system_failure(action);
     }
     // The last holder removed its file, and a lock on that one excludes nobody.
-    struct stat named {};
+    struct stat named{};
     if (::lstat(path_.c_str(), &named) == 0 && named.st_ino == opened.st_ino) return;
   }
 }

@@ -10,7 +10,7 @@ namespace launcher::ipc {
 namespace {
 
 void remove_if_stale(const std::filesystem::path& path, const std::string& action) {
-  struct stat status {};
+  struct stat status{};
   if (::lstat(path.c_str(), &status) != 0) return;
   if (!S_ISSOCK(status.st_mode)) {
     throw Error(ErrorCode::kIoError, action + ": it exists and is not a socket");
@@ -38,7 +38,7 @@ Listener::Listener(const Address& address)
   const mode_t mask = ::umask(S_IXUSR | S_IRWXG | S_IRWXO);
   const int bound = ::bind(socket_.get(), name.get(), SocketName::kSizeBytes);
   ::umask(mask);
-  struct stat status {};
+  struct stat status{};
   if (bound != 0 || ::listen(socket_.get(), SOMAXCONN) != 0 ||
       ::lstat(path_.c_str(), &status) != 0) {
     throw system_failure(action);
@@ -47,7 +47,7 @@ Listener::Listener(const Address& address)
 }
 
 void Listener::withdraw() const noexcept {
-  struct stat status {};
+  struct stat status{};
   if (::lstat(path_.c_str(), &status) == 0 && status.st_ino == inode_) ::unlink(path_.c_str());
 }
 

@@ -46,6 +46,10 @@ class Completion {
 
   /// Any thread may call it. A null event is done at once.
   void watch(device::Event* event, Urgency urgency, Callback callback);
+  /// A watch will come in a moment: the thread should wake now, and not then.
+  void expect() {
+    watch(nullptr, Urgency::kUrgent, [](const std::optional<Error>& /*fault*/) {});
+  }
   Until until(device::Event* event) { return {this, event, {}}; }
 
   [[nodiscard]] bool is_this_thread() const noexcept;

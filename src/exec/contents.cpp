@@ -83,9 +83,8 @@ Async load(Services& services, const graph::Buffer& buffer, const Contents& cont
 
 Async drain(Services& services, Stream stream) {
   device::Event* event = &services.events.take();
-  const std::shared_ptr<void> giver(nullptr, [&](void* /*none*/) {
-    services.events.give_back({&event, 1});
-  });
+  const std::shared_ptr<void> giver(
+      nullptr, [&](void* /*none*/) { services.events.give_back({&event, 1}); });
   event->record(stream);
   Completion::Until drained = services.completion->until(event);
   co_await drained;

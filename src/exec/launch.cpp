@@ -10,6 +10,9 @@ namespace {
 using graph::TaskKind;
 using Urgency = Completion::Urgency;
 
+// A sleeping thread takes about as long to wake as this many steps take to launch.
+constexpr std::size_t kStepsToWake = 20;
+
 // A profiler's range around the launching of one step.
 class Range {
  public:
@@ -118,6 +121,7 @@ Detached Launch::launch_chain(std::uint32_t index) {
     if (setup_.profile) take_time(lane);
     for (std::uint32_t position = chain.begin; position < chain.end && !faulted_; ++position) {
       const std::uint32_t step = steps[position];
+      if (position + kStepsToWake == steps.size()) services_.completion->expect();
       if (lane.window.is_full()) co_await start_batch(lane, position);
       for (const std::uint32_t parent : plan_.waits[step]) wait_for(lane, *done_events_[parent]);
       if (should_run(step)) {

@@ -121,8 +121,9 @@ void fault_and_go_on() {
     for (int run = 0; run < 2; ++run) {
       EventLog log;
       const JobResult result = launcher.submit(graph, log.options(Mode::kThreads)).wait();
-      std::fprintf(stderr, "%s, %zu events: %s\n", std::string(to_string(result.error->code())).c_str(),
-                   log.events().size(), result.error->what());
+      std::fprintf(stderr, "%s, %zu events: %s\n",
+                   std::string(to_string(result.error->code())).c_str(), log.events().size(),
+                   result.error->what());
     }
     std::fprintf(stderr, "lost: %d\n", static_cast<int>(launcher.status().device_lost));
   }

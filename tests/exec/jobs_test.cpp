@@ -78,9 +78,8 @@ TEST_P(Jobs, NotifySendsTheEventWhileTheJobGoesOnButNotBeforeTheTaskEnds) {
     ASSERT_TRUE(started.await());
     EXPECT_FALSE(log.states().contains("loud"));
     go.raise();
-    EXPECT_TRUE(eventually([&] {
-      return log.states() == States{{"first", "done"}, {"loud", "done"}};
-    }));
+    EXPECT_TRUE(
+        eventually([&] { return log.states() == States{{"first", "done"}, {"loud", "done"}}; }));
     finish.raise();
     EXPECT_EQ(job.wait().mode, mode);
   }

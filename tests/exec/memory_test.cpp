@@ -25,10 +25,9 @@ TEST_P(Buffers, EachRunStartsFromTheDeclaredContentsOrItsInputs) {
               21);
     EXPECT_EQ(launcher().run(program, {.mode = mode}).output("x").at(0), 11);
   }
-  EXPECT_EQ(error_of([&] {
-              launcher().run(program, {.inputs = {{x, Array({1}, std::vector{1.0})}}});
-            }),
-            "invalid_argument: buffer \"#0\" is float32[1], but its input is float64[1]");
+  EXPECT_EQ(
+      error_of([&] { launcher().run(program, {.inputs = {{x, Array({1}, std::vector{1.0})}}}); }),
+      "invalid_argument: buffer \"#0\" is float32[1], but its input is float64[1]");
 }
 
 TEST_P(Buffers, OutputsStayValidAfterLaterRuns) {

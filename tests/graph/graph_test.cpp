@@ -77,9 +77,7 @@ TEST(Graph, CopiesAreIndependent) {
 TEST(Graph, ARefusedTaskChangesNothing) {
   Graph graph;
   const BufferId x = graph.buffer({4});
-  EXPECT_EQ(error_of([&] {
-              graph.add_op({.op = "relu", .in = {x}, .out = {"a", "b"}});
-            }),
+  EXPECT_EQ(error_of([&] { graph.add_op({.op = "relu", .in = {x}, .out = {"a", "b"}}); }),
             "invalid_dag: task \"relu#0\": relu has 1 output, not 2");
   EXPECT_EQ(graph.task_count(), 0U);
   EXPECT_FALSE(graph.find_buffer("a"));

@@ -19,7 +19,7 @@ constexpr std::chrono::milliseconds kTick{50};
 std::atomic<bool> interrupted{false};
 
 void catch_first_interrupt() {
-  struct sigaction action {};
+  struct sigaction action{};
   action.sa_handler = [](int /*signal*/) { interrupted = true; };
   action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
   ::sigaction(SIGINT, &action, nullptr);

@@ -101,8 +101,7 @@ Program create_program(const KernelCode& code) {
   // NVRTC also looks for includes on disk, beside the program's name. Nothing is beside this one.
   constexpr const char* kNowhere = "/dev/null/module.cu";
   std::string label = printable(code.name);
-  std::ranges::replace_if(
-      label, [](char c) { return c == '"' || c == '\\'; }, '_');
+  std::ranges::replace_if(label, [](char c) { return c == '"' || c == '\\'; }, '_');
   const std::string source = fmt::format("#line 1 \"{}\"\n{}", label, code.bytes);
   nvrtcProgram program = nullptr;
   check(api().nvrtcCreateProgram(&program, source.c_str(), kNowhere, static_cast<int>(names.size()),

@@ -20,7 +20,7 @@ constexpr std::size_t kMaxFileBytes = std::size_t{256} << 20U;
 constexpr std::size_t kMaxHeaders = 1000;
 
 FileStamp stamp_of(const fs::path& file) {
-  struct stat status {};
+  struct stat status{};
   if (stat(file.c_str(), &status) != 0) return {};
   return {status.st_ino, status.st_size,
           std::chrono::seconds(status.st_ctim.tv_sec) +
