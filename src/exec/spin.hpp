@@ -8,8 +8,8 @@ namespace launcher::exec {
 using Clock = std::chrono::steady_clock;
 using Microseconds = std::chrono::duration<double, std::micro>;
 
-/// Waking from sleep costs some tens of microseconds, which after this long no longer matter.
-inline constexpr std::chrono::milliseconds kSpinTime{2};
+/// Waking from sleep costs about 0.1 ms from the device to a waiter, which after this long is 2%.
+inline constexpr std::chrono::milliseconds kSpinTime{5};
 
 /// Spins until `condition` holds or `limit` has passed, and returns it. It gives way to other
 /// threads now and then, since the one awaited may need this core.
