@@ -12,6 +12,7 @@
 
 #include "launcher/array.hpp"
 #include "launcher/error.hpp"
+#include "launcher/hooks.hpp"
 #include "launcher/operation.hpp"
 #include "launcher/task.hpp"
 #include "launcher/value.hpp"
@@ -151,6 +152,9 @@ class Graph {
 
   /// Copies `buffer` to JobResult::outputs after each run, under `name` or else its own.
   void output(BufferId buffer, std::string name = {});
+
+  /// A graph with hooks shares its cached plan with no other.
+  void set_hooks(Hooks hooks);
 
   void set_name(std::string name);
   [[nodiscard]] const std::string& name() const noexcept;

@@ -8,7 +8,10 @@ Run::Run(Services& services, InstancePool& instances, Request request)
     : services_(services),
       instances_(instances),
       request_(std::move(request)),
-      compiled_(*request_.program->compiled) {}
+      compiled_(*request_.program->compiled) {
+  const Hooks* hooks = compiled_.structure().hooks.get();
+  if (hooks != nullptr && hooks->lends_thread && hooks->lends_thread()) request_.blocking = true;
+}
 
 Async Run::carry_out(JobResult& result) {
   result.warnings = services_.device.info().warnings;
@@ -27,6 +30,8 @@ Async Run::carry_out(JobResult& result) {
     result.state = JobState::kFailed;
     result.outputs.clear();
     threw = true;
+    const Hooks* hooks = compiled_.structure().hooks.get();
+    if (hooks != nullptr && hooks->on_abort) hooks->on_abort(error);
   }
   if (threw && !streams_.empty()) {  // Contents or outputs may still be on their way.
     co_await services_.workers.yield_to(Pool::kChores);

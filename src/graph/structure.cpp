@@ -65,8 +65,9 @@ std::string Structure::buffer_name(BufferId id) const {
 }
 
 bool same(const Structure& a, const Structure& b) {
-  return &a == &b || (a.functions.empty() && b.functions.empty() && a.tasks == b.tasks &&
-                      a.buffers == b.buffers && a.calls == b.calls && a.outputs == b.outputs);
+  return &a == &b ||
+         (a.functions.empty() && b.functions.empty() && a.hooks == b.hooks && a.tasks == b.tasks &&
+          a.buffers == b.buffers && a.calls == b.calls && a.outputs == b.outputs);
 }
 
 std::size_t hash(const Call& call) {
@@ -99,3 +100,7 @@ std::size_t hash(const Structure& structure) {
 Structure& Access::edit(Graph& graph) { return unshared(graph.structure_); }
 
 }  // namespace launcher::graph
+
+void launcher::Graph::set_hooks(Hooks hooks) {
+  graph::Access::edit(*this).hooks = std::make_shared<const Hooks>(std::move(hooks));
+}

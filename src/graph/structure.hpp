@@ -77,6 +77,8 @@ struct Structure {
   std::vector<Call> calls;
   std::vector<TaskFunction> functions;
   std::vector<Output> outputs;
+  /// Null if there are none.
+  std::shared_ptr<const Hooks> hooks;
   NameIndex buffers_by_name;
   std::unordered_map<std::string, BufferId> outputs_by_name;
   std::unordered_multimap<std::size_t, std::uint32_t> calls_by_hash;
