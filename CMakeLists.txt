@@ -3,6 +3,7 @@ project(launcher VERSION 0.1.0 LANGUAGES CXX)
 
 option(LAUNCHER_BUILD_TESTS "Build the test suites" ${PROJECT_IS_TOP_LEVEL})
 option(LAUNCHER_BUILD_EXAMPLES "Build the examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(LAUNCHER_BUILD_PYTHON "Build the Python package" OFF)
 option(LAUNCHER_WERROR "Treat warnings as errors" OFF)
 set(LAUNCHER_SANITIZE "" CACHE STRING "A value for -fsanitize, such as thread")
 
@@ -45,3 +46,7 @@ foreach(folder IN ITEMS src/graph src/plan src/device kernels src/ops src/exec s
     add_subdirectory(${folder})
   endif()
 endforeach()
+
+if(LAUNCHER_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()

@@ -1,0 +1,17 @@
+"""Matmuls that each fill the GPU. There is nothing to gain, and next to nothing is lost."""
+
+import torch
+from compare import DEVICE, ON_GPU, compare
+from torch import Tensor
+
+import launcher.torch
+
+size = 10_240 if ON_GPU else 64
+x, w1, w2 = torch.rand(3, size, size, device=DEVICE)
+
+
+def multiply(x: Tensor) -> tuple[Tensor, Tensor]:
+    return x @ w1, x @ w2
+
+
+compare(multiply, launcher.torch.parallelize(multiply), x)

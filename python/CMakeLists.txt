@@ -1,0 +1,43 @@
+# The Python package. After a build, ${PROJECT_BINARY_DIR}/python holds an importable copy.
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+if(NOT nanobind_ROOT)
+  execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+endif()
+find_package(nanobind CONFIG REQUIRED)
+
+set(package ${CMAKE_CURRENT_BINARY_DIR}/launcher)
+file(GLOB_RECURSE sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS
+     launcher/*.py launcher/*.pyi launcher/py.typed)
+file(MAKE_DIRECTORY ${package}/torch)
+foreach(source IN LISTS sources)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${source} ${CMAKE_CURRENT_BINARY_DIR}/${source}
+       SYMBOLIC)
+endforeach()
+add_custom_target(launcher_python)
+
+# An extension module in `folder` of the package. `to_top` leads from there to the package's top.
+function(launcher_extension name folder to_top)
+  nanobind_add_module(${name} NB_STATIC NB_SUPPRESS_WARNINGS NB_DOMAIN launcher ${ARGN})
+  target_include_directories(${name} PRIVATE native)
+  target_link_libraries(${name} PRIVATE launcher::launcher)
+  launcher_flags(${name})
+  set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package}/${folder}
+                                           INSTALL_RPATH $ORIGIN/${to_top}/lib
+                                           INSTALL_RPATH_USE_LINK_PATH ON)
+  add_dependencies(launcher_python ${name})
+  install(TARGETS ${name} DESTINATION launcher/${folder} COMPONENT python EXCLUDE_FROM_ALL)
+endfunction()
+
+launcher_extension(_core . . native/bindings/arrays.cpp native/bindings/core_module.cpp)
+target_link_libraries(_core PRIVATE launcher_client)
+
+if(SKBUILD)
+  # A wheel cannot hold the links that a versioned library needs.
+  set_property(TARGET launcher PROPERTY VERSION)
+  set_property(TARGET launcher PROPERTY SOVERSION)
+  set_target_properties(launcher PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS launcher DESTINATION launcher/lib COMPONENT python)
+endif()
+
+include(Torch.cmake)

@@ -1,0 +1,187 @@
+"""Records a function's backward pass, and replays it as one autograd node."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from launcher.torch import _native, _passes
+from launcher.torch._layout import Framed, Layout
+from launcher.torch._recorder import Recorder
+from launcher.torch._refusal import Refusal
+from launcher.torch._rules import Traits
+from launcher.torch._trace import Step, View
+
+_MAX_PATTERNS = 8
+
+
+@contextlib.contextmanager
+def _isolated(tensors: Sequence[Tensor]) -> Iterator[None]:
+    """Keeps a backward pass from reaching the tensors' hooks and history."""
+    with contextlib.ExitStack() as undo:
+        for tensor in tensors:
+            if hooks := tensor._backward_hooks:
+                undo.callback(hooks.update, dict(hooks))
+                hooks.clear()
+            if not tensor.is_leaf:
+                undo.callback(_native.Cut(tensor).undo)
+        yield
+
+
+class Backward:
+    """The gradients of `outputs` with respect to those `sources` that they depend on.
+
+    Making one runs a backward pass, which leaves the outputs' graph and every .grad as they were.
+    """
+
+    def __init__(
+        self, recorder: Recorder, outputs: Sequence[Tensor], sources: Sequence[Tensor], mode: str
+    ) -> None:
+        self._regions = regions = recorder.regions
+        self._mode = mode
+        self._first_slot = len(regions.all)
+        seeds = [torch.ones_like(output) for output in outputs]
+        self._seed_layouts = [
+            (seed.shape, seed.stride(), seed.dtype, seed.device) for seed in seeds
+        ]
+        regions.add_inputs(seeds)
+        self._seed_slots = [regions.view(seed).slot for seed in seeds]
+        grads = self._record(recorder, outputs, sources, seeds)
+
+        #: Positions in `sources`.
+        self.targets = [index for index, grad in enumerate(grads) if grad is not None]
+        self._results = [grad for grad in grads if grad is not None]
+        self._steps = _passes.drop_unused(
+            recorder.steps, regions, (view.slot for view in self._results)
+        )
+        read = {slot for step in self._steps for slot in step.reads} - set(self._seed_slots)
+        #: What the forward pass must leave in its frames.
+        self.saved = {s for s in read if s < self._first_slot and not regions[s].is_external}
+        self._input_slots = sorted(slot for slot in read if regions[slot].input is not None)
+        #: The forward call's tensors that it reads.
+        self.inputs = [index for s in self._input_slots if (index := regions[s].input) is not None]
+        self._captured = _native.TensorList(
+            [tensor for slot in read if (tensor := regions[slot].captured) is not None]
+        )
+        self._programs: dict[tuple[bool, ...], tuple[_native.Program, list[bool]]] = {}
+
+    def _record(
+        self,
+        recorder: Recorder,
+        outputs: Sequence[Tensor],
+        sources: Sequence[Tensor],
+        seeds: Sequence[Tensor],
+    ) -> list[View | None]:
+        recorder.steps, recorder.vet, recorder.is_trial = [], self._vet, True
+        views: list[View | None] = []
+        taken = set(self._seed_slots)
+        with (
+            _isolated(sources),
+            torch._C._DisableAutocast(),
+            recorder,
+        ):
+            try:
+                grads = torch.autograd.grad(
+                    outputs, sources, seeds, retain_graph=True, allow_unused=True
+                )
+            except RuntimeError as error:
+                cause = str(error).partition("\n")[0]
+                raise Refusal(f"has a backward pass that cannot be recorded: {cause}") from None
+            for grad in grads:
+                if grad is None:
+                    views.append(None)
+                    continue
+                with torch._C._DisableTorchDispatch():
+                    view = self._regions.view(grad)
+                # Autograd may keep a gradient as .grad and add to it, so none may share memory.
+                if view.slot in taken or view.slot < self._first_slot:
+                    copy = grad.clone()
+                    with torch._C._DisableTorchDispatch():
+                        view = self._regions.view(copy)
+                recorder.require_contents(view.slot)
+                taken.add(view.slot)
+                views.append(view)
+        recorder.randomness.require_untouched()
+        return views
+
+    def _vet(self, step: Step, traits: Traits) -> None:
+        # This pass is an extra one, so it must leave no trace.
+        if traits.is_random and "backward" not in traits.name and "attention" not in traits.name:
+            raise Refusal("draws random numbers in its backward pass")
+        if any(self._regions[slot].is_external for slot in step.writes):
+            raise Refusal("changes an argument or variable in its backward pass")
+        if any(slot < self._first_slot for slot in step.writes) and "rnn" not in traits.name:
+            raise Refusal("changes a saved tensor in its backward pass")
+
+    def load(self, places: Mapping[int, Framed], frame_count: int, first_bulk: int) -> None:
+        """Makes it ready, once the forward pass's layout is known."""
+        self._places = places
+        self._first_bulk = first_bulk
+        self._positions = {
+            slot: frame_count + i for i, slot in enumerate(self._input_slots + self._seed_slots)
+        }
+        self._program((True,) * len(self._seed_slots))
+
+    def _program(self, given: tuple[bool, ...]) -> tuple[_native.Program, list[bool]]:
+        if given not in self._programs:
+            seeds = dict(zip(self._seed_slots, given, strict=True))
+            steps, empty = _passes.without_gradients(self._steps, seeds)
+            present = [view.slot not in empty for view in self._results]
+            results = [view for view in self._results if view.slot not in empty]
+            first_bulk = sum(present[: self._first_bulk])
+            layout = Layout(
+                self._regions, steps, results, first_bulk, self._positions, earlier=self._places
+            )
+            if len(self._programs) == _MAX_PATTERNS:
+                self._programs.popitem()
+            self._programs[given] = layout.load(self._mode), present
+        return self._programs[given]
+
+    def describe(self) -> dict[str, Any]:
+        return next(iter(self._programs.values()))[0].describe()
+
+    def version(self) -> int:
+        """Changes when a parameter or buffer that it reads is written."""
+        return self._captured.version_sum()
+
+    def run(self, saved: Sequence[Tensor], grads: Sequence[Tensor | None]) -> list[Tensor | None]:
+        """`saved` is the forward pass's frames, then the tensors that `inputs` names."""
+        program, present = self._program(tuple(grad is not None for grad in grads))
+        seeds = []
+        for grad, (shape, strides, dtype, device) in zip(grads, self._seed_layouts, strict=True):
+            if grad is None or grad.stride() != strides or not _native.is_plain(grad):
+                seed = torch.empty_strided(shape, strides, dtype=dtype, device=device)
+                grad = seed.zero_() if grad is None else seed.copy_(grad.to_dense())
+            seeds.append(grad)
+        results = iter(program.start([*saved, *seeds], False).finish().first(len(present)))
+        return [next(results) if is_present else None for is_present in present]
+
+
+class Replayed(torch.autograd.Function):
+    """Joins the results of a replayed forward pass to the tensors that they depend on."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, backward: Backward, saved: list[Tensor], outputs: list[Tensor], *sources: Tensor
+    ) -> tuple[Tensor, ...]:
+        ctx.recorded = backward
+        ctx.version = backward.version()
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*saved)
+        return tuple(outputs)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            raise RuntimeError(
+                "a parallelized function cannot be differentiated twice from outside; move "
+                "autograd.grad(..., create_graph=True) inside it"
+            )
+        if ctx.recorded.version() != ctx.version:
+            raise RuntimeError(
+                "a parameter or buffer needed for gradient computation has been modified by an "
+                "inplace operation since the parallelized function ran"
+            )
+        return None, None, None, *ctx.recorded.run(ctx.saved_tensors, grads)

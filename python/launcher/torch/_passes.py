@@ -1,0 +1,113 @@
+"""Rewrites of a list of steps. None changes the steps that it is given."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from launcher.torch._regions import Regions
+from launcher.torch._trace import Step, StepKind, View, aligned
+
+# Below this, the driver's own way of copying is as fast.
+_MIN_STAGED_BYTES = 1 << 16
+
+
+def drop_unused(steps: Sequence[Step], regions: Regions, wanted: Iterable[int]) -> list[Step]:
+    """Leaves out the steps and products that nothing depends on."""
+    live = set(wanted)
+    kept = []
+    for step in reversed(steps):
+        is_needed = any(slot in live or regions[slot].is_external for slot in step.writes)
+        if step.writes and not is_needed and not step.draws_on_host:
+            continue
+        unused = {product.view.slot for product in step.products} - live
+        # Even what a GPU operator makes on the host may move to the GPU during a capture.
+        spare_bytes = sum(aligned(regions[slot].size_bytes) for slot in unused)
+        step = replace(
+            step,
+            products=[product for product in step.products if product.view.slot not in unused],
+            writes=[slot for slot in step.writes if slot not in unused],
+            operands=[slot for slot in step.operands if slot not in unused],
+            scratch_bytes=step.scratch_bytes + (spare_bytes if _any_gpu(step, regions) else 0),
+        )
+        live.update(step.reads, step.writes)
+        kept.append(step)
+    return kept[::-1]
+
+
+def _any_gpu(step: Step, regions: Regions) -> bool:
+    return any(regions[slot].device.type == "cuda" for slot in step.operands)
+
+
+def _is_dense(view: View) -> bool:
+    expected = 1
+    for stride, size in sorted(zip(view.strides, view.sizes, strict=True)):
+        if size != 1 and stride != expected:
+            return False
+        expected *= size
+    return True
+
+
+def _as_transfer(step: Step, regions: Regions) -> Step | None:
+    """The step as a plain copy of bytes between host and GPU, if it is one."""
+    if step.name == "aten::_to_copy" and step.products:
+        target, source = step.products[0].view, step.arguments[0]
+    elif step.name == "aten::copy_" and isinstance(step.arguments[0], View):
+        target, source = step.arguments[0], step.arguments[1]
+    else:
+        return None
+    if (
+        not isinstance(source, View)
+        or (source.dtype, source.sizes, source.strides)
+        != (target.dtype, target.sizes, target.strides)
+        or not _is_dense(source)
+        or math.prod(source.sizes) * source.dtype.itemsize < _MIN_STAGED_BYTES
+    ):
+        return None
+    kind = StepKind.UPLOAD if regions[target.slot].device.type == "cuda" else StepKind.DOWNLOAD
+    arguments: list[object] = [target, source, False]
+    return Step("aten::copy_", "", arguments, step.operands, step.reads, step.writes, kind=kind)
+
+
+def place(step: Step, regions: Regions, on_gpu: bool) -> Step:
+    """Decides what kind of task a step is, in a program for the GPU or the CPU."""
+    if not on_gpu:
+        return replace(step, kind=StepKind.DEVICE)
+    devices = {regions[slot].device.type for slot in step.operands}
+    if "cuda" not in devices:
+        return replace(step, kind=StepKind.HOST)
+    if "cpu" not in devices:
+        return step
+    return _as_transfer(step, regions) or replace(step, kind=StepKind.MIXED)
+
+
+def _views_in(value: object) -> list[View]:
+    if isinstance(value, list):
+        return [view for item in value for view in _views_in(item)]
+    return [value] if isinstance(value, View) else []
+
+
+def without_gradients(
+    steps: Sequence[Step], seeds: Mapping[int, bool]
+) -> tuple[list[Step], set[int]]:
+    """A backward pass for when some outputs got no gradient, and the slots that then hold none.
+
+    `seeds` says of each output gradient's slot whether it was given. What only the missing ones
+    lead to is set to zero and not computed, since zero times an infinite derivative is NaN.
+    """
+    given = {slot for slot, is_given in seeds.items() if is_given}
+    missing = set(seeds) - given
+    rewritten = []
+    for step in steps:
+        if not given.isdisjoint(step.reads):
+            given.update(step.writes)
+        elif not missing.isdisjoint(step.reads):
+            missing.update(step.writes)
+            views = [product.view for product in step.products] or _views_in(step.arguments[:1])
+            if {view.slot for view in views} == set(step.writes):
+                for view in views:
+                    slots = [view.slot]
+                    reads = [slot for slot in slots if slot in step.reads]
+                    rewritten.append(Step("aten::zero_", "", [view], slots, reads, slots))
+                continue
+        rewritten.append(step)
+    return rewritten, missing - given

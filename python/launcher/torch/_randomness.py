@@ -1,0 +1,51 @@
+"""Follows the random generators through a recording."""
+
+import random
+
+import numpy as np
+import torch
+
+from launcher.torch._refusal import Refusal
+
+
+def _python_state() -> object:
+    _, keys, position, *_ = np.random.get_state()
+    return random.getstate(), np.asarray(keys).tobytes(), position
+
+
+def _gpu_states() -> list[tuple[int, int]]:
+    return [(g.initial_seed(), g.get_offset()) for g in torch.cuda.default_generators]
+
+
+class Randomness:
+    """Only recorded operators may move a generator, or a replay would draw other numbers."""
+
+    def __init__(self) -> None:
+        #: How far the recorded operators have advanced the GPU's generator.
+        self.gpu_total = 0
+        self._python = _python_state()
+        self.accept()
+
+    def accept(self) -> None:
+        """Takes PyTorch's generators as they are now."""
+        self._host = torch.get_rng_state()
+        self._gpus = _gpu_states()
+
+    def require_untouched(self) -> None:
+        gpus = _gpu_states()
+        # The list is empty until CUDA is first used.
+        if (self._gpus and gpus != self._gpus) or not self._host.equal(torch.get_rng_state()):
+            raise Refusal("seeds or restores a random generator")
+        self._gpus = gpus
+
+    def require_python_untouched(self) -> None:
+        if _python_state() != self._python:
+            raise Refusal("draws random numbers in Python or NumPy")
+
+    def note_draw(self) -> tuple[bool, int | None]:
+        """After an operator: whether it drew on the host, and where it did on the GPU, if so."""
+        host, gpus = self._host, self._gpus
+        self.accept()
+        drawn = sum(after[1] - before[1] for before, after in zip(gpus, self._gpus, strict=False))
+        self.gpu_total += drawn
+        return not host.equal(self._host), self.gpu_total - drawn if drawn else None

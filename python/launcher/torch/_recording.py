@@ -1,0 +1,130 @@
+"""A recorded call, and how a later call is answered from it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+from launcher.torch import _native
+from launcher.torch._backward import Backward, Replayed
+from launcher.torch._tree import Structure, rebuild
+
+#: Choices for TensorList.set_grads().
+NO_GRAD = -1
+SAME_GRAD = -2
+
+
+class Borrowed(NamedTuple):
+    """An output that is an argument or a variable, or a view of one."""
+
+    #: A position among the call's tensors, or the variable.
+    base: int | Tensor
+    #: Sizes, strides and the offset from the base's own; None for the base itself.
+    layout: tuple[tuple[int, ...], tuple[int, ...], int] | None = None
+
+    def of(self, inputs: Sequence[Tensor]) -> Tensor:
+        base = inputs[self.base] if isinstance(self.base, int) else self.base
+        if self.layout is None:
+            return base
+        sizes, strides, offset = self.layout
+        return base.detach().as_strided(sizes, strides, base.storage_offset() + offset)
+
+
+@dataclass
+class Gradients:
+    """What a function that uses .grad assumes of it, and does to it."""
+
+    #: The owners are these, then the call's tensors at `argument_leaves`.
+    leaves: _native.TensorList
+    argument_leaves: list[int]
+    had_grads: bytes
+    #: Set if the gradients from before the call are used. They then follow the call's tensors.
+    signature: bytes | None = None
+    #: Each optimizer that steps eagerly, with the gradients that it is to see.
+    steps: list[tuple[Optimizer, list[int]]] = field(default_factory=list)
+    final: list[int] = field(default_factory=list)
+
+    def owners(self, tensors: Sequence[Tensor]) -> _native.TensorList:
+        if not self.argument_leaves:
+            return self.leaves
+        return self.leaves.joined([tensors[index] for index in self.argument_leaves])
+
+
+@dataclass
+class Recording:
+    watch: _native.Watch
+    captured: _native.CapturedTensors
+    overlaps: list[int]
+    program: _native.Program
+    on_gpu: bool
+    structure: Structure
+    #: For each tensor of the output, a position among the program's results, or where else it is.
+    outputs: list[int | Borrowed]
+    #: How many of the results are outputs. Gradients follow.
+    result_count: int
+    #: The variables that it reads or writes, and their memory.
+    used: _native.TensorList
+    kept: list[torch.UntypedStorage]
+    written: list[Tensor]
+    written_inputs: list[int]
+    #: Those among them whose version an eager call advances.
+    bumped: _native.TensorList
+    bumped_inputs: list[int]
+    gradients: Gradients | None = None
+    backward: Backward | None = None
+    #: The results that have gradients, and the tensors that they depend on.
+    differentiable: list[int] = field(default_factory=list)
+    source_inputs: list[int] = field(default_factory=list)
+    source_variables: list[Tensor] = field(default_factory=list)
+
+    def admit(self, tensors: list[Tensor]) -> list[Tensor] | None:
+        """The program's inputs, if it stands for a call that has the recorded signature."""
+        gradients = self.gradients
+        if gradients and gradients.owners(tensors).have_grads() != gradients.had_grads:
+            return None
+        if not self.watch.holds() or not self.captured.are_unchanged():
+            return None
+        if gradients and gradients.signature is not None:
+            tensors = tensors + gradients.owners(tensors).grads()
+            if _native.signature(tensors) != gradients.signature:
+                return None
+        return tensors if self.captured.overlaps(tensors) == self.overlaps else None
+
+    def finish(self, flight: _native.Flight, inputs: list[Tensor], steps: bool = True) -> Any:
+        """Completes a call. Without `steps`, the eager optimizer steps are left out."""
+        results = flight.finish()
+        if self.written or self.written_inputs:
+            self.bumped.joined([inputs[index] for index in self.bumped_inputs]).bump_versions()
+        if gradients := self.gradients:
+            owners = gradients.owners(inputs)
+            for optimizer, choices in gradients.steps:
+                owners.set_grads(results, choices)
+                if steps:
+                    optimizer.step()
+            owners.set_grads(results, gradients.final)
+        tensors = results.first(self.result_count)
+        if self.backward:
+            self._attach(self.backward, flight, inputs, tensors)
+        outputs = (tensors[o] if isinstance(o, int) else o.of(inputs) for o in self.outputs)
+        return rebuild(self.structure, outputs)
+
+    def _attach(
+        self,
+        backward: Backward,
+        flight: _native.Flight,
+        inputs: list[Tensor],
+        tensors: list[Tensor],
+    ) -> None:
+        with torch.enable_grad():
+            attached = Replayed.apply(  # type: ignore[no-untyped-call]
+                backward,
+                flight.frames() + [inputs[index] for index in backward.inputs],
+                [tensors[index] for index in self.differentiable],
+                *(inputs[index] for index in self.source_inputs),
+                *self.source_variables,
+            )
+        for index, tensor in zip(self.differentiable, attached, strict=True):
+            tensors[index] = tensor

@@ -1,0 +1,266 @@
+"""Finds the Python state that a function can reach, so that a change to it is noticed."""
+
+import argparse
+import collections
+import contextlib
+import dis
+import functools
+import gc
+import sys
+import types
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.modules import module as nn_module
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
+
+from launcher.torch import _native
+from launcher.torch._refusal import Refusal, is_library
+
+_MAX_OBJECTS = 1_000_000
+_ATOMS = frozenset({type(None), bool, int, float, str, bytes, torch.dtype, torch.device})
+_CALL_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+# What nn.Module keeps that has no bearing on a call.
+_IDLE_FIELDS = frozenset(vars(nn.Module())) - {"_parameters", "_buffers", "_modules", *_CALL_HOOKS}
+# With one of these, code can reach attributes that it does not name.
+_REFLECTION = frozenset({"getattr", "hasattr", "vars", "__dict__", "attrgetter"})
+
+
+class Transparent:
+    """A wrapper of ours. Its own state does not matter, only that of what it wraps."""
+
+    __slots__ = ()
+
+    def _wrapped_callable(self) -> object:
+        raise NotImplementedError
+
+
+class Template:
+    """A function without what it captures, and without the globals that are `passed` to it."""
+
+    def __init__(self, code: types.CodeType, passed: tuple[str, ...]) -> None:
+        self.code = code
+        self.passed = passed
+        self.namespace: dict[str, Any] = {}
+
+
+def is_recordable(optimizer: Optimizer) -> bool:
+    """Whether all that changes from one step to the next is in tensors."""
+    return all(
+        group.get("capturable") and isinstance(group.get("lr"), Tensor)
+        for group in optimizer.param_groups
+    )
+
+
+def _is_users(thing: type | types.ModuleType) -> bool:
+    module = thing if isinstance(thing, types.ModuleType) else sys.modules.get(thing.__module__)
+    if module is None or module.__name__ == "__main__":
+        return True
+    filename = vars(module).get("__file__")
+    return filename is not None and not is_library(filename)
+
+
+def _code_within(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _code_within(constant)
+
+
+def _is_builtins(key: object) -> bool:
+    return isinstance(key, str) and key == "__builtins__"
+
+
+def _globals_of(code: types.CodeType) -> set[str]:
+    return {i.argval for i in dis.get_instructions(code) if i.opname.endswith("_GLOBAL")}
+
+
+def _holds_tensor(value: object, depth: int = 4) -> bool:
+    if isinstance(value, Tensor | nn.Module):
+        return True
+    if depth == 0 or isinstance(value, type | types.ModuleType):
+        return False
+    if isinstance(value, list | tuple | set | collections.deque):
+        return any(_holds_tensor(item, depth - 1) for item in value)
+    fields = value if isinstance(value, dict) else getattr(value, "__dict__", {})
+    return any(_holds_tensor(item, depth - 1) for item in fields.values())
+
+
+class State:
+    """A snapshot of what some objects lead to.
+
+    Modules, containers and libraries' objects are followed whole. The user's own objects, classes
+    and globals are followed only by the names that the user's code mentions, so that an unrelated
+    counter beside a model does not count as a change.
+    """
+
+    def __init__(self, roots: Iterable[object]) -> None:
+        self.watch = _native.Watch()
+        self.tensors: list[Tensor] = []
+        self.optimizers: list[Optimizer] = []
+        self.schedulers: list[LRScheduler] = []
+        self.has_arrays = False
+        self._seen: dict[int, object] = {}
+        self._queue = list(roots)
+        self._code: list[types.CodeType] = []
+        self._names = {"forward", "backward", "__call__", "__getattr__", "__getitem__", "__iter__"}
+        self._cell_names: dict[int, str] = {}
+        # Each with the names that have been followed in it.
+        self._namespaces: list[tuple[Mapping[str, Any], set[str]]] = []
+        self._queue += [getattr(nn_module, "_global" + hooks) for hooks in _CALL_HOOKS]
+        while self._queue:
+            while self._queue:
+                self._visit(self._queue.pop())
+            self._follow_names()
+
+    def drop_own_changes(self) -> tuple[bool, str | None]:
+        """Stops watching what the function changed. Says whether it did, and if that matters, why.
+
+        A change matters if a replay, which skips it, would give other values than eager.
+        """
+        changes = self.watch.drop_changed()
+        for container, key, items in changes:
+            name = key if isinstance(key, str) else self._cell_names.get(id(container))
+            place = f'"{name}"' if name else f"a {type(container).__name__}"
+            if any(_holds_tensor(item) for item in items):
+                return True, f"stores a tensor in {place}; return it, or update one in place"
+            if name == "training" or (name and self._is_consulted(name)):
+                return True, f"changes {place}, which it also reads"
+        return bool(changes), None
+
+    def _is_consulted(self, name: str) -> bool:
+        """Whether the user's code reads `name` other than to update it, as in `n += 1`."""
+        uses = collections.Counter(
+            instruction.opname.partition("_")[0]
+            for code in self._code
+            for instruction in dis.get_instructions(code)
+            if instruction.argval == name
+            and instruction.opname.endswith(("ATTR", "GLOBAL", "DEREF"))
+        )
+        return uses["LOAD"] > uses["STORE"]
+
+    def _visit(self, value: Any) -> None:
+        if type(value) in _ATOMS or id(value) in self._seen:
+            return
+        self._seen[id(value)] = value
+        if len(self._seen) > _MAX_OBJECTS:
+            raise Refusal(f"can reach more than {_MAX_OBJECTS} Python objects, too many to watch")
+        if isinstance(value, Tensor):
+            if _native.is_plain(value):
+                self.tensors.append(value)
+        elif isinstance(value, Transparent):
+            self._queue.append(value._wrapped_callable())
+        elif isinstance(value, Template):
+            self._visit_code(value.code, value.namespace, value.passed)
+        elif isinstance(value, dict):
+            self.watch.add(value)
+            self._queue += (item for key, item in value.items() if not _is_builtins(key))
+        elif isinstance(value, list | set | collections.deque):
+            self.watch.add(value)
+            self._queue += value
+        elif isinstance(value, tuple | frozenset):
+            self._queue += value
+        elif isinstance(value, types.FunctionType):
+            self._visit_function(value)
+        elif isinstance(value, types.MethodType):
+            self._queue += (value.__func__, value.__self__)
+        elif isinstance(value, types.BuiltinMethodType):
+            self._queue.append(value.__self__)
+        elif isinstance(value, functools.partial):
+            self._queue += (value.func, value.args, value.keywords)
+        elif isinstance(value, staticmethod | classmethod):
+            self._queue.append(value.__func__)
+        elif isinstance(value, property):
+            self._queue.append(value.fget)
+        elif isinstance(value, type | types.ModuleType):
+            if _is_users(value):
+                self._namespaces.append((vars(value), set()))
+                self._queue += getattr(value, "__bases__", ())
+        else:
+            self._visit_object(value)
+
+    def _visit_function(self, function: types.FunctionType) -> None:
+        self._queue += (function.__defaults__, function.__kwdefaults__)
+        for name, cell in zip(
+            function.__code__.co_freevars, function.__closure__ or (), strict=True
+        ):
+            self._cell_names[id(cell)] = name
+            self.watch.add(cell)
+            with contextlib.suppress(ValueError):  # The cell is empty.
+                self._queue.append(cell.cell_contents)
+        self._visit_code(function.__code__, function.__globals__)
+
+    def _visit_code(
+        self, outer: types.CodeType, namespace: dict[str, Any], skipped: tuple[str, ...] = ()
+    ) -> None:
+        if is_library(outer.co_filename):
+            return
+        for code in _code_within(outer):
+            self._code.append(code)
+            self._names.update(code.co_names)
+            for name in _globals_of(code).difference(skipped):
+                self.watch.add_key(namespace, name)
+                self._queue.append(namespace.get(name))
+
+    def _visit_object(self, value: Any) -> None:
+        kind = type(value)
+        fields = getattr(value, "__dict__", None)
+        self._queue.append(kind)
+        if isinstance(value, np.ndarray):
+            self.has_arrays = True
+        elif isinstance(value, nn.parallel.DistributedDataParallel):
+            raise Refusal("calls DistributedDataParallel; wrap that around parallelize(module)")
+        elif isinstance(value, Optimizer):
+            self.optimizers.append(value)
+            self._visit_optimizer(value)
+        elif isinstance(value, LRScheduler):
+            self.schedulers.append(value)
+        elif not isinstance(fields, dict):
+            return
+        elif isinstance(value, nn.Module):
+            self.watch.add(fields)
+            self._queue += (item for name, item in fields.items() if name not in _IDLE_FIELDS)
+        elif _is_users(kind):
+            self._namespaces.append((fields, set()))
+        elif (
+            isinstance(value, types.SimpleNamespace | argparse.Namespace)
+            or kind.__module__.partition(".")[0] not in sys.stdlib_module_names
+        ):
+            self._queue.append(fields)
+
+    def _visit_optimizer(self, optimizer: Optimizer) -> None:
+        self.watch.add_key(vars(optimizer), "param_groups")
+        if is_recordable(optimizer):
+            self.watch.add_key(vars(optimizer), "state")
+            self._queue += (optimizer.param_groups, optimizer.state)
+            return
+        # Its step runs eagerly, so its settings matter only to code that looks at them itself.
+        self._namespaces.append(
+            ({"param_groups": optimizer.param_groups, "state": optimizer.state}, set())
+        )
+        self.watch.add(optimizer.param_groups)
+        self._queue += (group["params"] for group in optimizer.param_groups)
+
+    def _follow_names(self) -> None:
+        reflects = not self._names.isdisjoint(_REFLECTION)
+        # What a class defines may later be hidden by a subclass or an instance.
+        inherited = {
+            n for space, _ in self._namespaces if not isinstance(space, dict) for n in space
+        }
+        for namespace, followed in self._namespaces:
+            if reflects:
+                self._queue.append(_dict_of(namespace))
+                continue
+            for name in ((inherited | namespace.keys()) & self._names) - followed:
+                followed.add(name)
+                self.watch.add_key(_dict_of(namespace), name)
+                self._queue.append(namespace.get(name))
+
+
+def _dict_of(namespace: Mapping[str, Any]) -> Any:
+    """The namespace itself, or the dict behind a class's read-only view."""
+    return namespace if isinstance(namespace, dict) else gc.get_referents(namespace)[0]

@@ -1,0 +1,260 @@
+#include "torch/gpu.hpp"
+
+#include <ATen/cuda/CUDAContextLight.h>
+#include <ATen/cuda/CUDAGeneratorImpl.h>
+#include <ATen/ops/from_blob.h>
+#include <c10/cuda/CUDAGraphsC10Utils.h>
+#include <c10/cuda/CUDAGuard.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <shared_mutex>
+
+#include "launcher/error.hpp"
+#include "torch/cuda/interceptor.hpp"
+
+namespace launcher::pytorch::gpu {
+namespace {
+
+constexpr std::size_t kAlignmentBytes = 256;
+
+bool is_capturing_here() { return is_capturing(c10::cuda::getCurrentCUDAStream().stream()); }
+
+// Serves an operator's allocations from the memory that was planned for it.
+class Steering final : public Interceptor {
+ public:
+  Steering(std::span<const Target> targets, std::span<std::byte> scratch)
+      : targets_(targets), scratch_(scratch) {}
+
+  void* take(std::size_t size_bytes) override {
+    const auto ordinal = std::count(sizes_.begin(), sizes_.end(), size_bytes);
+    sizes_.push_back(size_bytes);
+    for (const Target& target : targets_) {
+      if (target.size_bytes == size_bytes && target.ordinal == ordinal) {
+        return live_.emplace_back(target.address);
+      }
+    }
+    const std::size_t padded = (size_bytes + kAlignmentBytes - 1) & ~(kAlignmentBytes - 1);
+    if (padded <= scratch_.size()) {
+      void* address = scratch_.data();
+      scratch_ = scratch_.subspan(padded);
+      return live_.emplace_back(address);
+    }
+    // PyTorch would hand its own memory to others while a replay still used it.
+    if (is_capturing_here()) {
+      throw Error(ErrorCode::kTaskFailed, "it needs more memory than when it was recorded");
+    }
+    return nullptr;
+  }
+
+  bool give_back(void* address) noexcept override {
+    auto* const found = std::find(live_.begin(), live_.end(), address);
+    if (found == live_.end()) return false;
+    live_.erase(found);
+    return true;
+  }
+
+  [[nodiscard]] bool is_all_back() const noexcept { return live_.empty(); }
+
+ private:
+  std::span<const Target> targets_;
+  std::span<std::byte> scratch_;
+  c10::SmallVector<std::size_t, 8> sizes_;
+  c10::SmallVector<void*, 8> live_;
+};
+
+class Log final : public Interceptor {
+ public:
+  void note(void* address, std::size_t size_bytes) override {
+    allocations.emplace_back(reinterpret_cast<std::uintptr_t>(address), size_bytes);
+  }
+
+  std::vector<std::pair<std::uintptr_t, std::size_t>> allocations;
+};
+
+// PyTorch keeps a workspace for each pair of a cuBLAS handle and a stream, in these two tables.
+// A handle is one thread's, so only that thread touches the pair's entries.
+using WorkspaceKey = std::tuple<void*, void*>;
+
+std::array<at::cuda::WorkspaceMapWithMutex*, 2> workspace_tables() {
+  return {&at::cuda::cublas_handle_stream_to_workspace(),
+          &at::cuda::cublaslt_handle_stream_to_workspace()};
+}
+
+at::DataPtr exchange_workspace(at::cuda::WorkspaceMapWithMutex& table, const WorkspaceKey& key,
+                               at::DataPtr workspace) {
+  {
+    const std::shared_lock lock(table.mutex);
+    const auto found = table.map.find(key);
+    if (found != table.map.end()) return std::exchange(found->second, std::move(workspace));
+  }
+  const std::scoped_lock lock(table.mutex);
+  table.map.emplace(key, std::move(workspace));
+  return {};
+}
+
+std::optional<at::DataPtr> remove_workspace(at::cuda::WorkspaceMapWithMutex& table,
+                                            const WorkspaceKey& key) {
+  const std::scoped_lock lock(table.mutex);
+  auto entry = table.map.extract(key);
+  return entry ? std::optional(std::move(entry.mapped())) : std::nullopt;
+}
+
+// Asking PyTorch for a handle also allocates a workspace; `spare`, if given, stands in for that.
+WorkspaceKey current_workspace_key(c10::DeviceIndex device, void* spare) {
+  thread_local std::map<c10::DeviceIndex, void*> handles;
+  void*& handle = handles[device];
+  if (handle == nullptr) {
+    const Target target{spare, at::cuda::getChosenWorkspaceSize()};
+    Steering steering({&target, spare != nullptr ? 1U : 0U}, {});
+    handle = at::cuda::getCurrentCUDABlasHandle();
+  }
+  return {handle, c10::cuda::getCurrentCUDAStream(device).stream()};
+}
+
+// Operators that are captured on one stream may run at once, so they cannot share its workspace.
+class LentWorkspace {
+ public:
+  LentWorkspace(c10::DeviceIndex device, void* workspace)
+      : key_(current_workspace_key(device, workspace)) {
+    const auto [blas, blas_lt] = workspace_tables();
+    const c10::Device where(c10::kCUDA, device);
+    exchange_workspace(*blas, key_, {workspace, where});
+    exchange_workspace(
+        *blas_lt, key_,
+        {static_cast<std::byte*>(workspace) + at::cuda::getChosenWorkspaceSize(), where});
+  }
+  LentWorkspace(const LentWorkspace&) = delete;
+  LentWorkspace& operator=(const LentWorkspace&) = delete;
+  ~LentWorkspace() {
+    for (auto* table : workspace_tables()) exchange_workspace(*table, key_, {});
+  }
+
+ private:
+  WorkspaceKey key_;
+};
+
+// Held while the default generator is read, or has a state of ours.
+std::mutex& generator_mutex() {
+  static std::mutex mutex;
+  return mutex;
+}
+
+at::CUDAGeneratorImpl& default_generator(c10::DeviceIndex device) {
+  return *at::cuda::detail::getDefaultCUDAGenerator(device).get<at::CUDAGeneratorImpl>();
+}
+
+// Puts the default generator where it would be in an eager run, whichever operator comes first.
+class PositionedGenerator {
+ public:
+  PositionedGenerator(c10::DeviceIndex device, const RandomPosition& position)
+      : lock_(generator_mutex()),
+        generator_(default_generator(device)),
+        saved_(generator_.graphsafe_get_state()) {
+    auto state = c10::make_intrusive<at::CUDAGeneratorState>(position.call.seed);
+    if (is_capturing_here()) {
+      const auto scalar = [&](std::int64_t* address) {
+        const c10::Device where(c10::kCUDA, device);
+        return at::for_blob(address, {1})
+            .options(at::TensorOptions(where).dtype(at::kLong))
+            .target_device(where)
+            .make_tensor();
+      };
+      state->capturing_ = true;
+      state->seed_extragraph_ = scalar(position.call_on_device);
+      state->offset_extragraph_ = scalar(position.call_on_device + 1);
+      state->offset_intragraph_ = position.offset;
+    } else {
+      state->philox_offset_per_thread_ = position.call.offset + position.offset;
+    }
+    generator_.graphsafe_set_state(
+        c10::make_intrusive<at::CUDAGeneratorImpl>(device, std::move(state)));
+  }
+  PositionedGenerator(const PositionedGenerator&) = delete;
+  PositionedGenerator& operator=(const PositionedGenerator&) = delete;
+  ~PositionedGenerator() { generator_.graphsafe_set_state(saved_); }
+
+ private:
+  std::scoped_lock<std::mutex> lock_;
+  at::CUDAGeneratorImpl& generator_;
+  c10::intrusive_ptr<c10::GeneratorImpl> saved_;
+};
+
+}  // namespace
+
+bool is_built() noexcept { return true; }
+
+Stream current_stream(c10::DeviceIndex device) {
+  return c10::cuda::getCurrentCUDAStream(device).stream();
+}
+
+bool is_capturing(Stream stream) {
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  C10_CUDA_CHECK(cudaStreamIsCapturing(stream, &status));
+  return status != cudaStreamCaptureStatusNone;
+}
+
+std::size_t blas_workspace_bytes() {
+  return at::cuda::getChosenWorkspaceSize() + at::cuda::getCUDABlasLtWorkspaceSize();
+}
+
+Observation observe(c10::DeviceIndex device, const std::function<void()>& work) {
+  WorkspaceKey key;
+  {
+    const c10::cuda::CUDAGuard on_device(device);
+    key = current_workspace_key(device, nullptr);
+  }
+  // With the workspaces out of the way, an operator that uses cuBLAS shows it by making new ones.
+  const auto tables = workspace_tables();
+  std::array saved{remove_workspace(*tables[0], key), remove_workspace(*tables[1], key)};
+  Log log;
+  std::exception_ptr failure;
+  try {
+    work();
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  bool uses_blas = false;
+  for (std::size_t i = 0; i < tables.size(); ++i) {
+    if (const auto made = remove_workspace(*tables[i], key)) {
+      uses_blas = true;
+      const auto address = reinterpret_cast<std::uintptr_t>(made->get());
+      std::erase_if(log.allocations, [&](const auto& entry) { return entry.first == address; });
+    }
+    if (auto& old = saved[i]) exchange_workspace(*tables[i], key, std::move(*old));
+  }
+  if (failure) std::rethrow_exception(failure);
+  return {std::move(log.allocations), uses_blas};
+}
+
+Draws reserve_draws(c10::DeviceIndex device, std::uint64_t count) {
+  at::CUDAGeneratorImpl& generator = default_generator(device);
+  const std::scoped_lock lock(generator_mutex(), generator.mutex_);
+  const Draws draws{generator.current_seed(), generator.philox_offset_per_thread()};
+  generator.set_philox_offset_per_thread(draws.offset + count);
+  return draws;
+}
+
+void run_in(const Environment& environment, const std::function<void()>& work) {
+  const c10::cuda::CUDAStreamGuard on_stream(
+      c10::cuda::getStreamFromExternal(environment.stream, environment.device));
+  // A library may have to make its handle for this thread in the middle of a capture.
+  const c10::cuda::CUDAStreamCaptureModeGuard relaxed(cudaStreamCaptureModeRelaxed);
+  std::optional<LentWorkspace> workspace;
+  if (environment.blas_workspace != nullptr) {
+    workspace.emplace(environment.device, environment.blas_workspace);
+  }
+  std::optional<PositionedGenerator> generator;
+  if (environment.random != nullptr) generator.emplace(environment.device, *environment.random);
+
+  Steering steering(environment.targets, environment.scratch);
+  work();
+  if (!steering.is_all_back()) {
+    throw Error(ErrorCode::kTaskFailed, "it keeps GPU memory from one call to the next");
+  }
+}
+
+}  // namespace launcher::pytorch::gpu

@@ -1,0 +1,80 @@
+// All that the PyTorch front end needs of CUDA. Without it in the build, each function throws.
+#pragma once
+
+#include <c10/core/Device.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "launcher/task.hpp"
+
+namespace launcher::pytorch::gpu {
+
+/// Whether this build can run CUDA tensors.
+bool is_built() noexcept;
+
+/// PyTorch's current stream on this thread.
+Stream current_stream(c10::DeviceIndex device);
+
+/// Whether work given to `stream` is being recorded and not run.
+bool is_capturing(Stream stream);
+
+/// The memory that PyTorch gives cuBLAS for each stream.
+std::size_t blas_workspace_bytes();
+
+/// What an operator took from PyTorch's allocator.
+struct Observation {
+  /// Addresses and sizes, in order, without cuBLAS's workspace.
+  std::vector<std::pair<std::uintptr_t, std::size_t>> allocations;
+  bool uses_blas = false;
+};
+
+/// Calls `work`, which runs one operator in the ordinary way.
+Observation observe(c10::DeviceIndex device, const std::function<void()>& work);
+
+/// Where an operator's result is to be allocated.
+struct Target {
+  void* address = nullptr;
+  std::size_t size_bytes = 0;
+  /// As Product::ordinal.
+  int ordinal = 0;
+};
+
+/// The part of the default generator's sequence that is set aside for one call.
+struct Draws {
+  std::uint64_t seed = 0;
+  std::uint64_t offset = 0;
+};
+
+/// Advances the default generator by `count`, as the operators themselves would have.
+Draws reserve_draws(c10::DeviceIndex device, std::uint64_t count);
+
+struct RandomPosition {
+  Draws call;
+  /// The operator's offset within the call.
+  std::uint64_t offset = 0;
+  /// Two int64 values in device memory that equal `call` on each run, for a replay to read.
+  std::int64_t* call_on_device = nullptr;
+};
+
+/// The surroundings of one operator on one of the launcher's streams.
+struct Environment {
+  c10::DeviceIndex device = 0;
+  Stream stream{nullptr};
+  std::span<const Target> targets;
+  /// Serves every other allocation.
+  std::span<std::byte> scratch;
+  /// Of blas_workspace_bytes(), or null if the operator does not use cuBLAS.
+  void* blas_workspace = nullptr;
+  const RandomPosition* random = nullptr;
+};
+
+/// Calls `work`, which runs one operator and drops every tensor that it made. Its kernels go to the
+/// stream and touch only memory that the environment names, so they may be captured.
+void run_in(const Environment& environment, const std::function<void()>& work);
+
+}  // namespace launcher::pytorch::gpu

@@ -1,0 +1,212 @@
+#include "torch/lowering.hpp"
+
+#include <algorithm>
+
+#include "torch/operator.hpp"
+#include "torch/workspaces.hpp"
+
+namespace launcher::pytorch {
+namespace {
+
+TensorType bytes(std::int64_t size_bytes) { return {{size_bytes}, DType::kUInt8}; }
+
+// Runs one step, wherever its memory is in that run.
+class StepTask {
+ public:
+  StepTask(std::shared_ptr<const Script> script, const Step& step)
+      : script_(std::move(script)), step_(&step), operator_(step) {}
+
+  /// The slots that the step uses, in order of their numbers.
+  using Places = c10::SmallVector<std::pair<std::size_t, Place>, 6>;
+
+  [[nodiscard]] Places places(const TaskContext& context) const {
+    Places found;
+    for (const std::size_t slot : step_->operands) {
+      found.emplace_back(slot, locate(slot, context.addresses));
+    }
+    return found;
+  }
+
+  void run_on_host(const Places& places) const {
+    noting_failure(true, [&] {
+      operator_.call([&](std::size_t slot) {
+        return std::ranges::lower_bound(places, slot, {}, &Places::value_type::first)->second;
+      });
+    });
+  }
+
+  void launch_on_gpu(const TaskContext& context) const {
+    c10::SmallVector<gpu::Target, 4> targets;
+    for (const Product& product : step_->products) {
+      const Place place = locate(product.view.slot, context.addresses);
+      if (place.device.is_cpu()) continue;
+      targets.push_back(
+          {place.address, static_cast<std::size_t>(place.size_bytes), product.ordinal});
+    }
+    const gpu::RandomPosition random{script_->call->draws, step_->random_offset.value_or(0),
+                                     script_->draws_on_device};
+    gpu::Environment environment{.device = script_->device.index(),
+                                 .stream = context.stream,
+                                 .targets = {targets.data(), targets.size()},
+                                 .random = step_->random_offset ? &random : nullptr};
+    if (scratch) {
+      environment.scratch = {context.data<std::byte>(*scratch),
+                             static_cast<std::size_t>(step_->scratch_bytes)};
+    }
+    if (workspace) environment.blas_workspace = context.data(*workspace);
+    // A failed capture does not fail the call: the launcher goes on without replay.
+    const bool is_final = !gpu::is_capturing(context.stream);
+    noting_failure(is_final, [&] { gpu::run_in(environment, [&] { call(context.addresses); }); });
+  }
+
+  std::optional<BufferId> scratch;
+  std::optional<BufferId> workspace;
+
+ private:
+  [[nodiscard]] Place locate(std::size_t index, std::span<void* const> addresses) const {
+    const Slot& slot = script_->trace.slots[index];
+    return {static_cast<std::byte*>(addresses[slot.block]) + slot.offset_bytes, slot.size_bytes,
+            script_->device_of(script_->trace.blocks[slot.block])};
+  }
+
+  void call(std::span<void* const> addresses) const {
+    operator_.call([&](std::size_t slot) { return locate(slot, addresses); });
+  }
+
+  template <typename Work>
+  void noting_failure(bool is_final, const Work& work) const {
+    try {
+      try {
+        work();
+      } catch (const Error& error) {
+        throw Error(error.code(), step_->name + ": " + error.what());
+      }
+    } catch (...) {
+      if (is_final) script_->call->fail(std::current_exception());
+      throw;
+    }
+  }
+
+  std::shared_ptr<const Script> script_;
+  const Step* step_;
+  Operator operator_;
+};
+
+std::vector<WorkspaceUse> workspace_uses(const Trace& trace) {
+  std::vector<WorkspaceUse> uses;
+  std::vector<std::optional<std::size_t>> writers(trace.slots.size());
+  for (const Step& step : trace.steps) {
+    WorkspaceUse use{.needs_one = step.uses_blas};
+    for (const std::size_t slot : step.reads) {
+      if (const auto& writer = writers[slot]) use.parents.push_back(*writer);
+    }
+    for (const std::size_t slot : step.writes) writers[slot] = uses.size();
+    uses.push_back(std::move(use));
+  }
+  return uses;
+}
+
+class Lowering {
+ public:
+  explicit Lowering(const std::shared_ptr<const Script>& script)
+      : script_(script), trace_(script->trace) {}
+
+  Graph build() && {
+    for (const Block& block : trace_.blocks) add_block(block);
+    for (const Slot& slot : trace_.slots) {
+      const auto block = static_cast<BufferId>(slot.block);
+      const bool whole = slot.size_bytes == trace_.blocks[slot.block].size_bytes;
+      slots_.push_back(whole ? block
+                             : graph_.view(block, slot.offset_bytes, bytes(slot.size_bytes)));
+    }
+    const std::vector<std::size_t> workspaces = share_workspaces(workspace_uses(trace_));
+    for (std::size_t i = 0; i < trace_.steps.size(); ++i) add_step(trace_.steps[i], workspaces[i]);
+    graph_.set_hooks({.lends_thread = [script = script_] { return script->call->lends_thread; },
+                      .on_abort =
+                          [script = script_](const Error& error) {
+                            script->call->fail(std::make_exception_ptr(error));
+                          }});
+    return std::move(graph_);
+  }
+
+ private:
+  void add_block(const Block& block) {
+    Contents contents = External{};
+    if (block.source == Source::kTemporary) contents = Temporary{};
+    if (block.source == Source::kCaptured) {
+      contents = External{reinterpret_cast<void*>(block.start)};  // NOLINT(*-no-int-to-ptr)
+    }
+    graph_.add_buffer({.type = bytes(block.size_bytes),
+                       .contents = std::move(contents),
+                       .memory = block.on_host ? Memory::kHost : Memory::kDevice});
+  }
+
+  BufferId temporary(std::int64_t size_bytes) {
+    return graph_.add_buffer({.type = bytes(size_bytes), .contents = Temporary{}});
+  }
+
+  // The bytes of a tensor that has no gaps.
+  BufferId extent_of(const Argument& argument) {
+    const auto& view = std::get<View>(argument);
+    const auto element_bytes = static_cast<std::int64_t>(c10::elementSize(view.dtype));
+    return graph_.view(slots_[view.slot], view.offset * element_bytes,
+                       bytes(c10::multiply_integers(view.sizes) * element_bytes));
+  }
+
+  void add_step(const Step& step, std::size_t workspace) {
+    std::string id = step.name + "#" + std::to_string(graph_.task_count());
+    if (step.kind == StepKind::kUpload || step.kind == StepKind::kDownload) {
+      const BufferId from = extent_of(step.arguments.at(1));
+      const BufferId to = extent_of(step.arguments.at(0));
+      step.kind == StepKind::kUpload ? graph_.upload(from, to, std::move(id))
+                                     : graph_.download(from, to, std::move(id));
+      return;
+    }
+    TaskSpec spec{.id = std::move(id), .traits = {.replayable = step.kind == StepKind::kDevice}};
+    for (const std::size_t slot : step.reads) spec.reads.push_back(slots_[slot]);
+    for (const std::size_t slot : step.writes) spec.writes.push_back(slots_[slot]);
+    if (step.draws_on_host && last_draw_) spec.after.push_back(*last_draw_);
+
+    const auto task = std::make_shared<StepTask>(script_, step);
+    if (step.scratch_bytes != 0) {
+      task->scratch = spec.writes.emplace_back(temporary(step.scratch_bytes));
+    }
+    if (step.uses_blas) {
+      if (workspace == workspaces_.size()) {
+        workspaces_.push_back(temporary(static_cast<std::int64_t>(gpu::blas_workspace_bytes())));
+      }
+      task->workspace = spec.writes.emplace_back(workspaces_[workspace]);
+    }
+    const TaskId added = add_task(std::move(spec), step.kind, task);
+    if (step.draws_on_host) last_draw_ = added;
+  }
+
+  TaskId add_task(TaskSpec spec, StepKind kind, const std::shared_ptr<const StepTask>& task) {
+    if (kind == StepKind::kHost) {
+      return graph_.add_host_task(std::move(spec), [task](const TaskContext& context) {
+        task->run_on_host(task->places(context));
+      });
+    }
+    if (script_->device.is_cuda()) {
+      return graph_.add_task(std::move(spec),
+                             [task](const TaskContext& context) { task->launch_on_gpu(context); });
+    }
+    // The CPU device runs the work later, when the context is gone.
+    return graph_.add_task(std::move(spec), [task](const TaskContext& context) {
+      context.stream.enqueue([task, places = task->places(context)] { task->run_on_host(places); });
+    });
+  }
+
+  std::shared_ptr<const Script> script_;
+  const Trace& trace_;
+  Graph graph_;
+  std::vector<BufferId> slots_;
+  std::vector<BufferId> workspaces_;
+  std::optional<TaskId> last_draw_;
+};
+
+}  // namespace
+
+Graph lower(const std::shared_ptr<const Script>& script) { return Lowering(script).build(); }
+
+}  // namespace launcher::pytorch

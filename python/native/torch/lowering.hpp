@@ -1,0 +1,51 @@
+#pragma once
+
+#include <exception>
+#include <memory>
+#include <mutex>
+
+#include "launcher/graph.hpp"
+#include "torch/gpu.hpp"
+#include "torch/trace.hpp"
+
+namespace launcher::pytorch {
+
+/// What one call shares with its tasks.
+class CallState {
+ public:
+  /// Keeps the first.
+  void fail(const std::exception_ptr& failure) {
+    const std::scoped_lock lock(mutex_);
+    if (!failure_) failure_ = failure;
+  }
+  [[nodiscard]] std::exception_ptr failure() const {
+    const std::scoped_lock lock(mutex_);
+    return failure_;
+  }
+
+  bool lends_thread = false;
+  gpu::Draws draws;
+
+ private:
+  mutable std::mutex mutex_;
+  std::exception_ptr failure_;  // Under mutex_.
+};
+
+/// What a graph's tasks hold on to. It owns no Python object, so any thread may destroy it.
+struct Script {
+  Trace trace;
+  c10::Device device = c10::kCPU;
+  /// As gpu::RandomPosition::call_on_device.
+  std::int64_t* draws_on_device = nullptr;
+  /// Replaced only while no job of the graph is open.
+  std::shared_ptr<CallState> call;
+
+  [[nodiscard]] c10::Device device_of(const Block& block) const {
+    return block.on_host ? c10::Device(c10::kCPU) : device;
+  }
+};
+
+/// One task for each step. Block i is buffer i.
+Graph lower(const std::shared_ptr<const Script>& script);
+
+}  // namespace launcher::pytorch

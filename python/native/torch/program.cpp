@@ -1,0 +1,231 @@
+#include "torch/program.hpp"
+
+#include <ATen/ops/empty.h>
+#include <c10/core/InferenceMode.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+
+#include <algorithm>
+
+namespace launcher::pytorch {
+namespace {
+
+// The launcher keeps a replay for this many sets of addresses.
+constexpr std::size_t kMaxPooledFrames = 8;
+
+at::Tensor allocate_bytes(std::int64_t size_bytes, c10::Device device) {
+  // Memory that is kept between calls must be usable outside inference mode.
+  const c10::InferenceMode ordinary_tensors(false);
+  return at::empty({size_bytes}, at::TensorOptions(device).dtype(at::kByte));
+}
+
+std::byte* bytes_of(const at::Tensor& tensor) {
+  // Asking for a mutable pointer would make PyTorch copy a copy-on-write input.
+  return static_cast<std::byte*>(
+      const_cast<void*>(tensor.const_data_ptr()));  // NOLINT(*-const-cast)
+}
+
+// A storage of its own for a part of `whole`, which it keeps alive.
+c10::Storage part_of(const at::Tensor& whole, std::int64_t offset_bytes, std::int64_t size_bytes) {
+  if (size_bytes == whole.numel()) return whole.storage();
+  const auto release = [](void* owner) { delete static_cast<c10::Storage*>(owner); };
+  return {c10::Storage::use_byte_size_t(), static_cast<std::size_t>(size_bytes),
+          c10::DataPtr(bytes_of(whole) + offset_bytes, new c10::Storage(whole.storage()), release,
+                       whole.device())};
+}
+
+std::shared_ptr<Script> make_script(c10::Device device, Trace trace) {
+  auto script = std::make_shared<Script>();
+  script->trace = std::move(trace);
+  script->device = device;
+  return script;
+}
+
+}  // namespace
+
+Flight::~Flight() {
+  try {
+    if (job_) join();
+  } catch (...) {  // NOLINT(bugprone-empty-catch): nobody asked for the result.
+  }
+}
+
+void Flight::join() {
+  const Job job = *std::exchange(job_, std::nullopt);  // NOLINT(*-unchecked-optional-access)
+  std::optional<Error> error;
+  if (uses_host_memory_) {
+    error = job.wait().error;
+  } else {
+    job.order_before(gpu::current_stream(script_->device.index()));
+  }
+  if (const std::exception_ptr failure = call_->failure()) std::rethrow_exception(failure);
+  if (error) throw Error(*error);
+}
+
+std::vector<at::Tensor> Flight::finish() {
+  if (!job_) throw Error(ErrorCode::kInvalidArgument, "the call has already been finished");
+  join();
+  const Trace& trace = script_->trace;
+  std::vector<at::Tensor> exported;
+  Copies copies;
+  for (const Slot& range : trace.exports) {
+    const at::Tensor& block =
+        std::ranges::find(blocks_, range.block, &decltype(blocks_)::value_type::first)->second;
+    if (trace.blocks[range.block].source == Source::kFresh) {
+      exported.push_back(block);
+      continue;
+    }
+    const at::Tensor& copy =
+        exported.emplace_back(allocate_bytes(range.size_bytes, block.device()));
+    copies.add({bytes_of(copy), range.size_bytes, block.device()},
+               bytes_of(block) + range.offset_bytes);
+  }
+  copies.flush();
+
+  std::vector<at::Tensor> results;
+  results.reserve(trace.results.size());
+  std::vector<c10::Storage> storages(trace.slots.size());
+  for (const Result& result : trace.results) {
+    const Slot& slot = trace.slots[result.view.slot];
+    c10::Storage& storage = storages[result.view.slot];
+    if (!storage) {
+      storage =
+          part_of(exported[result.exported],
+                  slot.offset_bytes - trace.exports[result.exported].offset_bytes, slot.size_bytes);
+    }
+    results.push_back(make_tensor(storage, result.view));
+  }
+  return results;
+}
+
+std::vector<at::Tensor> Flight::frames() const {
+  std::vector<at::Tensor> frames;
+  for (const auto& [block, memory] : blocks_) {
+    if (script_->trace.blocks[block].source == Source::kFrame) frames.push_back(memory);
+  }
+  return frames;
+}
+
+TensorProgram::TensorProgram(std::shared_ptr<Launcher> launcher, c10::Device device, Trace trace,
+                             Mode mode)
+    : launcher_(std::move(launcher)),
+      script_(make_script(device, std::move(trace))),
+      mode_(mode),
+      graph_(lower(script_)),
+      program_(launcher_->prepare(graph_)),
+      uses_host_memory_(device.is_cpu()) {
+  const Trace& recorded = script_->trace;
+  for (std::size_t i = 0; i < recorded.blocks.size(); ++i) {
+    const Source source = recorded.blocks[i].source;
+    uses_host_memory_ |= recorded.blocks[i].on_host;
+    if (source != Source::kTemporary && source != Source::kCaptured) bindings_.push_back({i});
+  }
+  draws_numbers_ =
+      recorded.random_total != 0 || std::ranges::any_of(recorded.steps, &Step::draws_on_host);
+  if (recorded.random_total != 0) {
+    const c10::InferenceMode ordinary_tensors(false);
+    draws_ = at::empty({2}, at::TensorOptions(device).dtype(at::kLong));
+    script_->draws_on_device = draws_.data_ptr<std::int64_t>();
+  }
+}
+
+TensorProgram::~TensorProgram() {
+  if (last_job_) last_job_->wait();
+}
+
+std::optional<JobResult> TensorProgram::last_result() {
+  const std::scoped_lock lock(mutex_);
+  return last_job_ ? std::optional(last_job_->wait()) : std::nullopt;
+}
+
+void TensorProgram::await_previous_call() {
+  if (last_job_) {
+    const JobResult result = std::exchange(last_job_, std::nullopt)->wait();
+    if (result.error && !script_->call->failure() && !uses_host_memory_) {
+      throw Error(result.error->code(),
+                  std::string("the previous call failed on the device: ") + result.error->what());
+    }
+  }
+  if (script_->device.is_cpu()) return;
+  // Results may still be on their way out of a frame, on the stream of the previous call.
+  const c10::Stream stream = c10::impl::VirtualGuardImpl(c10::kCUDA).getStream(script_->device);
+  if (last_stream_ && *last_stream_ != stream) last_stream_->synchronize();
+  last_stream_ = stream;
+}
+
+at::Tensor TensorProgram::allocate(const Block& block) const {
+  return allocate_bytes(block.size_bytes, script_->device_of(block));
+}
+
+at::Tensor TensorProgram::lend_frame(Binding& binding) {
+  const Block& block = script_->trace.blocks[binding.block];
+  std::vector<at::Tensor>& pool = binding.memory;
+  auto frame = std::ranges::find_if(
+      pool, [](const at::Tensor& memory) { return memory.storage().use_count() == 1; });
+  if (frame == pool.end()) {
+    if (pool.size() == kMaxPooledFrames) return allocate(block);
+    frame = pool.insert(pool.end(), allocate(block));
+  }
+  // A new tensor each time, so that the count of the storage's users says whether it is lent.
+  return make_tensor(frame->storage(),
+                     {.dtype = at::kByte, .sizes = {block.size_bytes}, .strides = {1}});
+}
+
+// A replay holds its addresses, so an input that has once moved is copied to a fixed place.
+void* TensorProgram::bind_input(Binding& binding, const at::Tensor& input, Copies& copies) {
+  const Block& block = script_->trace.blocks[binding.block];
+  void* address = bytes_of(input) + block.start;
+  const void* previous = std::exchange(binding.last_address, address);
+  if (binding.memory.empty()) {
+    if (block.source == Source::kPinnedInput || previous == nullptr || previous == address) {
+      return address;
+    }
+    binding.memory.push_back(allocate(block));
+  }
+  void* fixed = bytes_of(binding.memory.front());
+  copies.add({fixed, block.size_bytes, script_->device}, address);
+  return fixed;
+}
+
+std::unique_ptr<Flight> TensorProgram::start(std::vector<at::Tensor> inputs, bool in_background) {
+  auto flight = std::make_unique<Flight>();
+  flight->script_ = script_;
+  flight->uses_host_memory_ = uses_host_memory_;
+  flight->inputs_ = std::move(inputs);
+  flight->call_ = std::make_shared<CallState>();
+  flight->call_->lends_thread = !in_background;
+
+  const std::scoped_lock lock(mutex_);
+  await_previous_call();
+  script_->call = flight->call_;
+  RunOptions options{.mode = mode_, .read_outputs = false};
+  Copies copies;
+  for (Binding& binding : bindings_) {
+    const Block& block = script_->trace.blocks[binding.block];
+    void* address = nullptr;
+    if (block.source == Source::kFrame || block.source == Source::kFresh) {
+      at::Tensor memory = block.source == Source::kFrame ? lend_frame(binding) : allocate(block);
+      address = bytes_of(memory);
+      flight->blocks_.emplace_back(binding.block, std::move(memory));
+    } else {
+      address = bind_input(binding, flight->inputs_.at(block.input), copies);
+    }
+    options.bind.emplace_back(static_cast<BufferId>(binding.block), address);
+  }
+  copies.flush();
+
+  if (draws_.defined()) {
+    const gpu::Draws draws =
+        gpu::reserve_draws(script_->device.index(), script_->trace.random_total);
+    flight->call_->draws = draws;
+    draws_[0].fill_(static_cast<std::int64_t>(draws.seed));
+    draws_[1].fill_(static_cast<std::int64_t>(draws.offset));
+  }
+  if (script_->device.is_cuda())
+    options.after_stream = gpu::current_stream(script_->device.index());
+  last_job_ = flight->job_ = launcher_->submit(program_, std::move(options));
+  // Operators use the generators while they are launched, so the caller must not meanwhile.
+  if (in_background && draws_numbers_) last_job_->wait();
+  return flight;
+}
+
+}  // namespace launcher::pytorch

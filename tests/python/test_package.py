@@ -1,0 +1,153 @@
+"""The part of the package that needs no PyTorch."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import launcher
+
+DAG = {
+    "buffers": {"x": {"shape": [2, 3], "fill": 1}},
+    "tasks": [
+        {"id": "left", "op": "mul", "in": ["x", 2], "out": "l"},
+        {"id": "right", "op": "exp", "in": ["x"], "out": "r"},
+        {"id": "join", "op": "add", "in": ["l", "r"], "out": "y"},
+    ],
+    "outputs": ["y"],
+}
+# Ten minutes of work, unless it is cancelled.
+ENDLESS = {
+    "tasks": [{"id": "t0", "op": "delay", "us": 50_000}]
+    + [{"id": f"t{i + 1}", "op": "delay", "us": 50_000, "after": [f"t{i}"]} for i in range(12_000)]
+}
+X = np.arange(6, dtype=np.float32).reshape(2, 3)
+
+
+@pytest.fixture(scope="module")
+def engine():
+    return launcher.Launcher()
+
+
+@pytest.fixture(scope="module")
+def socket(tmp_path_factory):
+    program = Path(os.environ.get("LAUNCHER_BIN", "build/bin"), "launcherd")
+    if not program.exists():
+        pytest.skip("launcherd is not built; LAUNCHER_BIN names its folder")
+    path = tmp_path_factory.mktemp("d") / "s"
+    with subprocess.Popen([program, "--socket", path, "--device", "cpu"]) as daemon:
+        while not path.exists() and daemon.poll() is None:
+            time.sleep(0.01)
+        yield path
+        daemon.terminate()
+
+
+def test_it_imports_without_pytorch():
+    script = "import sys; sys.modules['torch'] = None; import launcher; launcher.Launcher('cpu')"
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_built_graph(engine, mode):
+    graph = launcher.Graph()
+    x = graph.buffer([2, 3], name="x")
+    graph.task("delay", x, us=10)
+    graph.output(graph.op("sum", graph.op("mul", x, 0.5), axis=-1), "y")
+    for scale in (1, 2, 3):
+        result = engine.run(graph, {"x": X * scale}, mode=mode)
+        assert_allclose(result["y"], X.sum(-1) * scale / 2)
+    assert mode in ("auto", result.mode)
+
+
+def test_a_loaded_graph_sees_an_input_change(engine, tmp_path):
+    (tmp_path / "dag.json").write_text(json.dumps(DAG))
+    x = X.copy()
+    for graph in (launcher.Graph.load(DAG), launcher.Graph.load(tmp_path / "dag.json")):
+        for _ in range(2):
+            x += 1
+            assert_allclose(engine.run(graph, {"x": x})["y"], 2 * x + np.exp(x), rtol=1e-6)
+
+
+def test_wrapped_arrays_are_used_in_place():
+    x, graph = X.copy(), launcher.Graph()
+    name = graph.wrap(x)
+    graph.op("add", name, 1, out=name)
+    for _ in range(2):
+        launcher.Launcher("cpu").run(graph)
+    assert_array_equal(x, X + 2)
+
+
+def test_tensors_go_in_and_out_through_dlpack(device):
+    import torch
+
+    x, graph = torch.ones(4, dtype=torch.bfloat16, device=device), launcher.Graph()
+    graph.output(graph.op("mul", graph.wrap(x, "x"), 3, out="x"))
+    result = launcher.Launcher(str(x.device)).run(graph)
+    assert x.tolist() == torch.from_dlpack(result["x"]).tolist() == [3] * 4
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        ({"z": X}, 'no buffer "z"'),
+        ({"x": X.T}, "must be contiguous"),
+        ({"x": X.astype(np.int16)}, "type must be"),
+        ({"x": X[:1]}, r"is float32\[2, 3\], but its input is float32\[1, 3\]"),
+    ],
+)
+def test_bad_inputs_are_named(engine, inputs, message):
+    with pytest.raises(launcher.Error, match=message) as caught:
+        engine.run(launcher.Graph.load(DAG), inputs)
+    assert caught.value.code == "invalid_argument"
+
+
+def test_a_job_can_time_out_and_be_cancelled(engine):
+    job = engine.submit(launcher.Graph.load(ENDLESS))
+    with pytest.raises(TimeoutError):
+        job.result(timeout=0.01)
+    assert not job.done()
+    job.cancel()
+    with pytest.raises(launcher.Error, match="cancelled"):
+        job.result()
+
+
+def test_waiting_releases_the_gil_and_answers_ctrl_c(engine):
+    job = engine.submit(launcher.Graph.load(ENDLESS))
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
+        job.result()
+    with pytest.raises(launcher.Error, match="cancelled"):
+        job.result()
+
+
+def test_through_the_daemon(socket, tmp_path):
+    (tmp_path / "dag.json").write_text(json.dumps(DAG))
+    events, large = [], np.linspace(0, 1, 100_000)
+    with launcher.Client(socket) as client:
+        result = client.run(DAG, {"x": large}, on_task=events.append)
+        assert_allclose(result["y"], 2 * large + np.exp(large))
+        assert len(events) == 3 and events[-1]["task"] == "join"
+        with pytest.raises(launcher.Error, match='did you mean "relu"'):
+            client.run({"tasks": [{"op": "rellu"}]})
+        assert_allclose(client.run(tmp_path / "dag.json")["y"], 2 + np.e, rtol=1e-6)
+
+
+def test_ctrl_c_cancels_a_job_in_the_daemon(socket):
+    client = launcher.Client(socket)
+    with pytest.raises(KeyboardInterrupt):
+        client.run(ENDLESS, on_task=lambda _: signal.raise_signal(signal.SIGINT))
+    while client.status()["jobs_open"]:
+        time.sleep(0.01)
+    assert client.status()["jobs_cancelled"] == 1
+
+
+def test_a_missing_daemon_is_named(tmp_path):
+    with pytest.raises(launcher.Error, match="nobody"):
+        launcher.Client(tmp_path / "nobody")

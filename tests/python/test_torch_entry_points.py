@@ -1,0 +1,112 @@
+"""fork(), parallel(), torch.compile and DistributedDataParallel."""
+
+import functools
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+from torch_support import Towers, assert_same_state, twins
+
+from launcher.torch import parallel, parallelize
+from launcher.torch.backend import compile_graph
+
+
+@pytest.mark.parametrize("extra", [nn.Identity, nn.Dropout])
+def test_gradients_flow_through_a_fork(device, mode, extra):
+    fast, plain = twins(Towers(extra=extra), device, mode=mode)
+    for seed in range(4):
+        x = torch.randn(4, 16, device=device)
+        torch.manual_seed(seed)
+        pending = fast.fork(x)
+        other = torch.rand_like(x)
+        (pending.result() * other).sum().backward()
+        assert pending.result() is pending.result()
+        torch.manual_seed(seed)
+        (plain(x) * torch.rand_like(x)).sum().backward()
+        assert_same_state(fast, plain)
+    assert fast.stats.replayed == 3
+
+
+def test_forks_may_be_dropped_or_overlap_but_not_raced(device):
+    fast = parallelize(lambda x: x.sin() * 2)
+    xs = [torch.randn(64, device=device) for _ in range(4)]
+    fast(xs[0])
+    fast.fork(xs[0])
+    pending = [fast.fork(x) for x in xs]
+    assert_close([p.result() for p in pending[::-1]], [x.sin() * 2 for x in xs[::-1]])
+    raced = fast.fork(xs[0])
+    xs[0].zero_()
+    with pytest.raises(RuntimeError, match=r"between fork\(\) and result\(\)"):
+        raced.result()
+
+
+class Branched(Towers):
+    python_calls = 0
+
+    def forward(self, x, k):
+        def first():
+            Branched.python_calls += 1
+            return self.towers[0](x) * k
+
+        return sum(parallel(first, functools.partial(self.towers[1], x), x.sin))
+
+
+def test_parallel_takes_fresh_closures(device):
+    model = Branched().to(device)
+    Branched.python_calls = 0
+    for k in [2, 3] * 6:
+        x = torch.randn(4, 16, device=device, requires_grad=True)
+        got, wanted = model(x, k), model.towers[0](x) * k + model.towers[1](x) + x.sin()
+        assert_close(got, wanted)
+        sources = [x, *model.towers[:2].parameters()]
+        assert_close(*(torch.autograd.grad(y.sum(), sources) for y in (got, wanted)))
+    assert Branched.python_calls <= 5
+
+
+def test_parallel_names_a_missing_lambda():
+    with pytest.raises(TypeError, match="takes functions"):
+        parallel(torch.ones(1))
+
+
+def test_the_compile_backend_with_breaks_and_dynamic_shapes(device):
+    class Broken(Towers):
+        def forward(self, x):
+            y = super().forward(x)
+            torch._dynamo.graph_break()
+            return super().forward(y) / x.shape[0]
+
+    _, plain = twins(model := Broken(), device)
+    torch.compiler.reset()
+    compiled = torch.compile(model, backend=compile_graph)
+    for rows in [2, 3, 5] * 4:
+        x = torch.randn(rows, 16, device=device)
+        outputs = [f(x) for f in (compiled, plain)]
+        assert_close(*outputs)
+        sum(outputs).sum().backward()
+        assert_same_state(model, plain)
+    assert "Replayed" in outputs[0].grad_fn.name()
+
+
+@pytest.mark.parametrize(("backend", "ranks"), [("gloo", 2), ("nccl", 1)])
+def test_distributed_data_parallel(backend, ranks, tmp_path):
+    if backend == "nccl" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    script = Path(__file__).with_name("ddp_rank.py")
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+    processes = [
+        subprocess.Popen(
+            [sys.executable, script, backend, str(rank), str(ranks), tmp_path / "store"],
+            env=environment,
+        )
+        for rank in range(ranks)
+    ]
+    try:
+        assert [process.wait(120) for process in processes] == [0] * ranks
+    finally:
+        for process in processes:
+            process.kill()
