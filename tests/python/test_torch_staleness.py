@@ -96,6 +96,31 @@ def test_state_built_on_the_first_call_is_fine():
     assert fast.stats.replayed == 2
 
 
+def test_lazy_modules_are_recorded_once_initialized():
+    fast, x = parallelize(nn.LazyLinear(3)), torch.ones(2, 2)
+    outputs = [fast(x) for _ in range(4)]
+    assert_close(outputs, outputs[:1] * 4)
+    assert fast.stats.replayed == 2
+
+
+def test_a_changed_numpy_array_is_noticed():
+    gains = np.ones(2)
+    fast = parallelize(lambda x: x * float(gains[0]))
+    for gains[0] in (1, 1, 2, 2):
+        assert fast(torch.ones(())).item() == gains[0]
+    assert fast.stats.replayed == 2
+
+
+def test_a_subclass_of_tensor_keeps_its_class():
+    class Tagged(torch.Tensor):
+        pass
+
+    fast = parallelize(lambda x: x + 1)
+    fast(torch.ones(2))
+    with pytest.warns(EagerFallbackWarning, match="not dense and ordinary"):
+        assert type(fast(torch.ones(2).as_subclass(Tagged))) is Tagged
+
+
 class Recurrent(nn.Module):
     def __init__(self):
         super().__init__()

@@ -56,6 +56,7 @@ class Gradients:
 @dataclass
 class Recording:
     watch: _native.Watch
+    arrays: list[tuple[Any, bytes]]
     captured: _native.CapturedTensors
     overlaps: list[int]
     program: _native.Program
@@ -86,6 +87,8 @@ class Recording:
         if gradients and gradients.owners(tensors).have_grads() != gradients.had_grads:
             return None
         if not self.watch.holds() or not self.captured.are_unchanged():
+            return None
+        if self.arrays and any(array.tobytes() != before for array, before in self.arrays):
             return None
         if gradients and gradients.signature is not None:
             tensors = tensors + gradients.owners(tensors).grads()

@@ -47,3 +47,7 @@ class Refusal(Exception):
 
     def warn(self, name: str) -> None:
         warnings.warn_explicit(self.describe(name), EagerFallbackWarning, self.filename, self.line)
+
+
+class Unsettled(Refusal):
+    """The function changed Python state that matters, perhaps only on its first call."""

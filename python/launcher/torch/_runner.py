@@ -13,8 +13,8 @@ from launcher.torch import _native
 from launcher.torch._check import checked_call
 from launcher.torch._explain import explain
 from launcher.torch._recording import Recording
-from launcher.torch._refusal import Refusal
-from launcher.torch._session import Session, Unsettled
+from launcher.torch._refusal import Refusal, Unsettled
+from launcher.torch._session import Session
 from launcher.torch._tree import Call
 
 _T = TypeVar("_T")
@@ -171,8 +171,8 @@ class Runner:
         if _must_stay_visible():
             return None, None
         signature = _native.signature(call.tensors)
-        if signature is None:
-            if not all(map(_native.is_plain, call.tensors)):
+        if signature is None or call.has_subclass:
+            if call.has_subclass or not all(map(_native.is_plain, call.tensors)):
                 self._warn(Refusal("is given a tensor that is not dense and ordinary"))
             return None, None
         gpu = torch._C._cuda_getDevice() if torch.cuda.is_initialized() else 0
@@ -224,10 +224,6 @@ class Runner:
             if not session.has_side_effects or self._is_confirmed(key, session.fingerprint):
                 self._keep(key, recording)
                 self._unsettled = 0
-        except Unsettled as refusal:
-            self._unsettled += 1
-            if self._unsettled >= _MAX_UNSETTLED:
-                self._refuse(key, session.state.watch, refusal)
         except Refusal as refusal:
             self._refuse(key, session.state.watch, refusal)
         return output
@@ -245,6 +241,10 @@ class Runner:
         return False
 
     def _refuse(self, key: Hashable, watch: _native.Watch, refusal: Refusal) -> None:
+        if isinstance(refusal, Unsettled):
+            self._unsettled += 1
+            if self._unsettled < _MAX_UNSETTLED:
+                return
         refusal.__traceback__ = refusal.__cause__ = refusal.__context__ = None
         self._keep(key, _Refused(watch, refusal))
         self._warn(refusal)

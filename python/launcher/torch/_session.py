@@ -13,15 +13,11 @@ from launcher.torch._layout import Layout
 from launcher.torch._observer import Observer, history
 from launcher.torch._recorder import Recorder
 from launcher.torch._recording import NO_GRAD, SAME_GRAD, Borrowed, Gradients, Recording
-from launcher.torch._refusal import Refusal
+from launcher.torch._refusal import Refusal, Unsettled
 from launcher.torch._regions import Regions
 from launcher.torch._state import State
 from launcher.torch._trace import View
 from launcher.torch._tree import Call, Leaves
-
-
-class Unsettled(Refusal):
-    """The function changed Python state that matters, perhaps only on its first call."""
 
 
 @contextlib.contextmanager
@@ -89,6 +85,8 @@ class Session:
         regions, recorder = self._regions, self._recorder
         leaves = Leaves()
         structure = leaves.take(output)
+        if leaves.has_subclass:
+            raise Refusal("returns a subclass of Tensor")
         if leaves.objects:
             kind = type(leaves.objects[0]).__name__
             raise Refusal(f"returns a {kind}, which is not a tensor, number or known container")
@@ -130,6 +128,7 @@ class Session:
         self.fingerprint = (structure, layout.trace.steps, self._constants())
         return Recording(
             watch=self.state.watch,
+            arrays=self.state.arrays,
             captured=self._captured,
             overlaps=self._captured.overlaps(inputs),
             program=layout.load(mode),
@@ -164,8 +163,8 @@ class Session:
             raise Refusal("steps a learning-rate scheduler; step it outside")
         recorder.randomness.require_untouched()
         recorder.randomness.require_python_untouched()
-        if recorder.constants and self.state.has_arrays:
-            raise Refusal("may make a tensor from a NumPy array; pass a tensor as an argument")
+        if recorder.constants and self.state.has_large_arrays:
+            raise Refusal("may make a tensor from a large NumPy array; pass a tensor instead")
         after = Call(call.args, call.kwargs)
         if (
             after.structure != call.structure
@@ -173,6 +172,8 @@ class Session:
             or not self._arguments.are_unchanged()
         ):
             raise Refusal("changes its arguments other than by writing to their tensors")
+        if any(array.tobytes() != before for array, before in self.state.arrays):
+            raise Unsettled("changes a NumPy array")
         if problem:
             raise Unsettled(problem)
         if not self._captured.are_unchanged():

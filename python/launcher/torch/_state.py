@@ -19,9 +19,11 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from launcher.torch import _native
-from launcher.torch._refusal import Refusal, is_library
+from launcher.torch._refusal import Refusal, Unsettled, is_library
+from launcher.torch._tree import is_subclass
 
 _MAX_OBJECTS = 1_000_000
+_MAX_WATCHED_ARRAY_BYTES = 1 << 16
 _ATOMS = frozenset({type(None), bool, int, float, str, bytes, torch.dtype, torch.device})
 _CALL_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 # What nn.Module keeps that has no bearing on a call.
@@ -103,7 +105,9 @@ class State:
         self.tensors: list[Tensor] = []
         self.optimizers: list[Optimizer] = []
         self.schedulers: list[LRScheduler] = []
-        self.has_arrays = False
+        #: The small NumPy arrays, each with its bytes.
+        self.arrays: list[tuple[np.ndarray[Any, Any], bytes]] = []
+        self.has_large_arrays = False
         self._seen: dict[int, object] = {}
         self._queue = list(roots)
         self._code: list[types.CodeType] = []
@@ -150,7 +154,9 @@ class State:
         if len(self._seen) > _MAX_OBJECTS:
             raise Refusal(f"can reach more than {_MAX_OBJECTS} Python objects, too many to watch")
         if isinstance(value, Tensor):
-            if _native.is_plain(value):
+            if nn.parameter.is_lazy(value):
+                raise Unsettled("can reach a lazy module that has not been initialized")
+            if not is_subclass(value) and _native.is_plain(value):
                 self.tensors.append(value)
         elif isinstance(value, Transparent):
             self._queue.append(value._wrapped_callable())
@@ -211,7 +217,10 @@ class State:
         fields = getattr(value, "__dict__", None)
         self._queue.append(kind)
         if isinstance(value, np.ndarray):
-            self.has_arrays = True
+            if value.nbytes > _MAX_WATCHED_ARRAY_BYTES:
+                self.has_large_arrays = True
+            else:
+                self.arrays.append((value, value.tobytes()))
         elif isinstance(value, nn.parallel.DistributedDataParallel):
             raise Refusal("calls DistributedDataParallel; wrap that around parallelize(module)")
         elif isinstance(value, Optimizer):

@@ -15,24 +15,33 @@ _VALUES = frozenset(
     | {torch.dtype, torch.device, torch.Size, torch.memory_format, torch.layout}
 )
 _TENSOR = "tensor"
+_NO_OVERRIDES: object = torch._C._disabled_torch_function_impl
 
 #: Nested tuples, which can be hashed.
 Structure = object
 
 
+def is_subclass(tensor: Tensor) -> bool:
+    """Whether its class takes part in each operation, unlike that of a Parameter."""
+    kind = type(tensor)
+    return kind is not Tensor and kind.__torch_function__ is not _NO_OVERRIDES
+
+
 class Leaves:
     """The tensors of a nest, and the objects in it that are known only by their identity."""
 
-    __slots__ = ("objects", "tensors")
+    __slots__ = ("has_subclass", "objects", "tensors")
 
     def __init__(self) -> None:
         self.tensors: list[Tensor] = []
         self.objects: list[object] = []
+        self.has_subclass = False
 
     def take(self, value: Any) -> Structure:
         """Collects the leaves. Two nests that differ only in their tensors have one structure."""
         kind = type(value)
         if kind is Tensor or isinstance(value, Tensor):
+            self.has_subclass |= kind is not Tensor and is_subclass(value)
             self.tensors.append(value)
             return _TENSOR
         if kind is tuple or kind is list:
@@ -107,7 +116,7 @@ def rebuild(structure: Any, tensors: Iterator[Tensor]) -> Any:
 class Call:
     """One call's arguments."""
 
-    __slots__ = ("args", "kwargs", "objects", "structure", "tensors")
+    __slots__ = ("args", "has_subclass", "kwargs", "objects", "structure", "tensors")
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.args = args
@@ -116,3 +125,4 @@ class Call:
         self.structure = (leaves.take(args), leaves.take(kwargs) if kwargs else None)
         self.tensors = leaves.tensors
         self.objects = leaves.objects
+        self.has_subclass = leaves.has_subclass
