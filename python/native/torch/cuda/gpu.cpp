@@ -30,7 +30,7 @@ class Steering final : public Interceptor {
       : targets_(targets), scratch_(scratch) {}
 
   void* take(std::size_t size_bytes) override {
-    const auto ordinal = std::count(sizes_.begin(), sizes_.end(), size_bytes);
+    const auto ordinal = std::ranges::count(sizes_, size_bytes);
     sizes_.push_back(size_bytes);
     for (const Target& target : targets_) {
       if (target.size_bytes == size_bytes && target.ordinal == ordinal) {
@@ -51,7 +51,7 @@ class Steering final : public Interceptor {
   }
 
   bool give_back(void* address) noexcept override {
-    auto* const found = std::find(live_.begin(), live_.end(), address);
+    auto* const found = std::ranges::find(live_, address);
     if (found == live_.end()) return false;
     live_.erase(found);
     return true;
