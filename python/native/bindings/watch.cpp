@@ -55,7 +55,8 @@ bool Watch::Entry::holds() {
   std::size_t count = 0;
   bool same = true;
   for_each_item(container.ptr(), key.ptr(), [&](PyObject* item) {
-    same = same && count < items.size() && is_same(item, items[count++].ptr());
+    same = same && count < items.size() && is_same(item, items[count].ptr());
+    ++count;
   });
   if (!same || count != items.size()) return false;
   version_at = version_of(container.ptr());
