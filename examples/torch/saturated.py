@@ -1,4 +1,4 @@
-"""Matmuls that each fill the GPU. There is nothing to gain, and next to nothing is lost."""
+"""Matmuls that each fill the GPU. Running them at once gains nothing."""
 
 import torch
 from compare import DEVICE, ON_GPU, compare
