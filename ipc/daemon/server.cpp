@@ -63,8 +63,8 @@ class Server {
 
     // Before the connections close, since that tells `launcherctl stop` that the path is free.
     if (service_.stopping()) listener_.withdraw();
-    return std::none_of(connections_.begin(), connections_.end(),
-                        [](const auto& connection) { return connection->working(); });
+    return std::ranges::none_of(connections_,
+                                [](const auto& connection) { return connection->working(); });
   }
 
  private:
@@ -157,8 +157,8 @@ class Server {
   }
 
   void finish_if_quiet() {
-    if (closing_ && std::all_of(connections_.begin(), connections_.end(),
-                                [](const auto& connection) { return connection->quiet(); })) {
+    if (closing_ && std::ranges::all_of(
+                        connections_, [](const auto& connection) { return connection->quiet(); })) {
       io_.stop();
     }
   }
