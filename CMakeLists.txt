@@ -42,9 +42,7 @@ endif()
 
 foreach(folder IN ITEMS src/graph src/plan src/device kernels src/ops src/exec src/format src/api
                         ipc tools examples tests)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-    add_subdirectory(${folder})
-  endif()
+  add_subdirectory(${folder})
 endforeach()
 
 if(LAUNCHER_BUILD_PYTHON)

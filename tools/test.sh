@@ -7,7 +7,8 @@ if [[ ${1:-} == -h || ${1:-} == --help ]]; then
   cat <<END
 usage: tools/test.sh [options of ctest]
 
-Installs what is missing, builds, and runs every test. LAUNCHER_CMAKE_ARGS holds further CMake
+Installs what is missing, builds, and runs every test: the C++ ones, then tools/test-python.sh,
+which downloads PyTorch. With options, only the C++ ones. LAUNCHER_CMAKE_ARGS holds further CMake
 options.
 END
   exit
@@ -25,4 +26,5 @@ else
   say "testing on the GPU too"
   export LAUNCHER_REQUIRE_GPU=1
 fi
-exec ctest --test-dir "$build" --output-on-failure --no-tests=error "$@"
+ctest --test-dir "$build" --output-on-failure --no-tests=error "$@"
+(($# > 0)) || exec "$root/tools/test-python.sh"
