@@ -1,7 +1,7 @@
 """Runs clang-tidy on C++ and CUDA sources: tidy.py CLANG_TIDY BUILD_FOLDER [FILE...].
 
 clang-tidy cannot read nvcc's command lines, so those are translated. A source that the build does
-not compile is named, and left out.
+not compile takes the flags of one beside it; if there is none, it is named and left out.
 """
 
 import json
@@ -52,10 +52,12 @@ def main() -> int:
 
     def check(file: str) -> bool:
         path = Path(file).resolve()
-        if path not in entries:
+        alike = (other for other in entries if other.match(f"{path.parent}/*{path.suffix}"))
+        entry = entries.get(path) or entries.get(next(alike, path))
+        if entry is None:
             print(f"{file}: not part of this build", flush=True)
             return True
-        command = [clang_tidy, "--quiet", str(path), "--", *flags_for(entries[path])]
+        command = [clang_tidy, "--quiet", str(path), "--", *flags_for(entry)]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         report = re.sub(r"\d+ warnings? generated.*\n", "", done.stdout + done.stderr)
         print(report, end="", flush=True)

@@ -49,7 +49,7 @@ JsonWriter& JsonWriter::raw(std::string_view json) {
 }
 
 JsonWriter& JsonWriter::value(std::string_view text) {
-  if (!std::all_of(text.begin(), text.end(), needs_no_escape)) return raw(to_ascii(text));
+  if (!std::ranges::all_of(text, needs_no_escape)) return raw(to_ascii(text));
   raw("\"");
   text_ += text;
   return append('"');

@@ -27,7 +27,7 @@ Error unknown(std::string_view kind, std::string_view name, Names known) {
 
 void allow_only(const Value::Object& fields, Names known) {
   for (const auto& field : fields) {
-    if (std::find(known.begin(), known.end(), field.first) == known.end()) {
+    if (std::ranges::find(known, field.first) == known.end()) {
       throw unknown("field", field.first, known);
     }
   }

@@ -20,7 +20,7 @@ fs::path program_folder() { return fs::read_symlink("/proc/self/exe").parent_pat
 
 Words daemon_command(const std::string& socket, const Words& arguments) {
   Words command{program("launcherd"), "--socket", socket, "--threads", "2"};
-  if (std::find(arguments.begin(), arguments.end(), "--device") == arguments.end()) {
+  if (std::ranges::find(arguments, "--device") == arguments.end()) {
     command.insert(command.end(), {"--device", "cpu", "--plugin", test_plugin()});
   }
   command.insert(command.end(), arguments.begin(), arguments.end());

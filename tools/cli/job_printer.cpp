@@ -152,6 +152,7 @@ void JobPrinter::show_job(const ipc::Event& event) {
 void JobPrinter::show_unlisted_tasks() const {
   if (unlisted_tasks_.empty()) return;
   std::vector<std::string> counts;
+  counts.reserve(unlisted_tasks_.size());
   for (const auto& [state, count] : unlisted_tasks_) {
     counts.push_back(fmt::format("{} more {}", count, state));
   }
@@ -160,7 +161,7 @@ void JobPrinter::show_unlisted_tasks() const {
 
 void JobPrinter::show_run_times() const {
   std::vector<double> times = times_us_;
-  std::sort(times.begin(), times.end());
+  std::ranges::sort(times);
   const double median = (times[(times.size() - 1) / 2] + times[times.size() / 2]) / 2;
   std::string choice;
   if (asked_mode_ == Mode::kAuto) choice = settled_ ? " (settled)" : " (not settled yet)";

@@ -85,9 +85,9 @@ std::string plan_as_dot(const std::string& name, const PlanSummary& plan) {
                         dot_text(task.id), dot_text(task.op), task.stream,
                         kStreamColors.at(task.stream % kStreamColors.size()));
     std::vector<TaskId> waits = task.waits_for;
-    std::sort(waits.begin(), waits.end());
+    std::ranges::sort(waits);
     for (const TaskId before : task.depends_on) {
-      const bool is_wait = std::binary_search(waits.begin(), waits.end(), before);
+      const bool is_wait = std::ranges::binary_search(waits, before);
       text += fmt::format("  t{} -> t{}{};\n", index_of(before), i,
                           is_wait ? " [style=dashed, label=\" wait\"]" : "");
     }
