@@ -21,6 +21,11 @@ enum class ErrorCode : std::uint8_t {
   kDeviceError,      ///< A device call failed and the device still works.
   kDeviceLost,       ///< A kernel faulted: CUDA is unusable until the process ends.
   kBusy,             ///< A limit on queued work was reached; try again later.
+  kLimitExceeded,    ///< The request is too large, and would be refused again.
+  kNotFound,         ///< No such job, handle or named buffer, or not since the last restart.
+  kTimeout,          ///< The job outlasted its timeout.
+  kNotRun,           ///< A job that it was to run after did not end as done.
+  kStopping,         ///< The daemon is stopping.
   kInternal,         ///< A bug in the launcher.
 };
 

@@ -13,7 +13,9 @@
 
 #include "launcher/array.hpp"
 #include "launcher/error.hpp"
+#include "launcher/sharing.hpp"
 #include "launcher/task.hpp"
+#include "launcher/timeline.hpp"
 
 namespace launcher {
 
@@ -22,6 +24,12 @@ enum class Mode : std::uint8_t {
   kSerial,   ///< One task at a time on one stream: the reference.
   kThreads,  ///< Workers launch chains of tasks, each on the chain's stream.
   kReplay,   ///< The plan is recorded once, as a CUDA graph on a GPU, and launched whole.
+};
+/// Whether connected pointwise tasks run as one kernel.
+enum class Fusion : std::uint8_t {
+  kAuto,  ///< Under Mode::kAuto, once compiled and if that measures faster. Else not.
+  kOff,
+  kOn,  ///< In any mode, and from the first run, which therefore waits for the compiler.
 };
 enum class TaskState : std::uint8_t { kDone, kFailed, kSkipped, kCancelled };
 enum class JobState : std::uint8_t { kDone, kFailed, kCancelled };
@@ -56,6 +64,8 @@ struct JobResult {
   std::optional<Error> error;
   /// The mode that ran, never kAuto.
   Mode mode = Mode::kThreads;
+  /// Whether some tasks ran fused.
+  bool fused = false;
   /// Under kAuto, whether the choice of mode is final.
   bool settled = false;
   /// From handing the run to the workers until it was known to be complete. It leaves out setting
@@ -65,19 +75,31 @@ struct JobResult {
   std::vector<NamedArray> outputs;
   /// What held the job back, such as why it could not be replayed.
   std::vector<std::string> warnings;
+  /// Set under RunOptions::trace, unless nothing was launched or the device faulted.
+  std::shared_ptr<const Timeline> timeline;
 
   /// Throws kInvalidArgument if there is no such output.
   [[nodiscard]] const Array& output(std::string_view name) const;
 };
 
+inline constexpr int kMaxPriority = 2;
+
 struct RunOptions {
   Mode mode = Mode::kAuto;
+  Fusion fusion = Fusion::kAuto;
+  /// From 0 to kMaxPriority. Each level has streams of its own, and a GPU starts the waiting
+  /// blocks of a higher level first.
+  int priority = 0;
   /// This run's addresses for external buffers.
   std::vector<std::pair<BufferId, void*>> bind;
   /// This run's contents for declared buffers.
   std::vector<std::pair<BufferId, Array>> inputs;
   /// The job starts after the work that this stream holds when it is submitted.
   std::optional<Stream> after_stream;
+  /// The job starts once this has happened. Until then it holds no stream, and can be cancelled.
+  std::optional<SharedEvent> after_event;
+  /// Measure each task, into JobResult::timeline. That slows the run, so `auto` ignores its time.
+  bool trace = false;
   /// False leaves JobResult::outputs empty, and saves the copies.
   bool read_outputs = true;
 

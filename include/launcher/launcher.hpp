@@ -15,7 +15,9 @@
 #include "launcher/kernel.hpp"     // IWYU pragma: export
 #include "launcher/operation.hpp"  // IWYU pragma: export
 #include "launcher/plan.hpp"       // IWYU pragma: export
+#include "launcher/sharing.hpp"    // IWYU pragma: export
 #include "launcher/task.hpp"       // IWYU pragma: export
+#include "launcher/timeline.hpp"   // IWYU pragma: export
 
 namespace launcher {
 
@@ -45,6 +47,13 @@ struct DeviceInfo {
   std::string reason;
   /// How many streams can make progress at once (CUDA_DEVICE_MAX_CONNECTIONS on a GPU).
   int hardware_queues = 0;
+  /// The GPU's multiprocessors, or the CPU's cores.
+  int processors = 0;
+  std::size_t memory_bytes = 0;
+  /// The most that its memory can move, reads and writes together. 0 if unknown.
+  double memory_bytes_per_second = 0;
+  /// CUDA_LAUNCH_BLOCKING is in force.
+  bool launch_blocking = false;
   /// Settings that hold every job back. Each job's result repeats them.
   std::vector<std::string> warnings;
 };
@@ -60,10 +69,23 @@ struct LauncherStatus {
   std::uint64_t plans_built = 0;
   std::uint64_t plans_reused = 0;
   std::uint64_t replays_recorded = 0;
-  /// Held for jobs, prepared programs and cached plans.
+  /// Held for jobs, prepared programs and cached plans; not what allocate() gave.
   std::size_t device_bytes = 0;
-  /// A kernel faulted, so every further job fails with kDeviceLost.
+  /// A kernel faulted, or abandon() was called, so every further job fails with kDeviceLost.
   bool device_lost = false;
+};
+
+/// One way to run a plan, as `auto` measured it.
+struct Trial {
+  Mode mode = Mode::kSerial;
+  /// Such as "replay on one stream".
+  std::string description;
+  bool fused = false;
+  std::size_t runs = 0;
+  /// The median, leaving out the first run if there were more.
+  double elapsed_us = 0;
+  /// It is the one that `auto` has settled on.
+  bool chosen = false;
 };
 
 namespace exec {
@@ -106,6 +128,33 @@ class Launcher {
   /// launching itself, which saves a thread switch.
   JobResult run(const Program& program, RunOptions options = {});
   JobResult run(const Graph& graph, RunOptions options = {});
+
+  /// What `auto` has tried so far for the program's plan.
+  [[nodiscard]] std::vector<Trial> trials(const Program& program) const;
+
+  // Memory for external buffers that outlasts jobs. Drop each pointer once no open job uses it,
+  // and before the launcher ends.
+
+  /// Its contents are undefined. Dropping it never waits for the device. Throws kOutOfMemory.
+  std::shared_ptr<void> allocate(std::size_t size_bytes, Memory memory = Memory::kDevice);
+  /// Part of another process's allocation, named by cudaIpcGetMemHandle(). Opening and dropping it
+  /// may wait for running kernels. Throws kInvalidArgument if the handle is not valid or the part
+  /// lies outside the allocation, and kUnsupported on the CPU device.
+  std::shared_ptr<void> open_memory(const IpcHandle& handle, std::size_t offset_bytes,
+                                    std::size_t size_bytes);
+  /// Makes the caller's writable host memory Memory::kPinned until the result, which points to it,
+  /// is dropped. Both may wait for running kernels. Throws kInvalidArgument.
+  std::shared_ptr<void> pin(void* address, std::size_t size_bytes);
+  /// Another process's event, named by cudaIpcGetEventHandle(). Throws as open_memory() does.
+  SharedEvent open_event(const IpcHandle& handle);
+  /// What the device could still give, to any process.
+  [[nodiscard]] std::size_t free_bytes() const;
+
+  /// Gives up on a device that is held by work that does not end. Returns at once. Each job that
+  /// waits for the device, now or later, fails with kDeviceLost and `reason`, naming its tasks in
+  /// flight. Those go on running: keep their external memory, and end the process without
+  /// destroying the launcher, which would wait for them.
+  void abandon(const std::string& reason);
 
   [[nodiscard]] const DeviceInfo& device() const noexcept;
   [[nodiscard]] LauncherStatus status() const;

@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "graph/adjacency.hpp"
 #include "graph/name_index.hpp"
 #include "launcher/graph.hpp"
 
@@ -79,6 +80,11 @@ struct Structure {
   std::vector<Output> outputs;
   /// Null if there are none.
   std::shared_ptr<const Hooks> hooks;
+  /// If this is the fused form of a structure, that one; else null. The two have the same buffers
+  /// at the same positions, and the same outputs.
+  std::shared_ptr<const Structure> origin;
+  /// With an origin: for each task, the origin's tasks that it stands for, in order.
+  Adjacency stands_for;
   NameIndex buffers_by_name;
   std::unordered_map<std::string, BufferId> outputs_by_name;
   std::unordered_multimap<std::size_t, std::uint32_t> calls_by_hash;
