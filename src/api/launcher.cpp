@@ -49,6 +49,17 @@ struct Launcher::Engine {
     executor.reset();
   }
 
+  // The same object, which may then be dropped where the device is not current.
+  template <typename T>
+  std::shared_ptr<T> for_any_thread(std::shared_ptr<T> object, std::size_t pooled_bytes = 0) {
+    T* address = object.get();
+    return {address, [this, pooled_bytes, owner = std::move(object)](T* /*address*/) mutable {
+              const Scope scope(*device);
+              owner.reset();
+              if (pooled_bytes != 0) executor->note_freed(pooled_bytes);
+            }};
+  }
+
   std::unique_ptr<device::Device> device;
   std::optional<exec::Executor> executor;
 };
@@ -83,6 +94,44 @@ JobResult Launcher::run(const Program& program, RunOptions options) {
 JobResult Launcher::run(const Graph& graph, RunOptions options) {
   return run(prepare(graph), std::move(options));
 }
+
+std::vector<Trial> Launcher::trials(const Program& program) const {
+  return engine_->executor->trials(program.loaded_.get());
+}
+
+std::shared_ptr<void> Launcher::allocate(std::size_t size_bytes, Memory memory) {
+  const Scope scope(*engine_->device);
+  return engine_->for_any_thread(
+      engine_->device->allocate(std::max<std::size_t>(size_bytes, 1), memory),
+      memory == Memory::kHost ? 0 : size_bytes);
+}
+
+std::shared_ptr<void> Launcher::open_memory(const IpcHandle& handle, std::size_t offset_bytes,
+                                            std::size_t size_bytes) {
+  const Scope scope(*engine_->device);
+  return engine_->for_any_thread(engine_->device->open_memory(handle, offset_bytes, size_bytes));
+}
+
+std::shared_ptr<void> Launcher::pin(void* address, std::size_t size_bytes) {
+  if (address == nullptr || size_bytes == 0) {
+    throw Error(ErrorCode::kInvalidArgument,
+                "memory to pin needs an address and at least one byte");
+  }
+  const Scope scope(*engine_->device);
+  return engine_->for_any_thread(engine_->device->pin(address, size_bytes));
+}
+
+SharedEvent Launcher::open_event(const IpcHandle& handle) {
+  const Scope scope(*engine_->device);
+  return SharedEvent(engine_->for_any_thread<device::Event>(engine_->device->open_event(handle)));
+}
+
+std::size_t Launcher::free_bytes() const {
+  const Scope scope(*engine_->device);
+  return engine_->device->free_bytes();
+}
+
+void Launcher::abandon(const std::string& reason) { engine_->executor->abandon(reason); }
 
 const DeviceInfo& Launcher::device() const noexcept { return engine_->device->info(); }
 LauncherStatus Launcher::status() const { return engine_->executor->status(); }

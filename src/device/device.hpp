@@ -22,6 +22,8 @@ class Event {
   virtual ~Event() = default;
 
   virtual void record(Stream stream) = 0;
+  /// Inside Device::record(): each launch of the recording sets the point.
+  virtual void record_in_replay(Stream stream) { record(stream); }
   /// Makes later work on `stream` wait for the point recorded by now, if there is one.
   virtual void await_on(Stream stream) = 0;
   /// Never blocks. Throws if work before the point faulted.
@@ -82,18 +84,25 @@ class Device : public PrepareContext {
   [[nodiscard]] const DeviceInfo& info() const noexcept { return info_; }
   void set_reason(std::string reason) { info_.reason = std::move(reason); }
 
-  virtual std::unique_ptr<OwnedStream> create_stream(const std::string& name) = 0;
+  /// `priority` is as in RunOptions.
+  virtual std::unique_ptr<OwnedStream> create_stream(const std::string& name, int priority) = 0;
   virtual std::unique_ptr<Event> create_event(bool timed) = 0;
 
   /// Aligned to 256 bytes and ready for any stream. Drop it only when no work uses it; dropping
   /// never waits for the device. Throws kOutOfMemory, with the bytes asked for and free.
   virtual std::shared_ptr<void> allocate(std::size_t size_bytes, Memory memory) = 0;
-  [[nodiscard]] virtual std::size_t total_bytes() const noexcept = 0;
+  [[nodiscard]] virtual std::size_t free_bytes() = 0;
   /// Returns dropped memory to the system. That may wait for the device: call it when idle.
   virtual void trim() noexcept {}
   [[nodiscard]] virtual bool is_pinned(const void* address) = 0;
   /// Each side is device or pinned memory.
   virtual void copy(void* to, const void* from, std::size_t size_bytes, Stream stream) = 0;
+
+  // See Launcher for these three. Drop their results inside a Scope.
+  virtual std::shared_ptr<void> open_memory(const IpcHandle& handle, std::size_t offset_bytes,
+                                            std::size_t size_bytes) = 0;
+  virtual std::shared_ptr<void> pin(void* address, std::size_t size_bytes) = 0;
+  virtual std::unique_ptr<Event> open_event(const IpcHandle& handle) = 0;
 
   /// Runs none of the work. `stream` must be idle, and is usable afterwards even if this throws.
   virtual std::unique_ptr<Recording> record(const RecordingScript& script, Stream stream) = 0;

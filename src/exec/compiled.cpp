@@ -182,6 +182,11 @@ void Compiled::report(const Approach& approach, double elapsed_us,
   }
 }
 
+std::vector<Trial> Compiled::trials() {
+  const std::scoped_lock lock(mutex_);
+  return tuner_.trials();
+}
+
 void Compiled::report_failed_recording(const std::string& note) {
   const std::scoped_lock lock(mutex_);
   if (++failed_recordings_ < kMaxFailedRecordings) return;

@@ -39,6 +39,7 @@ class Compiled {
   [[nodiscard]] const graph::Structure& structure() const noexcept { return *structure_; }
   /// No Graph holds the structure any more.
   [[nodiscard]] bool is_orphan() const noexcept { return structure_.use_count() == 1; }
+  [[nodiscard]] const plan::Dag& dag() const noexcept { return dag_; }
   [[nodiscard]] const plan::MemoryPlan& memory() const noexcept { return memory_; }
   [[nodiscard]] const std::vector<BufferId>& externals() const noexcept { return externals_; }
   /// The declared buffers that tasks write, which every run must therefore set afresh.
@@ -58,6 +59,7 @@ class Compiled {
   void report(const Approach& approach, double elapsed_us, std::span<const float> task_times_us);
   /// After a few of these, replay is no longer tried.
   void report_failed_recording(const std::string& note);
+  [[nodiscard]] std::vector<Trial> trials();
   /// Whether its last run was so short that launching far ahead cannot delay a cancel.
   [[nodiscard]] bool is_known_short() const noexcept { return known_short_; }
 

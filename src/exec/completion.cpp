@@ -41,6 +41,17 @@ Completion::~Completion() {
 
 bool Completion::is_this_thread() const noexcept { return serving == this; }
 
+void Completion::abandon(const std::string& reason) {
+  const std::scoped_lock lock(mutex_);
+  if (abandoned_) return;
+  reason_ = reason;
+  abandoned_ = true;
+}
+
+void Completion::throw_if_abandoned() const {
+  if (abandoned_) throw Error(ErrorCode::kDeviceLost, reason_);
+}
+
 void Completion::watch(device::Event* event, Urgency urgency, Callback callback) {
   const auto now = Clock::now();
   const auto due = urgency == Urgency::kUrgent ? now : now + kLazyPeriod;
@@ -61,7 +72,9 @@ Clock::time_point Completion::poll(std::vector<Watch>& watches) {
       bool done = true;
       try {
         done = watch.event == nullptr || watch.event->done();
+        if (!done) throw_if_abandoned();
       } catch (...) {
+        done = true;
         fault = current_error();
       }
       if (done) {

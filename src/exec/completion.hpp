@@ -52,6 +52,11 @@ class Completion {
   }
   Until until(device::Event* event) { return {this, event, {}}; }
 
+  /// From now on, an event that is not done counts as having faulted. The first reason stays.
+  void abandon(const std::string& reason);
+  [[nodiscard]] bool is_abandoned() const noexcept { return abandoned_; }
+  void throw_if_abandoned() const;
+
   [[nodiscard]] bool is_this_thread() const noexcept;
 
  private:
@@ -74,6 +79,8 @@ class Completion {
   std::vector<Watch> incoming_;  // Under mutex_. The launch window and the streams bound it.
   bool closing_ = false;         // Under mutex_.
   std::atomic<bool> has_incoming_ = false;
+  std::string reason_;  // Fixed once abandoned_ is set, which is done under mutex_.
+  std::atomic<bool> abandoned_ = false;
   std::thread thread_;
 };
 

@@ -81,6 +81,8 @@ Async load(Services& services, const graph::Buffer& buffer, const Contents& cont
   }
 }
 
+}  // namespace
+
 Async drain(Services& services, Stream stream) {
   device::Event* event = &services.events.take();
   const std::shared_ptr<void> giver(
@@ -89,8 +91,6 @@ Async drain(Services& services, Stream stream) {
   Completion::Until drained = services.completion->until(event);
   co_await drained;
 }
-
-}  // namespace
 
 bool is_nearly_set(const Loaded& program, const Instance& instance, const Inputs& inputs) {
   const std::size_t count = same_owner(instance.holds_all_of, program.contents) && inputs.empty()

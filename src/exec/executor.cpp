@@ -9,6 +9,8 @@
 namespace launcher::exec {
 namespace {
 
+constexpr std::size_t kWorthTrimmingBytes = std::size_t{64} << 20U;
+
 [[noreturn]] void refuse(const std::string& problem) {
   throw Error(ErrorCode::kInvalidArgument, problem);
 }
@@ -73,15 +75,30 @@ std::shared_ptr<const Loaded> Executor::prepare(const Graph& graph) {
       Loaded{std::move(compiled), graph::Access::contents(graph), graph.name(), identity_});
 }
 
-Request Executor::check(std::shared_ptr<const Loaded> program, RunOptions& options) const {
-  if (!program || !same_owner(program->owner, identity_)) {
+void Executor::require_own(const Loaded* program) const {
+  if (program == nullptr || !same_owner(program->owner, identity_)) {
     refuse("the program was not prepared by this launcher");
   }
+}
+
+std::vector<Trial> Executor::trials(const Loaded* program) const {
+  require_own(program);
+  return program->compiled->trials();
+}
+
+Request Executor::check(std::shared_ptr<const Loaded> program, RunOptions& options) const {
+  require_own(program.get());
+  if (options.priority < 0 || options.priority > kMaxPriority) {
+    refuse(fmt::format("priority must be from 0 to {}, not {}", kMaxPriority, options.priority));
+  }
+  if (options.after_event && !options.after_event->get()) refuse("after_event holds no event");
   check_inputs(program->compiled->structure(), options.inputs);
   Request request{.mode = options.mode,
                   .bindings = resolve_bindings(*program, options),
                   .inputs = std::move(options.inputs),
-                  .read_outputs = options.read_outputs};
+                  .gate = std::move(options.after_event),
+                  .read_outputs = options.read_outputs,
+                  .trace = options.trace};
   request.known_bindings = program->compiled->admit(request.bindings);
   request.program = std::move(program);
   return request;
@@ -148,8 +165,21 @@ void Executor::clean_up(PlanCache::Entries dropped) {
   services_.workers.post(Pool::kChores, [this, dropped = std::move(dropped)]() mutable {
     dropped.clear();
     if (instances_.free_surplus()) wants_trim_ = true;
-    if (services_.open_jobs == 0 && wants_trim_.exchange(false)) services_.device.trim();
+    if (services_.open_jobs == 0 && !device_lost_ && wants_trim_.exchange(false))
+      services_.device.trim();
   });
+}
+
+void Executor::note_freed(std::size_t size_bytes) {
+  if ((freed_bytes_ += size_bytes) < kWorthTrimmingBytes) return;
+  freed_bytes_ = 0;
+  wants_trim_ = true;
+  clean_up({});
+}
+
+void Executor::abandon(const std::string& reason) {
+  device_lost_ = true;
+  services_.completion->abandon(reason);
 }
 
 LauncherStatus Executor::status() const {

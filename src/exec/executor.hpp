@@ -19,9 +19,15 @@ class Executor {
   /// See Request::blocking.
   std::shared_ptr<JobRun> submit(std::shared_ptr<const Loaded> program, RunOptions options,
                                  bool blocking);
+  [[nodiscard]] std::vector<Trial> trials(const Loaded* program) const;
   [[nodiscard]] LauncherStatus status() const;
+  /// The caller has dropped device memory, which goes back to the system once no job is open.
+  void note_freed(std::size_t size_bytes);
+  /// See Launcher.
+  void abandon(const std::string& reason);
 
  private:
+  void require_own(const Loaded* program) const;
   Request check(std::shared_ptr<const Loaded> program, RunOptions& options) const;
   std::uint64_t admit();
   Detached carry_out(Request request);
@@ -34,6 +40,7 @@ class Executor {
   std::size_t max_jobs_;
   std::atomic<bool> device_lost_ = false;
   std::atomic<bool> wants_trim_ = false;
+  std::atomic<std::size_t> freed_bytes_ = 0;  // By the caller, since the last trim.
 
   mutable std::mutex mutex_;
   std::condition_variable idle_;

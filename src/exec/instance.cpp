@@ -79,9 +79,9 @@ void Instance::launch_task(const Compiled& compiled, std::uint32_t index,
   device_.check_launches();
 }
 
-Instance::Armed* Instance::find_armed(const Schedule& schedule) {
+Instance::Armed* Instance::find_armed(const Schedule& schedule, bool traced) {
   const auto found = std::ranges::find_if(armed_, [&](const Armed& armed) {
-    return armed.schedule.get() == &schedule &&
+    return armed.schedule.get() == &schedule && armed.traced == traced &&
            (schedule.segments.empty() || armed.bindings == bindings_);
   });
   if (found == armed_.end()) return nullptr;
@@ -90,18 +90,21 @@ Instance::Armed* Instance::find_armed(const Schedule& schedule) {
 }
 
 Instance::Armed& Instance::arm(const Compiled& compiled, std::shared_ptr<const Schedule> schedule,
-                               Workers& workers, const TaskContext& context) {
-  Armed armed;
+                               Workers& workers, const TaskContext& context, bool traced) {
+  Armed armed{.traced = traced};
+  if (traced) armed.stamps.resize(2 * compiled.structure().tasks.size());
+  for (auto& stamp : armed.stamps) stamp = device_.create_event(true);
   if (!schedule->segments.empty()) armed.bindings = bindings_;
   for (const plan::Segment& segment : schedule->segments) {
     armed.recordings.push_back(segment.items.empty() ? nullptr
-                                                     : record(compiled, segment, context));
+                                                     : record(compiled, segment, context, armed));
   }
   if (schedule->plan.chains.size() > 1) {
     armed.flow = std::make_unique<Flow>(workers, schedule->plan.chain_edges);
   }
   // Of the variants that only `auto` uses, one at a time is worth its memory.
   armed_.remove_if([&](const Armed& old) {
+    if (traced) return old.traced;
     const Variant variant = old.schedule->variant;
     if (variant == schedule->variant) return old.schedule != schedule;
     return variant != variant_of(mode_of(variant));
@@ -113,7 +116,8 @@ Instance::Armed& Instance::arm(const Compiled& compiled, std::shared_ptr<const S
 
 std::unique_ptr<device::Recording> Instance::record(const Compiled& compiled,
                                                     const plan::Segment& segment,
-                                                    const TaskContext& context) {
+                                                    const TaskContext& context,
+                                                    const Armed& armed) {
   std::uint32_t current = graph::kNone;
   const device::RecordingScript script{
       .node_count = segment.items.size(),
@@ -123,9 +127,11 @@ std::unique_ptr<device::Recording> Instance::record(const Compiled& compiled,
             current = segment.items[node];
             TaskContext recording = context;
             recording.stream = stream;
-            recording.early_launch =
-                follows_kernel && compiled.structure().tasks[current].traits.early_launch;
+            recording.early_launch = follows_kernel && !armed.traced &&
+                                     compiled.structure().tasks[current].traits.early_launch;
+            if (armed.traced) armed.before(current).record_in_replay(stream);
             launch_task(compiled, current, recording);
+            if (armed.traced) armed.after(current).record_in_replay(stream);
           }};
   try {
     return device_.record(script, context.stream);

@@ -20,10 +20,16 @@ class Instance {
     std::shared_ptr<const Schedule> schedule;
     /// Empty unless there are recordings.
     Bindings bindings;
+    /// Timed events before and after each task, if it is for traced runs.
+    std::vector<std::unique_ptr<device::Event>> stamps;
+    bool traced = false;
     /// By step.
     std::vector<std::unique_ptr<device::Recording>> recordings;
     /// Null for a plan of one chain.
     std::unique_ptr<Flow> flow;
+
+    [[nodiscard]] device::Event& before(std::size_t task) const { return *stamps[2 * task]; }
+    [[nodiscard]] device::Event& after(std::size_t task) const { return *stamps[(2 * task) + 1]; }
   };
 
   /// Throws kOutOfMemory. `device_bytes` counts the memory while it is held.
@@ -42,12 +48,12 @@ class Instance {
   void launch_task(const Compiled& compiled, std::uint32_t index, TaskContext context) const;
 
   /// What arm() made earlier for this schedule and the present bindings, or null.
-  Armed* find_armed(const Schedule& schedule);
+  Armed* find_armed(const Schedule& schedule, bool traced);
   /// Builds the flow graph, and records the segments on the stream of `context`. Throws, naming the
   /// task, if they cannot be recorded. It may drop what was armed before, so it must not be called
   /// from inside a flow graph's node.
   Armed& arm(const Compiled& compiled, std::shared_ptr<const Schedule> schedule, Workers& workers,
-             const TaskContext& context);
+             const TaskContext& context, bool traced);
 
   /// By buffer.
   std::vector<Held> held;
@@ -57,7 +63,7 @@ class Instance {
  private:
   void place_views(const graph::Structure& structure);
   std::unique_ptr<device::Recording> record(const Compiled& compiled, const plan::Segment& segment,
-                                            const TaskContext& context);
+                                            const TaskContext& context, const Armed& armed);
 
   device::Device& device_;
   std::atomic<std::size_t>& device_bytes_;

@@ -33,7 +33,7 @@ struct InstancePool::Vacancy {
 };
 
 InstancePool::InstancePool(Workers& workers)
-    : workers_(workers), max_spare_bytes_(workers.device().total_bytes() / kSpareFraction) {}
+    : workers_(workers), max_spare_bytes_(workers.device().info().memory_bytes / kSpareFraction) {}
 
 std::unique_ptr<Instance> InstancePool::take(const std::shared_ptr<const Loaded>& program) {
   const std::scoped_lock lock(mutex_);
@@ -96,9 +96,13 @@ Async InstancePool::make(const std::shared_ptr<const Loaded>& program,
 }
 
 void InstancePool::give_back(const std::shared_ptr<const Loaded>& program,
-                             std::unique_ptr<Instance> instance) {
+                             std::unique_ptr<Instance> instance, bool may_still_use) {
   const std::scoped_lock lock(mutex_);
-  idle_.push_front({std::move(instance), program->compiled, program});
+  if (may_still_use) {
+    abandoned_.emplace_back(program, std::move(instance));
+  } else {
+    idle_.push_front({std::move(instance), program->compiled, program});
+  }
   if (--in_use_[program->compiled.get()] == 0) in_use_.erase(program->compiled.get());
   for (const auto waiter : std::exchange(awaiting_vacancy_, {}))
     workers_.post(Pool::kChores, waiter);

@@ -17,7 +17,9 @@ class InstancePool {
   /// Short of memory, it frees every idle instance, then waits for other runs of the same plan to
   /// leave theirs, and only then throws kOutOfMemory.
   Async make(const std::shared_ptr<const Loaded>& program, std::unique_ptr<Instance>& made);
-  void give_back(const std::shared_ptr<const Loaded>& program, std::unique_ptr<Instance> instance);
+  /// One that the device `may_still_use` is neither lent again nor freed before the pool is.
+  void give_back(const std::shared_ptr<const Loaded>& program, std::unique_ptr<Instance> instance,
+                 bool may_still_use);
 
   /// Whether free_surplus() has anything to do.
   [[nodiscard]] bool has_surplus();
@@ -49,6 +51,7 @@ class InstancePool {
   std::mutex mutex_;
   // The rest is under mutex_.
   std::list<Idle> idle_;  // Newest first.
+  std::vector<std::pair<std::shared_ptr<const Loaded>, std::unique_ptr<Instance>>> abandoned_;
   std::unordered_map<const Compiled*, std::size_t> in_use_;
   std::vector<std::coroutine_handle<>> awaiting_vacancy_;
 };

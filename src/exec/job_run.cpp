@@ -19,6 +19,7 @@ struct JobRun::Offer {
 JobRun::JobRun(std::uint64_t id, Services& services, RunOptions& options)
     : id_(id),
       services_(services),
+      lender_(services.streams.lender(options.priority)),
       wants_task_events_(options.on_tasks),
       quick_handlers_(options.quick_handlers || (!options.on_tasks && !options.on_done)),
       on_tasks_(std::exchange(options.on_tasks, nullptr)),
@@ -27,7 +28,7 @@ JobRun::JobRun(std::uint64_t id, Services& services, RunOptions& options)
 void JobRun::cancel() noexcept {
   if (cancelled_.exchange(true)) return;
   const std::scoped_lock lock(mutex_);
-  if (!launched_) services_.streams.lender().withdraw(&cancelled_);
+  if (!launched_) lender_.withdraw(&cancelled_);
 }
 
 void JobRun::offer(std::function<void()> work) {

@@ -16,6 +16,8 @@ class JobRun : public std::enable_shared_from_this<JobRun> {
   JobRun(std::uint64_t id, Services& services, RunOptions& options);
 
   [[nodiscard]] std::uint64_t id() const noexcept { return id_; }
+  /// Where its streams come from.
+  [[nodiscard]] Lender& lender() const noexcept { return lender_; }
   void cancel() noexcept;
   [[nodiscard]] const std::atomic<bool>& cancelled() const noexcept { return cancelled_; }
   [[nodiscard]] bool is_cancelled() const noexcept {
@@ -54,7 +56,9 @@ class JobRun : public std::enable_shared_from_this<JobRun> {
   void refuse_own_handler() const;
 
   std::uint64_t id_;
-  Services& services_;  // Not used once the job has ended.
+  // Neither is used once the job has ended.
+  Services& services_;
+  Lender& lender_;
   bool wants_task_events_;
   bool quick_handlers_;
   std::atomic<bool> cancelled_ = false;

@@ -34,7 +34,7 @@ Launch::Launch(Services& services, Setup setup)
       setup_(std::move(setup)),
       schedule_(*setup_.armed->schedule),
       plan_(schedule_.plan),
-      traced_(services.device.profiler_attached()),
+      has_profiler_(services.device.profiler_attached()),
       reporter_(std::make_shared<Reporter>(setup_.job, setup_.compiled->structure(), schedule_,
                                            setup_.streams)),
       lanes_(plan_.streams.rows()),
@@ -56,6 +56,7 @@ Launch::~Launch() {
 Async Launch::run(bool launch_here, JobResult& result) {
   Flow* flow = setup_.armed->flow.get();
   const auto start = Clock::now();
+  if (setup_.tracer != nullptr) setup_.tracer->set_origin(start);
   if (flow != nullptr) {
     flow->start(*this);
   } else if (launch_here &&
@@ -104,7 +105,7 @@ Async Launch::await_streams() {
 
   // Events may be missing now, so only the streams themselves can say that they are idle.
   co_await services_.workers.yield_to(Pool::kChores);
-  for (const Lane& lane : lanes_) services_.streams.at(setup_.streams[lane.index]).recover();
+  for (const Lane& lane : lanes_) services_.recover(setup_.streams[lane.index]);
   Completion::Until back = services_.completion->until(nullptr);
   co_await back;
   for (const std::uint32_t lane : finished) {
@@ -202,17 +203,19 @@ void Launch::enqueue(Lane& lane, std::uint32_t step) {
   lane.window.add(tasks.size(), schedule_.weights[step].cost_us);
   try {
     std::optional<Range> range;
-    if (traced_) {
+    if (has_profiler_) {
       const std::string name = setup_.compiled->structure().task_name(tasks.front());
       range.emplace(
           services_.device,
           replayed ? fmt::format("replay of {} tasks from {}", tasks.size(), name) : name);
     }
+    if (setup_.tracer != nullptr) setup_.tracer->begin(step, context);
     if (replayed) {
       setup_.armed->recordings[step]->launch(lane.stream);
     } else {
       setup_.instance->launch_task(*setup_.compiled, tasks.front(), context);
     }
+    if (setup_.tracer != nullptr) setup_.tracer->end(step, lane.stream, false);
   } catch (...) {
     fail(step);
   }
@@ -231,13 +234,13 @@ Async Launch::run_on_idle_stream(Lane& lane, std::uint32_t step) {
   const std::uint32_t index = schedule_.members[step].front();
   if (task.kind == TaskKind::kHost) co_await services_.workers.yield_to(Pool::kHost);
   const std::uint64_t range =
-      traced_ ? services_.device.begin_range(structure.task_name(index)) : 0;
+      has_profiler_ ? services_.device.begin_range(structure.task_name(index)) : 0;
   try {
-    if (!should_run(step)) {
-      // Cancelled while it waited.
-    } else if (task.kind == TaskKind::kHost) {
+    const bool runs = should_run(step);  // It may have been cancelled while it waited.
+    if (runs && setup_.tracer != nullptr) setup_.tracer->begin(step, context_of(lane));
+    if (runs && task.kind == TaskKind::kHost) {
       setup_.instance->launch_task(*setup_.compiled, index, context_of(lane));
-    } else {
+    } else if (runs) {
       void* to = setup_.instance->address(task.writes[0]);
       const void* from = setup_.instance->address(task.reads[0]);
       const graph::Buffer& source = structure.buffer(task.reads[0]);
@@ -248,10 +251,13 @@ Async Launch::run_on_idle_stream(Lane& lane, std::uint32_t step) {
                        : services_.transfers.upload(to, from, source.size_bytes, lane.stream);
       co_await copy;
     }
+    if (runs && setup_.tracer != nullptr) {
+      setup_.tracer->end(step, lane.stream, task.kind == TaskKind::kTransfer);
+    }
   } catch (...) {
     fail(step);
   }
-  if (traced_) services_.device.end_range(range);
+  if (has_profiler_) services_.device.end_range(range);
   lane.window.add(1, 0);
   report_when_done(lane, plan_.position_of[step] + 1, Urgency::kLazy);
   co_await services_.workers.become_worker();

@@ -2,6 +2,7 @@
 
 #include "exec/instance.hpp"
 #include "exec/reporter.hpp"
+#include "exec/tracer.hpp"
 #include "exec/window.hpp"
 
 namespace launcher::exec {
@@ -22,6 +23,8 @@ class Launch final : Flow::Body {
     bool profile;
     /// Callers' streams may go on after the tasks. Not if their memory is still to be read.
     bool frees_callers;
+    /// Null unless the run is traced.
+    Tracer* tracer;
   };
 
   Launch(Services& services, Setup setup);
@@ -34,6 +37,7 @@ class Launch final : Flow::Body {
   /// elapsed time set in `result`.
   Async run(bool launch_here, JobResult& result);
 
+  [[nodiscard]] bool has_faulted() const noexcept { return faulted_; }
   /// After a profiled run that is done.
   [[nodiscard]] std::vector<float> step_times_us() const;
 
@@ -77,7 +81,7 @@ class Launch final : Flow::Body {
   Setup setup_;
   const Schedule& schedule_;
   const plan::Plan& plan_;
-  bool traced_;
+  bool has_profiler_;
   std::shared_ptr<Reporter> reporter_;
   std::vector<Lane> lanes_;
   /// By step: the event that other streams wait for. It is set before their chains can start.

@@ -6,8 +6,9 @@
 
 namespace launcher::exec {
 
-Lender::Lender(Workers& workers, std::uint32_t bound) : workers_(workers), free_(bound) {
-  std::iota(free_.rbegin(), free_.rend(), 0U);
+Lender::Lender(Workers& workers, std::uint32_t count, std::uint32_t first)
+    : workers_(workers), free_(count) {
+  std::iota(free_.rbegin(), free_.rend(), first);
 }
 
 void Lender::grant(Request& request) {
@@ -55,9 +56,14 @@ void Lender::serve_waiting() {
   }
 }
 
-StreamPool::StreamPool(Workers& workers) : lender_(workers, kMaxStreams) {
-  for (std::uint32_t index = 0; index < kMaxStreams; ++index) {
-    streams_.push_back(workers.device().create_stream("launcher-s" + std::to_string(index)));
+StreamPool::StreamPool(Workers& workers) {
+  for (int priority = 0; priority <= kMaxPriority; ++priority) {
+    const std::uint32_t count = kStreams[static_cast<std::size_t>(priority)];
+    lenders_.emplace_back(workers, count, static_cast<std::uint32_t>(streams_.size()));
+    for (std::uint32_t i = 0; i < count; ++i) {
+      const std::string name = "launcher-s" + std::to_string(streams_.size());
+      streams_.push_back(workers.device().create_stream(name, priority));
+    }
   }
 }
 

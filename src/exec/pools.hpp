@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <coroutine>
 #include <deque>
@@ -12,7 +13,7 @@
 
 namespace launcher::exec {
 
-/// Lends the numbers below a bound, lowest first, to coroutines in the order that they ask.
+/// Lends a range of numbers, lowest first, to coroutines in the order that they ask.
 class Lender {
  public:
   using Loan = std::vector<std::uint32_t>;
@@ -30,7 +31,7 @@ class Lender {
     std::coroutine_handle<> waiter;
   };
 
-  Lender(Workers& workers, std::uint32_t bound);
+  Lender(Workers& workers, std::uint32_t count, std::uint32_t first = 0);
 
   /// Once `*withdrawn` is set, a request that would have to wait gets an empty loan.
   Request take(std::size_t count, const std::atomic<bool>* withdrawn = nullptr) {
@@ -53,18 +54,22 @@ class Lender {
 /// A stream is lent to one job at a time, so no job's work queues behind another's.
 class StreamPool {
  public:
-  /// When all are lent, further jobs wait their turn. All are made at the start, since making a
-  /// CUDA stream sometimes waits for running kernels.
-  static constexpr std::uint32_t kMaxStreams = 256;
+  /// By priority; each has enough for the widest plan. When all are lent, further jobs wait their
+  /// turn. All are made at the start, since making a CUDA stream sometimes waits for kernels.
+  static constexpr std::array<std::uint32_t, kMaxPriority + 1> kStreams{256, 48, 48};
 
   explicit StreamPool(Workers& workers);
 
-  Lender& lender() noexcept { return lender_; }
+  Lender& lender(int priority) noexcept { return lenders_[static_cast<std::size_t>(priority)]; }
   /// Only the borrower of `index` may use it.
   device::OwnedStream& at(std::uint32_t index) { return *streams_[index]; }
+  /// Blocks until every stream is idle. None may be lent.
+  void drain() noexcept {
+    for (const auto& stream : streams_) stream->recover();
+  }
 
  private:
-  Lender lender_;
+  std::deque<Lender> lenders_;
   std::vector<std::unique_ptr<device::OwnedStream>> streams_;
 };
 

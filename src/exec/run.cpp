@@ -3,6 +3,24 @@
 #include "exec/launch.hpp"
 
 namespace launcher::exec {
+namespace {
+
+// An event that also counts as done once the job is cancelled.
+class Gate final : public device::Event {
+ public:
+  Gate(device::Event& event, const JobRun& job) : event_(event), job_(job) {}
+
+  void record(Stream stream) override { event_.record(stream); }
+  void await_on(Stream stream) override { event_.await_on(stream); }
+  bool done() override { return job_.is_cancelled() || event_.done(); }
+  double microseconds_since(Event& earlier) override { return event_.microseconds_since(earlier); }
+
+ private:
+  device::Event& event_;
+  const JobRun& job_;
+};
+
+}  // namespace
 
 Run::Run(Services& services, InstancePool& instances, Request request)
     : services_(services),
@@ -17,6 +35,7 @@ Async Run::carry_out(JobResult& result) {
   result.warnings = services_.device.info().warnings;
   bool threw = false;
   try {
+    if (request_.gate) co_await pass_gate();
     co_await get_ready(result);
     if (armed_ != nullptr) co_await launch(result);
     if (!tasks_reported_) result.state = JobState::kCancelled;
@@ -35,7 +54,7 @@ Async Run::carry_out(JobResult& result) {
   }
   if (threw && !streams_.empty()) {  // Contents or outputs may still be on their way.
     co_await services_.workers.yield_to(Pool::kChores);
-    services_.streams.at(streams_.front()).recover();
+    services_.recover(streams_.front());
   }
   if (!services_.completion->is_this_thread() || on_caller_) {
     Completion::Until there = services_.completion->until(nullptr);
@@ -50,6 +69,17 @@ Async Run::carry_out(JobResult& result) {
   release();
 }
 
+// Polled on the host: a stream that waited for another process could be held for good.
+Async Run::pass_gate() {
+  Gate gate(*request_.gate->get(), *request_.job);
+  if (gate.done()) co_return;
+  Completion::Until open = services_.completion->until(&gate);
+  request_.blocking = false;
+  on_caller_ = false;
+  co_await open;
+  co_await services_.workers.become_worker();
+}
+
 // Leaves armed_ null if the job is cancelled first.
 Async Run::get_ready(JobResult& result) {
   do {
@@ -59,17 +89,19 @@ Async Run::get_ready(JobResult& result) {
       co_await leave_caller();
       approach_ = compiled_.choose(request_.mode, request_.known_bindings, true);
     }
+    if (request_.trace) approach_.profile = false;
     result.mode = mode_of(approach_.schedule->variant);
     result.settled = approach_.settled;
     if (!approach_.note.empty()) result.warnings.push_back(approach_.note);
 
-    Lender::Request streams = services_.streams.lender().take(
-        approach_.schedule->plan.streams.rows(), &request_.job->cancelled());
+    Lender::Request streams = request_.job->lender().take(approach_.schedule->plan.streams.rows(),
+                                                          &request_.job->cancelled());
     streams_ = co_await streams;
     if (request_.job->is_cancelled()) co_return;
+    services_.completion->throw_if_abandoned();
     co_await get_instance();
     instance_->bind(compiled_, request_.bindings);
-    armed_ = instance_->find_armed(*approach_.schedule);
+    armed_ = instance_->find_armed(*approach_.schedule, request_.trace);
     if (armed_ == nullptr || !is_nearly_set(*request_.program, *instance_, request_.inputs)) {
       co_await leave_caller();
     }
@@ -90,7 +122,8 @@ bool Run::try_to_arm(JobResult& result) {
     const TaskContext context{.stream = first_stream(),
                               .stream_index = static_cast<int>(streams_.front()),
                               .worker = services_.workers.current()};
-    armed_ = &instance_->arm(compiled_, approach_.schedule, services_.workers, context);
+    armed_ =
+        &instance_->arm(compiled_, approach_.schedule, services_.workers, context, request_.trace);
     if (replays) ++services_.replays_recorded;
     return true;
   } catch (const Error& error) {
@@ -103,6 +136,12 @@ bool Run::try_to_arm(JobResult& result) {
 }
 
 Async Run::launch(JobResult& result) {
+  std::optional<Tracer> tracer;
+  if (request_.trace) {
+    tracer.emplace(services_, *request_.program, *armed_);
+    co_await leave_caller();
+    co_await tracer->start(first_stream());
+  }
   // Time spent behind the caller's own work says nothing about the variant on trial.
   std::shared_ptr<Clock::time_point> ready;
   if (approach_.is_trial && request_.after != nullptr) {
@@ -114,13 +153,24 @@ Async Run::launch(JobResult& result) {
   const bool launch_here =
       brief || (!services_.completion->is_this_thread() && (request_.blocking || !on_caller_));
   const bool frees_callers = !request_.read_outputs || !has_external_output(compiled_.structure());
-  Launch::Setup setup{request_.job, &compiled_,     instance_.get(),   armed_,
-                      streams_,     request_.after, approach_.profile, frees_callers};
+  Launch::Setup setup{request_.job,
+                      &compiled_,
+                      instance_.get(),
+                      armed_,
+                      streams_,
+                      request_.after,
+                      approach_.profile,
+                      frees_callers,
+                      tracer ? &*tracer : nullptr};
   Launch launch(services_, std::move(setup));
   co_await launch.run(launch_here, result);
   tasks_reported_ = true;
   on_caller_ = false;
-  if (result.state != JobState::kDone) co_return;
+  if (tracer && !launch.has_faulted()) {
+    co_await services_.workers.yield_to(Pool::kChores);
+    result.timeline = tracer->timeline(result);
+  }
+  if (result.state != JobState::kDone || tracer) co_return;
 
   Microseconds elapsed = result.elapsed;
   if (ready) elapsed = std::min<Microseconds>(elapsed, Clock::now() - *ready);
@@ -139,8 +189,11 @@ Workers::Hop Run::leave_caller() {
 
 void Run::release() {
   armed_ = nullptr;
-  if (instance_) instances_.give_back(request_.program, std::move(instance_));
-  if (!streams_.empty()) services_.streams.lender().give_back(std::exchange(streams_, {}));
+  if (instance_) {
+    instances_.give_back(request_.program, std::move(instance_),
+                         services_.completion->is_abandoned());
+  }
+  if (!streams_.empty()) request_.job->lender().give_back(std::exchange(streams_, {}));
 }
 
 Stream Run::first_stream() const { return services_.streams.at(streams_.front()).view(); }

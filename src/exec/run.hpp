@@ -16,7 +16,10 @@ struct Request {
   Inputs inputs;
   /// Recorded on the caller's stream, or null. The run gives it back to the pool.
   device::Event* after = nullptr;
+  /// What it waits for before anything else.
+  std::optional<SharedEvent> gate;
   bool read_outputs = true;
+  bool trace = false;
   /// The caller is about to wait, so its thread may as well do the work.
   bool blocking = false;
 };
@@ -32,6 +35,7 @@ class Run {
   Async carry_out(JobResult& result);
 
  private:
+  Async pass_gate();
   Async get_ready(JobResult& result);
   Async get_instance();
   bool try_to_arm(JobResult& result);

@@ -2,6 +2,7 @@
 
 #include "exec/completion.hpp"
 #include "exec/pools.hpp"
+#include "exec/stamp_costs.hpp"
 #include "exec/transfers.hpp"
 #include "exec/workers.hpp"
 
@@ -28,8 +29,14 @@ struct Services {
   Services& operator=(const Services&) = delete;
   ~Services() { stop(); }
 
+  /// Blocks until a borrowed stream is idle after a fault, unless the device has been given up.
+  void recover(std::uint32_t stream) {
+    if (!completion->is_abandoned()) streams.at(stream).recover();
+  }
+
   /// Waits until no thread of ours is at work. No job may be open.
   void stop() {
+    if (completion && completion->is_abandoned()) streams.drain();
     completion.reset();
     workers.drain();
   }
@@ -44,6 +51,8 @@ struct Services {
   Transfers transfers;
   std::atomic<std::size_t> open_jobs = 0;
   std::atomic<std::uint64_t> replays_recorded = 0;
+  std::mutex stamp_costs_mutex;
+  std::optional<StampCosts> stamp_costs;  // Under its mutex. The first traced run measures them.
 };
 
 }  // namespace launcher::exec

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "exec/schedule.hpp"
+#include "launcher/launcher.hpp"
 
 namespace launcher::exec {
 
@@ -22,9 +23,13 @@ class Tuner {
   void report(Variant variant, double elapsed_us);
   /// For a variant that cannot work, or is the same as another. kSerial always stays.
   void rule_out(Variant variant);
+  /// The time to expect of a variant; infinite if it has not run.
+  [[nodiscard]] double score(Variant variant) const;
+  /// The variants that have run.
+  [[nodiscard]] std::vector<Trial> trials() const;
 
  private:
-  struct Trial {
+  struct Record {
     bool ruled_out = false;
     // The first is a cold run. At most kMostRuns are kept.
     std::vector<double> times_us;
@@ -33,7 +38,7 @@ class Tuner {
     [[nodiscard]] bool needs_runs(double best_us) const;
   };
 
-  std::array<Trial, kVariants> trials_;
+  std::array<Record, kVariants> records_;
   bool has_run_ = false;
 };
 

@@ -101,7 +101,7 @@ TEST_P(Cuda, AFirstMatmulDoesNotWaitForAnotherJobsKernel) {
 
 TEST_P(Cuda, RunsThatDoNotFitTogetherTakeTurns) {
   Graph graph;
-  const auto count = static_cast<std::int64_t>(device().total_bytes() / 10 * 6);
+  const auto count = static_cast<std::int64_t>(device().info().memory_bytes / 10 * 6);
   const BufferId huge = graph.add_buffer({{}, {{count}, DType::kUInt8}, Temporary{}});
   const TaskId writer = graph.add_task({.writes = {huge}}, [](const TaskContext&) {});
   graph.add_op({.op = "delay", .fields = {{"us", 200'000}}, .after = {writer}});

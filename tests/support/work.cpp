@@ -93,7 +93,7 @@ std::int32_t* DeviceWork::words(std::size_t count) {
 }
 
 Stream DeviceWork::stream() {
-  return streams_.emplace_back(device_->create_stream("test"))->view();
+  return streams_.emplace_back(device_->create_stream("test", 0))->view();
 }
 
 void DeviceWork::synchronize(Stream stream) {

@@ -14,6 +14,16 @@ inline void check(cudaError_t status, std::string_view doing) {
   if (status != cudaSuccess) fail(status, doing);
 }
 
+/// The driver is looked up, not linked, so that programs start where there is none.
+template <typename Function>
+Function* driver_function(const char* name) {
+  void* address = nullptr;
+  check(cudaGetDriverEntryPointByVersion(name, &address, 12000, cudaEnableDefault, nullptr),
+        "looking up a driver function");
+  if (address == nullptr) fail(cudaErrorSymbolNotFound, "looking up a driver function");
+  return reinterpret_cast<Function*>(address);
+}
+
 /// For destructors. It keeps quiet about a context that is dead or being unloaded.
 void log_if_failed(cudaError_t status, std::string_view doing) noexcept;
 

@@ -11,6 +11,7 @@
 #include <cstdlib>
 
 #include "device/cuda/cuda_memory.hpp"
+#include "device/cuda/cuda_sharing.hpp"
 #include "device/host_memory.hpp"
 
 namespace launcher::device {
@@ -24,9 +25,14 @@ class CudaEvent final : public Event {
           "creating an event");
     event_.reset(event);
   }
+  explicit CudaEvent(EventHandle event) : event_(std::move(event)) {}
 
   void record(Stream stream) override {
     check(cudaEventRecord(event_.get(), stream), "recording an event");
+  }
+  void record_in_replay(Stream stream) override {
+    check(cudaEventRecordWithFlags(event_.get(), stream, cudaEventRecordExternal),
+          "capturing an event");
   }
   void await_on(Stream stream) override {
     check(cudaStreamWaitEvent(stream, event_.get(), 0), "waiting for an input");
@@ -46,12 +52,15 @@ class CudaEvent final : public Event {
   }
 
  private:
-  Handle<cudaEvent_t, cudaEventDestroy> event_;
+  EventHandle event_;
 };
 
 class CudaStream final : public OwnedStream {
  public:
-  explicit CudaStream(const std::string& name) { nvtxNameCudaStreamA(stream_.get(), name.c_str()); }
+  CudaStream(const std::string& name, int cuda_priority)
+      : stream_(create_stream_handle(cuda_priority)) {
+    nvtxNameCudaStreamA(stream_.get(), name.c_str());
+  }
 
   Stream view() noexcept override { return stream_.get(); }
   void recover() noexcept override {
@@ -59,20 +68,11 @@ class CudaStream final : public OwnedStream {
   }
 
  private:
-  StreamHandle stream_ = create_stream_handle();
+  StreamHandle stream_;
 };
 
 // cudaSetDevice cannot be undone on a thread that had no device, so scopes use the driver's stack
-// of contexts. It is looked up, not linked, so that programs start where there is no driver.
-template <typename Function>
-Function* driver_function(const char* name) {
-  void* address = nullptr;
-  check(cudaGetDriverEntryPointByVersion(name, &address, 12000, cudaEnableDefault, nullptr),
-        "looking up a driver function");
-  if (address == nullptr) fail(cudaErrorSymbolNotFound, "looking up a driver function");
-  return reinterpret_cast<Function*>(address);
-}
-
+// of contexts.
 struct Contexts {
   decltype(cuCtxGetCurrent)* get = driver_function<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
   decltype(cuCtxSetCurrent)* set = driver_function<decltype(cuCtxSetCurrent)>("cuCtxSetCurrent");
@@ -93,13 +93,26 @@ int number_in_environment(const char* name, int otherwise) {
   return otherwise;
 }
 
+// 0 where the card does not tell.
+double peak_bytes_per_second(int ordinal, const cudaDeviceProp& properties) {
+  int kilohertz = 0;
+  log_if_failed(cudaDeviceGetAttribute(&kilohertz, cudaDevAttrMemoryClockRate, ordinal),
+                "asking for the memory's clock");
+  constexpr double kTransfersPerCycle = 2;
+  return kTransfersPerCycle * kilohertz * 1e3 * properties.memoryBusWidth / 8;
+}
+
 DeviceInfo describe(int ordinal, const cudaDeviceProp& properties) {
-  DeviceInfo info{.kind = DeviceKind::kCuda,
-                  .name = fmt::format("cuda:{}", ordinal),
-                  .description = properties.name,
-                  .hardware_queues =
-                      std::clamp(number_in_environment("CUDA_DEVICE_MAX_CONNECTIONS", 8), 1, 32)};
-  if (number_in_environment("CUDA_LAUNCH_BLOCKING", 0) != 0) {
+  DeviceInfo info{
+      .kind = DeviceKind::kCuda,
+      .name = fmt::format("cuda:{}", ordinal),
+      .description = properties.name,
+      .hardware_queues = std::clamp(number_in_environment("CUDA_DEVICE_MAX_CONNECTIONS", 8), 1, 32),
+      .processors = properties.multiProcessorCount,
+      .memory_bytes = properties.totalGlobalMem,
+      .memory_bytes_per_second = peak_bytes_per_second(ordinal, properties),
+      .launch_blocking = number_in_environment("CUDA_LAUNCH_BLOCKING", 0) != 0};
+  if (info.launch_blocking) {
     info.warnings.emplace_back(
         "CUDA_LAUNCH_BLOCKING is set: every launch waits for its kernel, so little can overlap; "
         "unset it where the launcher or its daemon starts");
@@ -112,16 +125,18 @@ class CudaDevice final : public Device {
   CudaDevice(int ordinal, const cudaDeviceProp& properties, const Contexts& contexts)
       : Device(describe(ordinal, properties)),
         ordinal_(ordinal),
-        total_bytes_(properties.totalGlobalMem),
         early_launch_(properties.major >= 9),
         contexts_(contexts),
         context_(contexts.current()),
-        memory_(ordinal) {}
+        memory_(ordinal) {
+    check(cudaDeviceGetStreamPriorityRange(nullptr, &top_priority_),
+          "asking for stream priorities");
+  }
 
   [[nodiscard]] int ordinal() const noexcept override { return ordinal_; }
 
-  std::unique_ptr<OwnedStream> create_stream(const std::string& name) override {
-    return std::make_unique<CudaStream>(name);
+  std::unique_ptr<OwnedStream> create_stream(const std::string& name, int priority) override {
+    return std::make_unique<CudaStream>(name, top_priority_ * priority / kMaxPriority);
   }
   std::unique_ptr<Event> create_event(bool timed) override {
     return std::make_unique<CudaEvent>(timed);
@@ -132,7 +147,12 @@ class CudaDevice final : public Device {
     return memory == Memory::kPinned ? memory_.allocate_pinned(size_bytes)
                                      : memory_.allocate_device(size_bytes);
   }
-  [[nodiscard]] std::size_t total_bytes() const noexcept override { return total_bytes_; }
+  [[nodiscard]] std::size_t free_bytes() override {
+    std::size_t unused_bytes = 0;
+    std::size_t total_bytes = 0;
+    check(cudaMemGetInfo(&unused_bytes, &total_bytes), "asking for the free memory");
+    return unused_bytes;
+  }
   void trim() noexcept override { memory_.trim(); }
 
   bool is_pinned(const void* address) override {
@@ -142,6 +162,17 @@ class CudaDevice final : public Device {
   }
   void copy(void* to, const void* from, std::size_t size_bytes, Stream stream) override {
     check(cudaMemcpyAsync(to, from, size_bytes, cudaMemcpyDefault, stream), "starting a copy");
+  }
+
+  std::shared_ptr<void> open_memory(const IpcHandle& handle, std::size_t offset_bytes,
+                                    std::size_t size_bytes) override {
+    return open_cuda_memory(handle, offset_bytes, size_bytes);
+  }
+  std::shared_ptr<void> pin(void* address, std::size_t size_bytes) override {
+    return pin_for_cuda(address, size_bytes);
+  }
+  std::unique_ptr<Event> open_event(const IpcHandle& handle) override {
+    return std::make_unique<CudaEvent>(open_cuda_event(handle));
   }
 
   std::unique_ptr<Recording> record(const RecordingScript& script, Stream stream) override {
@@ -179,7 +210,7 @@ class CudaDevice final : public Device {
   }
 
   int ordinal_;
-  std::size_t total_bytes_;
+  int top_priority_ = 0;
   bool early_launch_;
   // Profilers attach to NVTX through this variable.
   bool profiler_attached_ = std::getenv("NVTX_INJECTION64_PATH") != nullptr;

@@ -19,12 +19,14 @@ struct Destroyer {
 template <typename Raw, auto Destroy>
 using Handle = std::unique_ptr<std::remove_pointer_t<Raw>, Destroyer<Destroy>>;
 
+using EventHandle = Handle<cudaEvent_t, cudaEventDestroy>;
 using StreamHandle = Handle<cudaStream_t, cudaStreamDestroy>;
 
-/// It does not synchronise with the default stream.
-inline StreamHandle create_stream_handle() {
+/// It does not synchronise with the default stream. CUDA's priorities rise as they go below 0.
+inline StreamHandle create_stream_handle(int cuda_priority = 0) {
   cudaStream_t stream = nullptr;
-  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
+  check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, cuda_priority),
+        "creating a stream");
   return StreamHandle(stream);
 }
 
