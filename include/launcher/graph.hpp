@@ -14,6 +14,7 @@
 #include "launcher/error.hpp"
 #include "launcher/hooks.hpp"
 #include "launcher/operation.hpp"
+#include "launcher/pointwise.hpp"
 #include "launcher/task.hpp"
 #include "launcher/value.hpp"
 
@@ -62,6 +63,8 @@ struct TaskSpec {
   /// Send the task's event as soon as it finishes, not with a batch.
   bool notify = false;
   TaskTraits traits;
+  /// Says that the function does this and nothing else, which lets it be fused.
+  std::optional<Pointwise> pointwise;
 };
 
 /// A buffer or a number.

@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <typeindex>
@@ -12,6 +13,7 @@
 #include <vector>
 
 #include "launcher/array.hpp"
+#include "launcher/pointwise.hpp"
 #include "launcher/task.hpp"
 #include "launcher/value.hpp"
 
@@ -81,6 +83,8 @@ struct Operation {
   /// input. An empty one means that the operation does not run on that device.
   Prepare cpu;
   Prepare cuda;
+  /// If set, gives the formula of a checked call that has one, which lets it be fused.
+  std::function<std::optional<Pointwise>(const OpCall&)> pointwise;
 };
 
 /// The operations that a graph may name. Copies are independent.
@@ -105,7 +109,7 @@ class Registry {
 };
 
 /// Raised whenever a plugin built against older headers would no longer work.
-inline constexpr int kPluginInterface = 1;
+inline constexpr int kPluginInterface = 2;
 
 }  // namespace launcher
 

@@ -37,4 +37,25 @@ struct PlanSummary {
 /// Needs no device.
 PlanSummary describe_plan(const Graph& graph);
 
+/// Tasks that run as one kernel when a graph is fused.
+struct FusedGroup {
+  /// In the order added.
+  std::vector<TaskId> tasks;
+  /// The buffers that they write and the kernel does not, since nothing else reads those values.
+  std::vector<BufferId> unstored;
+};
+
+/// What fusion makes of a graph. PlanSummary is of the graph without it.
+struct FusionSummary {
+  /// Empty if there is nothing to fuse.
+  std::vector<FusedGroup> groups;
+  /// How many tasks there are with each group as one.
+  std::size_t tasks = 0;
+  /// As in PlanSummary.
+  std::size_t peak_bytes = 0;
+};
+
+/// Needs no device, and compiles nothing.
+FusionSummary describe_fusion(const Graph& graph);
+
 }  // namespace launcher

@@ -51,6 +51,8 @@ struct Task {
   std::uint32_t call = kNone;
   /// An index into Structure::functions, or kNone.
   std::uint32_t function = kNone;
+  /// For a function, an index into Structure::formulas, or kNone.
+  std::uint32_t formula = kNone;
 
   bool operator==(const Task&) const = default;
 };
@@ -77,6 +79,7 @@ struct Structure {
   std::vector<Task> tasks;
   std::vector<Call> calls;
   std::vector<TaskFunction> functions;
+  std::vector<Pointwise> formulas;
   std::vector<Output> outputs;
   /// Null if there are none.
   std::shared_ptr<const Hooks> hooks;
@@ -101,6 +104,9 @@ struct Structure {
 /// Checks a new buffer without adding it. Throws kInvalidDag.
 Buffer make_buffer(const Structure& structure, std::string name, TensorType type, Memory memory,
                    Storage storage);
+
+/// Throws kInvalidDag unless the formula has a result and stays within the task's buffers.
+void check_formula(const Structure& structure, const Task& task, const Pointwise& formula);
 
 /// Functions cannot be compared, so a structure that holds any is the same only as itself.
 bool same(const Structure& a, const Structure& b);

@@ -60,8 +60,13 @@ TaskId append_function(Graph& owner, TaskSpec spec, TaskFunction function, TaskK
   try {
     if (!function) refuse("its function is empty");
     check_uses(structure, task);
+    if (spec.pointwise) graph::check_formula(structure, task, *spec.pointwise);
   } catch (...) {
     graph::blame_new_task(owner, task.id, kind == TaskKind::kHost ? "host" : "function");
+  }
+  if (spec.pointwise) {
+    task.formula = static_cast<std::uint32_t>(structure.formulas.size());
+    structure.formulas.push_back(std::move(*spec.pointwise));
   }
   structure.functions.push_back(std::move(function));
   return append(structure, std::move(task));
@@ -171,7 +176,42 @@ OpCall gather(const Structure& structure, OpSpec& spec, Task& task) {
   return call;
 }
 
+void check_within(const Structure& structure, const Strided& array, std::span<const BufferId> ids,
+                  std::string_view verb) {
+  if (array.buffer >= ids.size()) {
+    refuse("its formula {0} the buffer at position {1}, but the task {0} only {2}", verb,
+           array.buffer, ids.size());
+  }
+  if (array.type.elements() == 0) return;
+  std::int64_t last = array.offset;
+  for (std::size_t d = 0; d < array.strides.size(); ++d) {
+    last += array.strides[d] * (array.type.shape[d] - 1);
+  }
+  const Buffer& buffer = structure.buffer(ids[array.buffer]);
+  const std::size_t element_bytes = size_of(array.type.dtype);
+  const std::size_t end_bytes = static_cast<std::size_t>(last + 1) * element_bytes;
+  if (end_bytes > buffer.size_bytes) {
+    refuse("its formula {} up to byte {} of {}, which has {}", verb, end_bytes,
+           quote(structure.buffer_name(ids[array.buffer])), buffer.size_bytes);
+  }
+  if (buffer.offset_bytes % element_bytes != 0) {
+    refuse("its formula {} {} as {}, for which it is not aligned", verb,
+           quote(structure.buffer_name(ids[array.buffer])), to_string(array.type.dtype));
+  }
+}
+
 }  // namespace
+
+void graph::check_formula(const Structure& structure, const Task& task, const Pointwise& formula) {
+  if (task.kind != TaskKind::kDevice) refuse("a host task cannot have a formula");
+  if (formula.terms().empty()) refuse("its formula is empty");
+  check_within(structure, formula.output(), task.writes, "writes");
+  for (const Pointwise::Definition& term : formula.terms()) {
+    if (const auto* input = std::get_if<Strided>(&term)) {
+      check_within(structure, *input, task.reads, "reads");
+    }
+  }
+}
 
 void graph::blame_new_task(const Graph& graph, const std::string& id, std::string_view op) {
   const Error error = current_error(ErrorCode::kInvalidDag);

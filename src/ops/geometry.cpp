@@ -24,6 +24,23 @@ std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b) {
   return shape;
 }
 
+Shape dense_strides(const Shape& shape) {
+  Shape strides(shape.size(), 1);
+  for (std::size_t d = shape.size(); d-- > 1;) strides[d - 1] = strides[d] * shape[d];
+  return strides;
+}
+
+bool is_one_to_one(const Shape& shape, const Shape& strides) {
+  for (std::size_t d = 0; d < shape.size(); ++d) {
+    std::int64_t reach = 0;
+    for (std::size_t other = 0; other < shape.size(); ++other) {
+      if (other != d && strides[other] <= strides[d]) reach += strides[other] * (shape[other] - 1);
+    }
+    if (shape[d] > 1 && strides[d] <= reach) return false;
+  }
+  return true;
+}
+
 BinaryLayout binary_layout(const OpCall::Input& a, const OpCall::Input& b, const TensorType& out) {
   BinaryLayout layout{.dtype = out.dtype};
   std::array<Shape, 2> shapes;

@@ -14,6 +14,11 @@ namespace launcher::ops {
 /// The shape that NumPy's broadcasting gives, if any.
 std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b);
 
+/// The strides of a dense, row-major array that is not empty, in elements.
+Shape dense_strides(const Shape& shape);
+/// Whether each stride steps over all that the smaller ones reach, so that no two elements meet.
+bool is_one_to_one(const Shape& shape, const Shape& strides);
+
 /// A walk over the output of a binary operation and its two operands.
 struct BinaryLayout {
   struct Dimension {

@@ -77,6 +77,23 @@ PreparedOp on_cpu(BinaryLoop loop, const OpCall& call) {
   }};
 }
 
+auto formula_of(const char* name) {
+  return [name](const OpCall& call) {
+    Pointwise formula({.type = call.outputs[0]});
+    std::vector<Pointwise::Argument> arguments;
+    std::size_t buffers = 0;
+    for (const OpCall::Input& input : call.inputs) {
+      if (const auto* type = std::get_if<TensorType>(&input)) {
+        arguments.emplace_back(formula.read({.buffer = buffers++, .type = *type}));
+      } else {
+        std::visit([&](auto number) { arguments.emplace_back(number); }, number_of(input));
+      }
+    }
+    formula.apply(name, call.outputs[0].dtype, std::move(arguments));
+    return formula;
+  };
+}
+
 // `loop_for` gives null for a type that the operation does not take.
 Operation unary_operation(const char* name, UnaryLoop (*loop_for)(DType)) {
   return {.name = name,
@@ -89,7 +106,8 @@ Operation unary_operation(const char* name, UnaryLoop (*loop_for)(DType)) {
           .cpu = [=](const OpCall& call,
                      PrepareContext&) { return on_cpu(loop_for(call.outputs[0].dtype), call); },
           .cuda = LAUNCHER_IF_CUDA(
-              [=](const OpCall& call, PrepareContext&) { return cuda::unary(name, call); })};
+              [=](const OpCall& call, PrepareContext&) { return cuda::unary(name, call); }),
+          .pointwise = formula_of(name)};
 }
 
 OpSignature infer_binary(std::string_view name, const OpCall& call) {
@@ -116,7 +134,8 @@ Operation binary_operation(const char* name, BinaryLoop (*loop_for)(DType)) {
           .cpu = [=](const OpCall& call,
                      PrepareContext&) { return on_cpu(loop_for(call.outputs[0].dtype), call); },
           .cuda = LAUNCHER_IF_CUDA(
-              [=](const OpCall& call, PrepareContext&) { return cuda::binary(name, call); })};
+              [=](const OpCall& call, PrepareContext&) { return cuda::binary(name, call); }),
+          .pointwise = formula_of(name)};
 }
 
 template <typename Op>
@@ -161,8 +180,13 @@ PreparedOp cast_on_cpu(const OpCall& call, PrepareContext& /*context*/) {
 
 std::vector<Operation> pointwise_operations() {
   std::vector<Operation> all{
-      {"copy", {}, infer_copy, cast_on_cpu, LAUNCHER_IF_CUDA(cuda::cast)},
-      {"cast", {"dtype"}, infer_cast, cast_on_cpu, LAUNCHER_IF_CUDA(cuda::cast)}};
+      {"copy", {}, infer_copy, cast_on_cpu, LAUNCHER_IF_CUDA(cuda::cast), formula_of("cast")},
+      {"cast",
+       {"dtype"},
+       infer_cast,
+       cast_on_cpu,
+       LAUNCHER_IF_CUDA(cuda::cast),
+       formula_of("cast")}};
   kernels::for_each_op(kernels::UnaryOps{}, [&]<typename Op>(Op) {
     all.push_back(unary_operation(Op::kName, unary_loop_for<Op>));
   });

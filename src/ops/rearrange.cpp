@@ -88,6 +88,17 @@ std::vector<BlockCopy> slice_blocks(const OpCall& call) {
            .to_pitch = width}};
 }
 
+std::optional<Pointwise> slice_formula(const OpCall& call) {
+  if (call.outputs[0].elements() == 0) return std::nullopt;
+  const auto& type = std::get<TensorType>(call.inputs[0]);
+  const Slice slice = slice_of(call, type);
+  const Shape strides = dense_strides(type.shape);
+  Pointwise formula({.type = call.outputs[0]});
+  formula.read(
+      {.type = call.outputs[0], .offset = slice.start * strides[slice.axis], .strides = strides});
+  return formula;
+}
+
 PreparedOp on_cpu(DType dtype, std::vector<BlockCopy> blocks) {
   const auto size = static_cast<std::int64_t>(size_of(dtype));
   return {[size, blocks = std::move(blocks)](const TaskContext& context) {
@@ -118,7 +129,11 @@ Operation copying(Operation operation, std::vector<BlockCopy> (*blocks_of)(const
 
 std::vector<Operation> rearrange_operations() {
   return {copying({"concat", {"axis"}, infer_concat}, concat_blocks),
-          copying({"slice", {"axis", "start", "stop"}, infer_slice}, slice_blocks)};
+          copying({.name = "slice",
+                   .fields = {"axis", "start", "stop"},
+                   .infer = infer_slice,
+                   .pointwise = slice_formula},
+                  slice_blocks)};
 }
 
 }  // namespace launcher::ops
