@@ -140,7 +140,7 @@ Async Run::launch(JobResult& result) {
   if (request_.trace) {
     tracer.emplace(services_, *request_.program, *armed_);
     co_await leave_caller();
-    co_await tracer->start(first_stream());
+    co_await tracer->start(streams_.front());
   }
   // Time spent behind the caller's own work says nothing about the variant on trial.
   std::shared_ptr<Clock::time_point> ready;
@@ -168,7 +168,11 @@ Async Run::launch(JobResult& result) {
   on_caller_ = false;
   if (tracer && !launch.has_faulted()) {
     co_await services_.workers.yield_to(Pool::kChores);
-    result.timeline = tracer->timeline(result);
+    try {
+      result.timeline = tracer->timeline(result);
+    } catch (const Error& error) {
+      result.warnings.push_back(std::string("not traced: ") + error.what());
+    }
   }
   if (result.state != JobState::kDone || tracer) co_return;
 

@@ -56,11 +56,12 @@ class Samples {
 
 }  // namespace
 
-Async find_stamp_costs(Services& services, Stream stream, StampCosts& costs) {
+Async find_stamp_costs(Services& services, std::uint32_t borrowed, StampCosts& costs) {
   if (const std::scoped_lock lock(services.stamp_costs_mutex); services.stamp_costs) {
     costs = *services.stamp_costs;
     co_return;
   }
+  const Stream stream = services.streams.at(borrowed).view();
   const Samples samples(services);
   const auto recording = services.device.record(
       {.node_count = 1,
@@ -70,14 +71,24 @@ Async find_stamp_costs(Services& services, Stream stream, StampCosts& costs) {
              samples.enqueue(recorded, &device::Event::record_in_replay);
            }},
       stream);
-  recording->launch(stream);
-  co_await drain(services, stream);
-  costs.in_replay_us = samples.cost_us();
+  std::exception_ptr failure;
+  try {
+    recording->launch(stream);
+    co_await drain(services, stream);
+    costs.in_replay_us = samples.cost_us();
 
-  samples.enqueue_backlog(stream);
-  samples.enqueue(stream, &device::Event::record);
-  co_await drain(services, stream);
-  costs.in_stream_us = samples.cost_us();
+    samples.enqueue_backlog(stream);
+    samples.enqueue(stream, &device::Event::record);
+    co_await drain(services, stream);
+    costs.in_stream_us = samples.cost_us();
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  if (failure) {  // What was enqueued still uses the samples' memory.
+    co_await services.workers.yield_to(Pool::kChores);
+    services.recover(borrowed);
+    std::rethrow_exception(failure);
+  }
   co_await services.workers.become_worker();
 
   const std::scoped_lock lock(services.stamp_costs_mutex);

@@ -1,7 +1,8 @@
 #pragma once
 
+#include <cstdint>
+
 #include "exec/async.hpp"
-#include "launcher/task.hpp"
 
 namespace launcher::exec {
 
@@ -16,7 +17,7 @@ struct StampCosts {
   double in_replay_us = 0;
 };
 
-/// Measures them on `stream`, which must be idle, unless an earlier call has.
-Async find_stamp_costs(Services& services, Stream stream, StampCosts& costs);
+/// Measures them on a borrowed stream, which must be idle, unless an earlier call has.
+Async find_stamp_costs(Services& services, std::uint32_t borrowed, StampCosts& costs);
 
 }  // namespace launcher::exec

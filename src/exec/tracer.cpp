@@ -31,10 +31,10 @@ Tracer::Tracer(Services& services, const Loaded& program, const Instance::Armed&
       steps_(schedule_.members.rows()),
       anchor_(services.device.create_event(true)) {}
 
-Async Tracer::start(Stream stream) {
-  co_await find_stamp_costs(services_, stream, costs_);
+Async Tracer::start(std::uint32_t borrowed) {
+  co_await find_stamp_costs(services_, borrowed, costs_);
   anchor_marked_ = Clock::now();
-  anchor_->record(stream);
+  anchor_->record(services_.streams.at(borrowed).view());
 }
 
 bool Tracer::is_stamped_here(std::uint32_t step) const {

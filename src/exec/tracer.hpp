@@ -12,7 +12,7 @@ class Tracer {
   Tracer(Services& services, const Loaded& program, const Instance::Armed& armed);
 
   /// Before the run, with one of its streams, which is idle.
-  Async start(Stream stream);
+  Async start(std::uint32_t borrowed);
   void set_origin(Clock::time_point origin) noexcept { origin_ = origin; }
 
   /// Called around a step by whoever launches it. A step that does not reach end() has not run.

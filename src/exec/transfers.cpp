@@ -77,6 +77,7 @@ Detached Transfers::pump(Copy& copy) {
       if (offset >= copy.size_bytes) break;
       Lender::Request request = lender_.take(1);
       const Lender::Loan loan = co_await request;
+      std::exception_ptr failure;
       try {
         if (copy.is_upload) {
           upload_slice(copy, offset, loan[0]);
@@ -84,15 +85,27 @@ Detached Transfers::pump(Copy& copy) {
         }
         co_await download_slice(copy, offset, loan[0]);
       } catch (...) {
-        lender_.give_back(loan);
-        throw;
+        failure = std::current_exception();
       }
+      if (failure) co_await let_slice_rest(copy, loan[0]);
       lender_.give_back(loan);
+      if (failure) std::rethrow_exception(failure);
     }
   } catch (...) {
     if (!copy.failed.exchange(true)) copy.error = std::current_exception();
   }
   copy.finished.arrive();
+}
+
+// After a failure a copy may still be on its way, and must not land in the next borrower's bytes.
+Async Transfers::let_slice_rest(Copy& copy, std::uint32_t slice) {
+  try {
+    events_[slice]->record(copy.stream);
+    Completion::Until rested = completion_.until(events_[slice].get());
+    co_await rested;
+  } catch (const Error&) {
+    co_return;  // The stream has faulted, and copies nothing more.
+  }
 }
 
 void Transfers::upload_slice(Copy& copy, std::size_t offset, std::uint32_t slice) {

@@ -26,6 +26,7 @@ class Transfers {
 
   Async run(Copy& copy);
   Detached pump(Copy& copy);
+  Async let_slice_rest(Copy& copy, std::uint32_t slice);
   void upload_slice(Copy& copy, std::size_t offset, std::uint32_t slice);
   Async download_slice(Copy& copy, std::size_t offset, std::uint32_t slice);
   [[nodiscard]] std::byte* bytes_of(std::uint32_t slice) const noexcept;
