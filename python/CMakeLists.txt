@@ -38,6 +38,13 @@ if(SKBUILD)
   set_property(TARGET launcher PROPERTY SOVERSION)
   set_target_properties(launcher PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
   install(TARGETS launcher DESTINATION launcher/lib COMPONENT python)
+  foreach(program IN ITEMS launcherctl launcherd)
+    set_target_properties(${program} PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
+    add_dependencies(launcher_python ${program})
+    install(TARGETS ${program} DESTINATION launcher/bin COMPONENT python)
+    install(PROGRAMS program.py RENAME ${program} DESTINATION ${SKBUILD_SCRIPTS_DIR}
+            COMPONENT python)
+  endforeach()
 endif()
 
 include(Torch.cmake)
