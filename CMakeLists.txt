@@ -40,7 +40,7 @@ if(LAUNCHER_BUILD_TESTS)
   find_package(GTest REQUIRED)
 endif()
 
-foreach(folder IN ITEMS src/graph src/plan src/device kernels src/ops src/exec src/format src/api
+foreach(folder IN ITEMS src/graph src/plan src/device kernels src/ops src/fuse src/exec src/format src/api
                         ipc tools examples tests)
   add_subdirectory(${folder})
 endforeach()

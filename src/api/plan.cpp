@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "fuse/fuse.hpp"
 #include "graph/edges.hpp"
 #include "plan/memory.hpp"
 #include "plan/plan.hpp"
@@ -16,7 +17,36 @@ std::vector<TaskId> sorted_ids(std::span<const std::uint32_t> tasks) {
   return ids;
 }
 
+std::vector<BufferId> unstored_by(const graph::Structure& fused, std::size_t task) {
+  std::vector<BufferId> unstored;
+  for (const std::uint32_t member : fused.stands_for[task]) {
+    for (const BufferId id : fused.origin->tasks[member].writes) {
+      if (std::ranges::count(fused.tasks[task].writes, id) + std::ranges::count(unstored, id) ==
+          0) {
+        unstored.push_back(id);
+      }
+    }
+  }
+  return unstored;
+}
+
 }  // namespace
+
+FusionSummary describe_fusion(const Graph& graph) {
+  const auto origin = graph::Access::structure(graph);
+  const auto fused = fuse::fuse(origin);
+  const graph::Structure& structure = fused ? *fused : *origin;
+  const plan::MemoryPlan memory =
+      plan_memory(structure, plan::Dag(graph::infer_edges(structure)), {});
+  FusionSummary summary{.tasks = structure.tasks.size(),
+                        .peak_bytes = memory.block_bytes[plan::block_of(Memory::kDevice)]};
+  for (std::size_t task = 0; task < structure.tasks.size(); ++task) {
+    if (!fuse::is_group(structure, task)) continue;
+    summary.groups.push_back(
+        {sorted_ids(structure.stands_for[task]), unstored_by(structure, task)});
+  }
+  return summary;
+}
 
 PlanSummary describe_plan(const Graph& graph) {
   const auto structure = graph::Access::structure(graph);

@@ -59,7 +59,9 @@ class MemoryPlanner {
       const graph::Buffer& buffer = structure_.buffers[i];
       const bool ours =
           buffer.storage == Storage::kDeclared || buffer.storage == Storage::kTemporary;
-      if (ours && slot_of_[i] == kNone) slot_of_[i] = take(kNone, buffer.size_bytes, buffer.memory);
+      const bool unused = shareable_[i] && users_[i].empty();
+      if (ours && !unused && slot_of_[i] == kNone)
+        slot_of_[i] = take(kNone, buffer.size_bytes, buffer.memory);
     }
     assign_offsets();
     return std::move(plan_);
@@ -93,6 +95,8 @@ class MemoryPlanner {
       release(scratch_slot_[task], kNone, task);
     }
     for (const std::uint32_t root : uses_[task]) {
+      // It reads a part that nothing wrote, and fusion has dropped the writes to the rest.
+      if (slot_of_[root] == kNone) continue;
       if (users_[root].back() == task && slots_[slot_of_[root]].last_user != task) {
         release(slot_of_[root], root, task);
       }

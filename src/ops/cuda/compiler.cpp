@@ -69,6 +69,7 @@ struct Api {
   LAUNCHER_IMPORT(nvrtcGetProgramLog);
   LAUNCHER_IMPORT(nvrtcGetProgramLogSize);
   LAUNCHER_IMPORT(nvrtcGetSupportedArchs);
+  LAUNCHER_IMPORT(nvrtcVersion);
 };
 
 const Api& api() {
@@ -158,13 +159,22 @@ std::vector<std::string> include_options() {
 
 }  // namespace
 
-CompiledKernel compile(const KernelCode& code, const std::string& entry, int architecture) {
+std::string compiler_version() {
+  int major = 0;
+  int minor = 0;
+  check(api().nvrtcVersion(&major, &minor));
+  return fmt::format("{}.{}", major, minor);
+}
+
+CompiledKernel compile(const KernelCode& code, const std::string& entry, int architecture,
+                       const std::vector<std::string>& more_options) {
   const int target = newest_architecture_up_to(architecture);
   const bool native = target == architecture;
   std::vector<std::string> options = include_options();
   options.insert(options.end(),
                  {fmt::format("--gpu-architecture={}_{}", native ? "sm" : "compute", target),
                   "--std=c++20", "--device-as-default-execution-space"});
+  options.insert(options.end(), more_options.begin(), more_options.end());
   std::vector<const char*> arguments(options.size());
   std::ranges::transform(options, arguments.begin(), &std::string::c_str);
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "ops/kernel/module.hpp"
 
@@ -15,6 +16,10 @@ struct CompiledKernel {
 
 /// Compiles CUDA C++ with NVRTC, which needs no GPU. `architecture` is 90 for sm_90.
 /// Throws kCompileFailed with the compiler's log, or kUnsupported if there is no NVRTC.
-CompiledKernel compile(const KernelCode& code, const std::string& entry, int architecture);
+CompiledKernel compile(const KernelCode& code, const std::string& entry, int architecture,
+                       const std::vector<std::string>& more_options = {});
+
+/// Such as "13.0". Throws kUnsupported if there is no NVRTC.
+std::string compiler_version();
 
 }  // namespace launcher::ops::cuda

@@ -78,6 +78,11 @@ int device_attribute(cudaDeviceAttr attribute, int ordinal) {
 
 }  // namespace
 
+int architecture_of(int ordinal) {
+  return 10 * device_attribute(cudaDevAttrComputeCapabilityMajor, ordinal) +
+         device_attribute(cudaDevAttrComputeCapabilityMinor, ordinal);
+}
+
 void Library::Unload::operator()(cudaLibrary_t library) const noexcept {
   device::log_if_failed(cudaLibraryUnload(library), "unloading a module");
 }
@@ -91,9 +96,7 @@ Library::Library(const KernelCode& code, const std::string& entry, int ordinal)
       jit_values_{jit_log_.data(), reinterpret_cast<void*>(kJitLogBytes)} {
   CompiledKernel compiled;
   if (code.is_source) {
-    compiled = compile(code, entry,
-                       10 * device_attribute(cudaDevAttrComputeCapabilityMajor, ordinal) +
-                           device_attribute(cudaDevAttrComputeCapabilityMinor, ordinal));
+    compiled = compile(code, entry, architecture_of(ordinal));
     compiled_symbol_ = compiled.symbol;
   }
   const std::string& image = code.is_source ? compiled.image : code.bytes;

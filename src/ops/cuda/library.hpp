@@ -19,6 +19,9 @@ struct LoadedKernel {
   std::size_t max_shared_bytes = 0;
 };
 
+/// 90 for sm_90.
+int architecture_of(int ordinal);
+
 /// A user's module, compiled if need be, in the driver's hands.
 class Library {
  public:

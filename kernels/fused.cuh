@@ -1,0 +1,62 @@
+#pragma once
+
+// What the source of every fused kernel starts from. Only NVRTC compiles it.
+
+#include "kernels/formulas.hpp"
+
+namespace launcher::kernels {
+
+/// Lets the next kernel start, then waits for the previous one to end, as in thread.cuh.
+__device__ __forceinline__ void await_inputs() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+/// The T in the low bytes of `bits`.
+template <typename T>
+__device__ __forceinline__ T number(unsigned long long bits) {
+  if constexpr (sizeof(T) == 8) {
+    return __builtin_bit_cast(T, bits);
+  } else if constexpr (sizeof(T) == 4) {
+    const auto low = static_cast<unsigned>(bits);
+    return __builtin_bit_cast(T, low);
+  } else {
+    return static_cast<T>(bits);
+  }
+}
+
+/// Neighbouring elements that one instruction moves.
+template <typename T, int kCount>
+struct Lanes {
+  T at[kCount];
+
+  static __device__ __forceinline__ bool is_aligned(const T* address) {
+    return reinterpret_cast<unsigned long long>(address) % sizeof(Lanes) == 0;
+  }
+
+  __device__ __forceinline__ void load(const T* from) {
+    const auto bits = *reinterpret_cast<const decltype(word())*>(from);
+    *this = __builtin_bit_cast(Lanes, bits);
+  }
+
+  __device__ __forceinline__ void store(T* to) const {
+    using Word = decltype(word());
+    *reinterpret_cast<Word*>(to) = __builtin_bit_cast(Word, *this);
+  }
+
+  static __device__ auto word() {
+    if constexpr (sizeof(T) * kCount == 16) {
+      return uint4{};
+    } else if constexpr (sizeof(T) * kCount == 8) {
+      return uint2{};
+    } else if constexpr (sizeof(T) * kCount == 4) {
+      return 0U;
+    } else {
+      return static_cast<unsigned short>(0);
+    }
+  }
+};
+
+}  // namespace launcher::kernels

@@ -1,0 +1,29 @@
+#include "fuse/cuda/compile.hpp"
+
+#include <fmt/core.h>
+
+#include "fuse/source.hpp"
+#include "ops/cuda/compiler.hpp"
+
+namespace launcher::fuse {
+
+std::string compile(const std::string& source, int architecture, const DiskCache& cache) {
+  // A multiplication and an addition of two tasks must round twice, as they do apart.
+  constexpr const char* kOption = "--fmad=false";
+  const ops::KernelCode code{.is_source = true,
+                             .name = "a fused kernel",
+                             .bytes = source,
+                             .headers = {
+#include "embedded_headers.inc"
+                             }};
+  std::string key = fmt::format("NVRTC {}, sm_{}, {}\n{}", ops::cuda::compiler_version(),
+                                architecture, kOption, source);
+  for (const auto& header : code.headers) key += header.second;
+
+  if (std::optional<std::string> image = cache.find(key)) return std::move(*image);
+  std::string image = ops::cuda::compile(code, kEntry, architecture, {kOption}).image;
+  cache.store(key, image);
+  return image;
+}
+
+}  // namespace launcher::fuse

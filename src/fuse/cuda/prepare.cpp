@@ -1,0 +1,76 @@
+// A fused task on a GPU.
+#include <algorithm>
+#include <array>
+#include <mutex>
+#include <unordered_map>
+
+#include "fuse/cuda/compile.hpp"
+#include "fuse/source.hpp"
+#include "ops/cuda/launch.hpp"
+#include "ops/cuda/library.hpp"
+
+namespace launcher::fuse {
+namespace {
+
+// The kernel of one source, loaded by the first thread to need it while the others wait.
+class Module {
+ public:
+  cudaKernel_t load(const std::string& source, int ordinal) {
+    const std::scoped_lock lock(mutex_);
+    if (handle_ == nullptr) {
+      const DiskCache cache(DiskCache::default_folder());
+      code_.bytes = compile(source, ops::cuda::architecture_of(ordinal), cache);
+      handle_ = library_.emplace(code_, kEntry, ordinal).load(kEntry).handle;
+    }
+    return handle_;
+  }
+
+ private:
+  std::mutex mutex_;  // Guards all that follows.
+  ops::KernelCode code_{.name = "a fused kernel"};
+  std::optional<ops::cuda::Library> library_;
+  cudaKernel_t handle_ = nullptr;
+};
+
+// A device's modules. Past kMaxKept, those that no prepared task holds are unloaded.
+class Modules {
+ public:
+  std::shared_ptr<Module> find(const std::string& source) {
+    std::vector<std::shared_ptr<Module>> evicted;  // Unloading may wait: not under the lock.
+    const std::scoped_lock lock(mutex_);
+    if (const auto found = all_.find(source); found != all_.end()) return found->second;
+    if (all_.size() >= kMaxKept) {
+      for (auto& entry : all_) {
+        if (entry.second.use_count() == 1) evicted.push_back(std::move(entry.second));
+      }
+      std::erase_if(all_, [](const auto& entry) { return entry.second == nullptr; });
+    }
+    return all_.emplace(source, std::make_shared<Module>()).first->second;
+  }
+
+ private:
+  static constexpr std::size_t kMaxKept = 256;
+
+  std::mutex mutex_;
+  std::unordered_map<std::string, std::shared_ptr<Module>> all_;  // Under mutex_.
+};
+
+}  // namespace
+
+PreparedOp prepare_on_gpu(const std::shared_ptr<const Kernel>& kernel, PrepareContext& context) {
+  const Source source = generate_source(*kernel);
+  auto module = context.shared<Modules>()->find(source.text);
+  const ops::cuda::Launch launch(module->load(source.text, context.ordinal()), source.threads);
+  return {[keep_loaded = std::move(module), kernel, launch](const TaskContext& task) {
+    // The driver copies only as much as the kernel takes.
+    std::array<std::uint64_t, Kernel::kMaxOperands + Kernel::kMaxNumbers> arguments{};
+    const std::size_t count = kernel->operand_count();
+    for (std::size_t i = 0; i < count; ++i) {
+      arguments[i] = reinterpret_cast<std::uintptr_t>(kernel->address(task, i));
+    }
+    std::ranges::copy(kernel->numbers, arguments.begin() + count);
+    launch(task, arguments);
+  }};
+}
+
+}  // namespace launcher::fuse

@@ -1,0 +1,111 @@
+#include "fuse/disk_cache.hpp"
+
+#include <fmt/core.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <vector>
+
+#include "launcher/error.hpp"
+#include "ops/input_file.hpp"
+
+namespace launcher::fuse {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kPrefix = "launcher-fused-";
+constexpr std::size_t kMaxFileBytes = std::size_t{16} << 20U;
+constexpr std::size_t kDigestBytes = 16;
+
+std::string digest(std::string_view bytes) {
+  return fmt::format("{:016x}", std::hash<std::string_view>{}(bytes));
+}
+
+// A file is this, the value, and the value's digest.
+std::string heading(std::string_view key) {
+  return fmt::format("{}{}\n{}", kPrefix, key.size(), key);
+}
+
+const char* variable(const char* name) {
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): the library never changes the environment.
+  return std::getenv(name);
+}
+
+}  // namespace
+
+fs::path DiskCache::default_folder() {
+  if (const char* chosen = variable("LAUNCHER_CACHE_DIR")) return chosen;
+  if (const char* cache = variable("XDG_CACHE_HOME"); cache != nullptr && *cache == '/') {
+    return fs::path(cache) / "launcher";
+  }
+  const char* home = variable("HOME");
+  return home != nullptr && *home == '/' ? fs::path(home) / ".cache/launcher" : fs::path();
+}
+
+fs::path DiskCache::file_for(std::string_view key) const {
+  return folder_ / fmt::format("{}{}", kPrefix, digest(key));
+}
+
+bool DiskCache::is_ours() const {
+  struct stat status{};
+  return stat(folder_.c_str(), &status) == 0 && status.st_uid == geteuid() &&
+         (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
+}
+
+std::optional<std::string> DiskCache::find(std::string_view key) const {
+  if (!is_ours()) return std::nullopt;
+  const fs::path file = file_for(key);
+  std::string bytes;
+  try {
+    std::ifstream input = ops::open_input(file);
+    bytes = ops::read_all(input, file, kMaxFileBytes);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+  const std::string start = heading(key);
+  if (bytes.size() < start.size() + kDigestBytes || !bytes.starts_with(start)) return std::nullopt;
+  std::string value = bytes.substr(start.size(), bytes.size() - start.size() - kDigestBytes);
+  if (!bytes.ends_with(digest(value))) return std::nullopt;
+  std::error_code ignored;
+  fs::last_write_time(file, fs::file_time_type::clock::now(), ignored);
+  return value;
+}
+
+void DiskCache::store(std::string_view key, std::string_view value) const {
+  std::error_code failure;
+  if (fs::create_directories(folder_, failure)) {
+    fs::permissions(folder_, fs::perms::owner_all, failure);
+  }
+  if (!is_ours()) return;
+  // Renaming is atomic, so a reader sees one writer's whole file or none.
+  const fs::path file = file_for(key);
+  std::string draft = file.string() + ".XXXXXX";
+  const int descriptor = mkstemp(draft.data());
+  if (descriptor < 0) return;
+  const std::string bytes = fmt::format("{}{}{}", heading(key), value, digest(value));
+  const bool written = write(descriptor, bytes.data(), bytes.size()) == std::ssize(bytes);
+  if (close(descriptor) != 0 || !written || std::rename(draft.c_str(), file.c_str()) != 0) {
+    fs::remove(draft, failure);
+  }
+  prune();
+}
+
+void DiskCache::prune() const {
+  std::vector<std::pair<fs::file_time_type, fs::path>> files;
+  std::error_code failure;
+  std::error_code ignored;
+  for (fs::directory_iterator entry(folder_, failure);
+       !failure && entry != fs::directory_iterator(); entry.increment(failure)) {
+    if (entry->path().filename().string().starts_with(kPrefix)) {
+      files.emplace_back(entry->last_write_time(ignored), entry->path());
+    }
+  }
+  std::ranges::sort(files, std::greater());
+  for (std::size_t i = kMaxFiles; i < files.size(); ++i) fs::remove(files[i].second, ignored);
+}
+
+}  // namespace launcher::fuse

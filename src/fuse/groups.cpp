@@ -1,0 +1,194 @@
+#include "fuse/groups.hpp"
+
+#include <algorithm>
+#include <bitset>
+#include <numeric>
+#include <set>
+
+#include "plan/dag.hpp"
+
+namespace launcher::fuse {
+namespace {
+
+// These two bound the work for each task, so that the pass stays linear.
+constexpr std::size_t kMaxGroupTasks = 32;
+constexpr std::ptrdiff_t kMaxUsersSearched = 256;
+
+// Ascending.
+using Tasks = std::vector<std::uint32_t>;
+
+bool holds(const Tasks& tasks, std::uint32_t task) {
+  return std::ranges::binary_search(tasks, task);
+}
+
+graph::Adjacency users_of_roots(const graph::Structure& structure) {
+  graph::Adjacency roots;
+  for (const graph::Task& task : structure.tasks) {
+    for (const auto* buffers : {&task.reads, &task.writes}) {
+      for (const BufferId id : *buffers) {
+        roots.push(static_cast<std::uint32_t>(structure.buffer(id).root));
+      }
+    }
+    roots.end_row();
+  }
+  return roots.reversed(structure.buffers.size());
+}
+
+// Groups grow backwards from their last task, and a task only ever moves later, to that place.
+class Grouper {
+ public:
+  Grouper(const graph::Structure& structure, const graph::Adjacency& edges,
+          std::vector<std::unique_ptr<const Step>> steps)
+      : structure_(structure),
+        steps_(std::move(steps)),
+        parents_(edges),
+        children_(edges.reversed(edges.rows())),
+        users_(users_of_roots(structure)),
+        dag_(edges),
+        place_(edges.rows()),
+        is_output_(structure.buffers.size()) {
+    std::iota(place_.begin(), place_.end(), 0);
+    for (const graph::Output& output : structure.outputs) {
+      is_output_[index_of(structure.buffer(output.buffer).root)] = true;
+    }
+  }
+
+  std::vector<Group> find() && {
+    std::vector<Group> groups;
+    for (std::uint32_t last = dag_.size(); last-- > 0;) {
+      if (!is_free(last)) continue;
+      std::optional<Group> group = grow(last);
+      // A task by itself gains from our kernel only if its own cannot be launched early.
+      if (!group || (group->tasks.size() == 1 && structure_.tasks[last].traits.early_launch)) {
+        continue;
+      }
+      for (const std::uint32_t task : group->tasks) place_[task] = last;
+      groups.push_back(std::move(*group));
+    }
+    std::ranges::reverse(groups);
+    return groups;
+  }
+
+ private:
+  [[nodiscard]] bool is_free(std::uint32_t task) const {
+    return steps_[task] && place_[task] == task;
+  }
+
+  [[nodiscard]] std::optional<Group> grow(std::uint32_t last) const {
+    std::optional<Group> group = try_merge({last});
+    if (!group) return group;
+    // The latest first, so that a task is tried once all of its readers have been.
+    std::set<std::uint32_t, std::greater<>> candidates(parents_[last].begin(),
+                                                       parents_[last].end());
+    while (!candidates.empty()) {
+      const std::uint32_t candidate = candidates.extract(candidates.begin()).value();
+      Tasks tasks = group->tasks;
+      if (holds(tasks, candidate) || !add_with_followers(tasks, candidate) ||
+          delays_others(tasks)) {
+        continue;
+      }
+      std::optional<Group> larger = try_merge(tasks);
+      if (!larger) continue;
+      for (const std::uint32_t task : tasks) {
+        if (holds(group->tasks, task)) continue;
+        candidates.insert(parents_[task].begin(), parents_[task].end());
+      }
+      group = std::move(larger);
+    }
+    return group;
+  }
+
+  // Whatever follows a task and comes before the group's place must move there with it.
+  bool add_with_followers(Tasks& tasks, std::uint32_t task) const {
+    if (!is_free(task) || tasks.size() == kMaxGroupTasks) return false;
+    tasks.insert(std::ranges::upper_bound(tasks, task), task);
+    return std::ranges::all_of(children_[task], [&](std::uint32_t child) {
+      return place_[child] > tasks.back() || holds(tasks, child) ||
+             add_with_followers(tasks, child);
+    });
+  }
+
+  // Whether some task outside would have to wait for an input of the group that it does not need.
+  [[nodiscard]] bool delays_others(const Tasks& tasks) const {
+    std::array<std::bitset<kMaxGroupTasks>, kMaxGroupTasks> needs{};
+    for (std::size_t i = 0; i < tasks.size(); ++i) {
+      needs[i].set(i);
+      for (const std::uint32_t parent : parents_[tasks[i]]) {
+        const auto found = std::ranges::lower_bound(tasks, parent);
+        if (*found == parent) needs[i] |= needs[static_cast<std::size_t>(found - tasks.begin())];
+      }
+      for (const std::uint32_t child : children_[tasks[i]]) {
+        if (holds(tasks, child)) continue;
+        for (std::size_t other = 0; other < tasks.size(); ++other) {
+          if (!needs[i][other] && !can_wait_for(child, tasks[other], tasks)) return true;
+        }
+      }
+    }
+    return false;
+  }
+
+  [[nodiscard]] bool can_wait_for(std::uint32_t outsider, std::uint32_t member,
+                                  const Tasks& tasks) const {
+    const auto is_awaited = [&](std::uint32_t task) {
+      return dag_.precedes(task, outsider) || dag_.precedes(task, place_[outsider]);
+    };
+    if (is_awaited(member)) return true;
+    return !structure_.tasks[outsider].notify &&
+           std::ranges::all_of(parents_[member], [&](std::uint32_t parent) {
+             return holds(tasks, parent) || is_awaited(parent);
+           });
+  }
+
+  // Whether anything but the group may see what `task` writes.
+  [[nodiscard]] bool is_needed(std::uint32_t task, const Tasks& tasks) const {
+    const Step& step = *steps_[task];
+    const auto overwrites = [&](std::uint32_t other) {
+      return other > task && steps_[other] && steps_[other]->overwrites(step);
+    };
+    if (std::ranges::any_of(tasks, overwrites)) return false;
+    const std::size_t root = index_of(step.written().root);
+    if (structure_.buffers[root].storage != graph::Storage::kTemporary || is_output_[root]) {
+      return true;
+    }
+    const auto is_written_here = [&](BufferId id) {
+      return extent_of(structure_.buffer(id)).overlaps(step.written());
+    };
+    const auto users = users_[root];
+    const auto first = std::ranges::upper_bound(users, task);
+    for (auto user = first; user != users.end(); ++user) {
+      if (user - first == kMaxUsersSearched) return true;
+      if (holds(tasks, *user)) continue;
+      if (std::ranges::any_of(structure_.tasks[*user].reads, is_written_here)) return true;
+      if (overwrites(*user)) return false;
+    }
+    return false;
+  }
+
+  [[nodiscard]] std::optional<Group> try_merge(const Tasks& tasks) const {
+    std::vector<Member> members;
+    members.reserve(tasks.size());
+    for (const std::uint32_t task : tasks) {
+      members.push_back({task, steps_[task].get(), is_needed(task, tasks)});
+    }
+    return merge(structure_, members);
+  }
+
+  const graph::Structure& structure_;
+  std::vector<std::unique_ptr<const Step>> steps_;
+  const graph::Adjacency& parents_;
+  graph::Adjacency children_;
+  graph::Adjacency users_;  // By root buffer.
+  plan::Dag dag_;
+  std::vector<std::uint32_t> place_;  // By task: the last task of its group, or else itself.
+  std::vector<bool> is_output_;
+};
+
+}  // namespace
+
+std::vector<Group> find_groups(const graph::Structure& structure, const graph::Adjacency& edges) {
+  auto steps = find_steps(structure);
+  if (std::ranges::none_of(steps, [](const auto& step) { return step != nullptr; })) return {};
+  return Grouper(structure, edges, std::move(steps)).find();
+}
+
+}  // namespace launcher::fuse

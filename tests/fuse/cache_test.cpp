@@ -1,0 +1,95 @@
+#include <gtest/gtest.h>
+
+#include <thread>
+#include <vector>
+
+#include "fuse/disk_cache.hpp"
+#include "ops/files.hpp"
+
+namespace launcher::testing {
+namespace {
+
+namespace fs = std::filesystem;
+
+class DiskCache : public ::testing::Test {
+ protected:
+  [[nodiscard]] fs::path only_file() const { return fs::directory_iterator(path)->path(); }
+  [[nodiscard]] std::ptrdiff_t file_count() const {
+    return std::distance(fs::directory_iterator(path), fs::directory_iterator());
+  }
+
+  TemporaryFolder folder;
+  fs::path path = folder.path() / "new/cache";
+  fuse::DiskCache cache{path};
+};
+
+TEST_F(DiskCache, MissesAFileThatIsCutOrChangedAnywhere) {
+  cache.store("key", "value");
+  ASSERT_EQ(cache.find("key"), "value");
+  const fs::path file = only_file();
+  const std::string whole = contents_of(file);
+  for (std::size_t i = 0; i < whole.size(); ++i) {
+    std::string changed = whole;
+    ++changed[i];
+    for (const std::string& bytes : {whole.substr(0, i), changed}) {
+      folder.write(file, bytes);
+      EXPECT_EQ(cache.find("key"), std::nullopt) << bytes;
+    }
+  }
+}
+
+TEST_F(DiskCache, MissesAnotherKeysFile) {
+  cache.store("one", "1");
+  const std::string foreign = contents_of(only_file());
+  fs::remove(only_file());
+  cache.store("two", "2");
+  folder.write(only_file(), foreign);
+  EXPECT_EQ(cache.find("two"), std::nullopt);
+}
+
+TEST_F(DiskCache, IgnoresAFolderThatItCannotUseOrTrust) {
+  cache.store("key", "value");
+  fs::permissions(path, fs::perms::others_write, fs::perm_options::add);
+  EXPECT_EQ(cache.find("key"), std::nullopt);
+  for (const fs::path& useless : {fs::path(), folder.write("file", ""), folder.path() / "file/x"}) {
+    fuse::DiskCache(useless).store("key", "value");
+    EXPECT_EQ(fuse::DiskCache(useless).find("key"), std::nullopt);
+  }
+}
+
+// They share nothing but the folder, as processes would.
+TEST_F(DiskCache, ShowsWritersAtOnceOnlyWholeValues) {
+  std::vector<std::jthread> writers;
+  writers.reserve(3);
+  for (const char letter : {'a', 'b', 'c'}) {
+    writers.emplace_back([letter, own = fuse::DiskCache(path)] {
+      for (int i = 0; i < 30; ++i) {
+        own.store("key", std::string(100'000, letter));
+        const std::string found = own.find("key").value_or("missing");
+        EXPECT_TRUE(found == std::string(100'000, found[0]));
+      }
+    });
+  }
+  writers.clear();
+  EXPECT_EQ(file_count(), 1);
+}
+
+TEST_F(DiskCache, DropsItsOldestFilesAndNoOthers) {
+  cache.store("old", "value");
+  const fs::path old = only_file();
+  for (std::size_t i = 1; i < fuse::DiskCache::kMaxFiles; ++i) {
+    folder.write(old.string() + std::to_string(i), "");
+  }
+  const fs::path notes = folder.write(path / "notes.txt", "");
+  for (const fs::path& file : {old, notes}) {
+    fs::last_write_time(file, fs::last_write_time(file) - std::chrono::hours(1));
+  }
+  cache.store("new", "value");
+  EXPECT_EQ(cache.find("old"), std::nullopt);
+  EXPECT_EQ(cache.find("new"), "value");
+  EXPECT_TRUE(exists(notes));
+  EXPECT_EQ(file_count(), fuse::DiskCache::kMaxFiles + 1);
+}
+
+}  // namespace
+}  // namespace launcher::testing
