@@ -9,7 +9,7 @@ add_dependencies(launcher-bench launcher-bench-plan)
 if(NOT LAUNCHER_HAS_CUDA)
   return()
 endif()
-target_sources(launcher-bench PRIVATE launching.cpp repeated.cpp systems.cpp transfers.cpp
+target_sources(launcher-bench PRIVATE fusion.cpp launching.cpp repeated.cpp systems.cpp transfers.cpp
                                       workload.cpp workload_kernels.cu)
 target_link_libraries(launcher-bench PRIVATE CUDA::cudart CUDA::cublas)
 

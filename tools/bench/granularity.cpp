@@ -21,7 +21,7 @@ using Curve = std::array<double, kKernelsUs.size()>;
 
 // A graph of lambdas is new to the plan cache each time that it is built.
 Runner launcher_first_run(Launcher& launcher, const Workload& workload) {
-  return [&] { launcher.run(to_graph(workload)); };
+  return [&] { launcher.run(to_graph(workload), {.fusion = launcher::Fusion::kOff}); };
 }
 
 // Where the curve last rises through a half, between the measured points on a log scale.

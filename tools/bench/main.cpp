@@ -22,6 +22,7 @@ std::vector<Section> all_sections() {
                                    {"bandwidth", bench::bandwidth},
                                    {"repeated", bench::repeated},
                                    {"builtins", bench::builtins},
+                                   {"fusion", bench::fusion},
                                    {"transfers", bench::transfers},
                                    {"memory", bench::chain_memory}});
 #endif

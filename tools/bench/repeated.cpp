@@ -85,7 +85,7 @@ void builtins() {
 }
 
 void dag_files(const std::vector<std::string>& files) {
-  heading("DAG files (whole calls, without reading outputs)");
+  heading("DAG files (whole calls, unfused, without reading outputs)");
   for (const std::string& file : files) {
     Launcher launcher({.device = "cuda:0", .threads = 8});
     const Graph graph = launcher::load_dag(file);
@@ -95,7 +95,9 @@ void dag_files(const std::vector<std::string>& files) {
         std::filesystem::path(file).stem(), launcher, graph,
         [](Runner run) { return Contender{std::move(run)}; }, is_long ? 3 : 49);
     for (const Mode mode : {Mode::kThreads, Mode::kReplay, Mode::kAuto}) {
-      for (const launcher::NamedArray& output : launcher.run(graph, {.mode = mode}).outputs) {
+      const launcher::JobResult result =
+          launcher.run(graph, {.mode = mode, .fusion = launcher::Fusion::kOff});
+      for (const launcher::NamedArray& output : result.outputs) {
         if (std::ranges::equal(output.array.bytes(), reference.output(output.name).bytes()))
           continue;
         throw std::runtime_error(fmt::format("{}: {} differs from serial", file, to_string(mode)));

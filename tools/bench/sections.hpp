@@ -10,6 +10,7 @@ void launching();
 void bandwidth();
 void repeated();
 void builtins();
+void fusion();
 void dag_files(const std::vector<std::string>& files);
 void transfers();
 void chain_memory();

@@ -104,7 +104,8 @@ launcher::Graph to_graph(const Workload& workload) {
 Runner launcher_in(launcher::Mode mode, launcher::Launcher& launcher,
                    const launcher::Graph& graph) {
   return [&launcher, mode, program = launcher.prepare(graph)] {
-    const launcher::JobResult result = launcher.run(program, {.mode = mode, .read_outputs = false});
+    const launcher::JobResult result = launcher.run(
+        program, {.mode = mode, .fusion = launcher::Fusion::kOff, .read_outputs = false});
     if (mode != launcher::Mode::kAuto && result.mode != mode) {
       throw std::runtime_error(result.warnings.back());
     }
@@ -116,7 +117,9 @@ Runner launcher_settled(launcher::Launcher& launcher, const launcher::Graph& gra
   const launcher::Program program = launcher.prepare(graph);
   launcher::JobResult result;
   int runs = 0;
-  for (; !result.settled; ++runs) result = launcher.run(program, {.read_outputs = false});
+  for (; !result.settled; ++runs) {
+    result = launcher.run(program, {.fusion = launcher::Fusion::kOff, .read_outputs = false});
+  }
   chosen = fmt::format("auto ({} after {} runs)", to_string(result.mode), runs - 1);
   return launcher_in(launcher::Mode::kAuto, launcher, graph);
 }

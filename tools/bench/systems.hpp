@@ -19,6 +19,7 @@ Runner graph_of_streams(const Workload& workload);
 
 /// Opaque lambdas over the workload's own memory.
 launcher::Graph to_graph(const Workload& workload);
+/// These two never fuse, so that each task is a launch.
 Runner launcher_in(launcher::Mode mode, launcher::Launcher& launcher, const launcher::Graph& graph);
 /// Runs the graph until `auto` has settled. `chosen` gets its mode and how many runs that took.
 Runner launcher_settled(launcher::Launcher& launcher, const launcher::Graph& graph,

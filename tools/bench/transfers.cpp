@@ -211,7 +211,8 @@ void chain_memory() {
     return static_cast<double>(free);
   };
   const double before = free_bytes();
-  expect(launcher.run(graph).output("y").at(0) == 1000, "the chain");
+  expect(launcher.run(graph, {.fusion = launcher::Fusion::kOff}).output("y").at(0) == 1000,
+         "the chain");
   const double size_bytes = kCount * sizeof(float);
   fmt::print("         the driver's free memory fell by {:.3f} of them\n",
              (before - free_bytes()) / size_bytes);
