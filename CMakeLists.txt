@@ -41,7 +41,7 @@ if(LAUNCHER_BUILD_TESTS)
 endif()
 
 foreach(folder IN ITEMS src/graph src/plan src/device kernels src/ops src/fuse src/exec src/format src/api
-                        ipc tools examples tests)
+                        src/explain ipc tools examples tests)
   add_subdirectory(${folder})
 endforeach()
 

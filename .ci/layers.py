@@ -17,6 +17,7 @@ MAY_USE: dict[str, set[str]] = {
     "src/exec": {"graph", "plan", "device"},
     "src/format": {"graph", "ops", "kernels"},
     "src/api": {"graph", "plan", "device", "ops", "fuse", "exec"},
+    "src/explain": set(),
     "ipc": set(),
     "tools": {"ipc"},
     "python": {"ipc"},

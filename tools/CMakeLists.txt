@@ -14,3 +14,4 @@ launcher_program(launcherctl launcherctl.cpp
 target_link_libraries(launcherctl PRIVATE launcher_cli launcher_client launcher_service)
 
 add_subdirectory(bench)
+add_subdirectory(explain)

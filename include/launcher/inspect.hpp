@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "launcher/graph.hpp"
+
+namespace launcher {
+
+/// Where a buffer's bytes are.
+struct BufferLayout {
+  /// The buffer that owns them: itself, unless it is a view.
+  BufferId root{};
+  std::size_t offset_bytes = 0;
+  std::size_t size_bytes = 0;
+  Memory memory = Memory::kDevice;
+  /// The root is the caller's memory, which starts at `address` unless a run binds another.
+  bool external = false;
+  void* address = nullptr;
+};
+
+/// What a task declared.
+struct TaskUses {
+  std::vector<BufferId> reads;
+  std::vector<BufferId> writes;
+  std::vector<TaskId> after;
+};
+
+/// Both throw kInvalidDag if the id is not of this graph.
+BufferLayout layout_of(const Graph& graph, BufferId buffer);
+TaskUses uses_of(const Graph& graph, TaskId task);
+
+}  // namespace launcher
