@@ -13,7 +13,7 @@ endfunction()
 launcher_ipc_library(launcher_protocol
   protocol/dag_source.cpp protocol/events.cpp protocol/json.cpp protocol/line_buffer.cpp
   protocol/requests.cpp socket/address.cpp socket/file_lock.cpp socket/listener.cpp
-  socket/socket.cpp)
+  socket/shared_memory.cpp socket/socket.cpp)
 target_link_libraries(launcher_protocol PRIVATE nlohmann_json::nlohmann_json)
 
 launcher_ipc_library(launcher_client client/autostart.cpp client/client.cpp client/event.cpp)
@@ -21,7 +21,8 @@ target_link_libraries(launcher_client PUBLIC launcher_protocol)
 
 # Turns requests into jobs and jobs into events. It knows nothing of sockets.
 launcher_ipc_library(launcher_service
-  service/output_folder.cpp service/service.cpp service/session.cpp service/submission.cpp
+  service/holdings.cpp service/output_folder.cpp service/scheduler.cpp service/service.cpp
+  service/session.cpp service/store.cpp service/submission.cpp service/work.cpp
   service/work_pool.cpp)
 target_link_libraries(launcher_service PUBLIC launcher_protocol PRIVATE Boost::headers)
 

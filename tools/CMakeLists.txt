@@ -13,5 +13,8 @@ launcher_program(launcherctl launcherctl.cpp
   cli/plan_printer.cpp cli/progress_bar.cpp cli/remote.cpp)
 target_link_libraries(launcherctl PRIVATE launcher_cli launcher_client launcher_service)
 
+install(FILES launcherd.service DESTINATION share/systemd/user)
+
 add_subdirectory(bench)
 add_subdirectory(explain)
+add_subdirectory(soak)

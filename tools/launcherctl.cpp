@@ -15,12 +15,20 @@ ExitStatus dispatch(const ControlArguments& arguments) {
       return submit(arguments);
     case Command::kRun:
       return run(arguments);
+    case Command::kExplain:
+      return explain(arguments);
     case Command::kPlan:
       return plan(arguments);
     case Command::kCheck:
       return check(arguments);
     case Command::kStatus:
       return status(arguments);
+    case Command::kWatch:
+      return watch(arguments);
+    case Command::kStore:
+      return store(arguments);
+    case Command::kRelease:
+      return release(arguments);
     case Command::kCancel:
       return cancel(arguments);
     case Command::kStop:

@@ -45,10 +45,11 @@ void Client::send(const Request& request, const RequestId& id) {
   send_bytes(encode_request(request, id));
 }
 
-void Client::send_bytes(std::string_view bytes) {
+void Client::send_bytes(std::string_view bytes, int descriptor) {
   while (!bytes.empty()) {
-    const ssize_t sent = ::send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+    const ssize_t sent = send_with(socket_.get(), bytes, descriptor);
     if (sent >= 0) {
+      descriptor = -1;
       bytes.remove_prefix(static_cast<std::size_t>(sent));
     } else if (errno == EPIPE || errno == ECONNRESET) {
       return;
@@ -72,6 +73,15 @@ std::optional<std::string> Client::receive_for(std::chrono::milliseconds timeout
     require_more();
   }
   return lines_.take()->text;
+}
+
+Event Client::call(const Request& request, int descriptor) {
+  send_bytes(encode_request(request), descriptor);
+  while (true) {
+    Event event(receive());
+    if (event.kind() == "error") throw event.error();
+    if (event.is_last()) return event;
+  }
 }
 
 void Client::wait_until_closed() {

@@ -5,7 +5,9 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
+#include "ipc/client/event.hpp"
 #include "ipc/protocol/line_buffer.hpp"
 #include "ipc/protocol/requests.hpp"
 #include "ipc/socket/descriptor.hpp"
@@ -18,7 +20,7 @@ class ConnectionError : public Error {
   explicit ConnectionError(const std::string& message) : Error(ErrorCode::kIoError, message) {}
 };
 
-/// One connection to a daemon. Destroying it cancels the jobs that it submitted.
+/// One connection to a daemon. Destroying it cancels its jobs, and releases what it holds.
 /// One thread may send while another receives.
 class Client {
  public:
@@ -30,7 +32,8 @@ class Client {
   /// Does not wait for the answer, so requests can be pipelined. If the daemon is gone, receive()
   /// says so, after whatever it had sent.
   void send(const Request& request, const RequestId& id = {});
-  void send_bytes(std::string_view bytes);
+  /// With a `descriptor`, the bytes must be one line.
+  void send_bytes(std::string_view bytes, int descriptor = -1);
   /// Says that no more requests follow. The daemon answers the earlier ones, then closes.
   void finish_sending();
 
@@ -38,6 +41,19 @@ class Client {
   std::string receive();
   /// The same, but gives nothing if `timeout` passes in silence or a signal arrives.
   std::optional<std::string> receive_for(std::chrono::milliseconds timeout);
+
+  /// Sends a request, and gives the last event that answers it. No other request may be open.
+  /// Throws the Error of a refusal, but not that of a job.
+  Event call(const Request& request, int descriptor = -1);
+  /// The handle of a DAG, for RunRequest.
+  std::int64_t prepare(DagSource dag) {
+    return call(PrepareRequest{std::move(dag)}).integer("handle");
+  }
+  /// The handle of the memory behind SharedMemory::descriptor(), for Place.
+  std::int64_t share(int descriptor, bool pin = false) {
+    return call(ShareRequest{.pin = pin}, descriptor).integer("handle");
+  }
+
   /// Drops events until the daemon closes the connection.
   void wait_until_closed();
 

@@ -37,6 +37,16 @@ std::vector<std::string> Event::texts(std::string_view name) const {
   return items;
 }
 
+Error Event::error() const {
+  const std::string name = text("code");
+  for (int code = 0; code < static_cast<int>(ErrorCode::kInternal); ++code) {
+    if (to_string(static_cast<ErrorCode>(code)) == name) {
+      return {static_cast<ErrorCode>(code), text("message")};
+    }
+  }
+  return {ErrorCode::kInternal, text("message")};
+}
+
 bool Event::is_last() const {
   const std::string name = kind();
   if (name == "job") return text("state") != "done" || !has("run") || at("run") == at("repeat");

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "launcher/error.hpp"
 #include "launcher/value.hpp"
 
 namespace launcher::ipc {
@@ -25,6 +26,9 @@ class Event {
   /// Both are empty if the field is missing.
   [[nodiscard]] std::string text(std::string_view name) const;
   [[nodiscard]] std::vector<std::string> texts(std::string_view name) const;
+
+  /// The `code` and `message` of an error or a failed job.
+  [[nodiscard]] Error error() const;
 
   /// Whether no more events answer the same request.
   [[nodiscard]] bool is_last() const;

@@ -9,6 +9,7 @@
 
 #include "ipc/daemon/log.hpp"
 #include "ipc/protocol/events.hpp"
+#include "ipc/socket/socket.hpp"
 #include "launcher/text.hpp"
 
 namespace launcher::ipc {
@@ -20,48 +21,60 @@ constexpr int kLinesPerTurn = 32;
 
 }  // namespace
 
-Connection::Connection(boost::asio::io_context& io, Descriptor socket, const ServerOptions& options,
-                       Observer on_progress)
+Connection::Connection(boost::asio::io_context& io, Descriptor socket, Service& service,
+                       const ServerOptions& options, Observer on_quiet)
     : io_(io),
       socket_(io, boost::asio::local::stream_protocol(), socket.get()),
       options_(options),
-      on_progress_(std::move(on_progress)),
-      lines_(options.max_line_bytes) {
-  socket.release();
-}
+      on_quiet_(std::move(on_quiet)),
+      lines_(options.max_line_bytes),
+      outbox_(std::make_shared<Outbox>(socket.release(), options.max_unread_bytes,
+                                       [this] { post_advance(); })),
+      session_(std::make_shared<Session>(service, outbox_)) {}
 
 Connection::~Connection() {
-  if (!outbox_) return;
   outbox_->detach();
   outbox_->close();
+  if (session_->idle()) session_->close();
 }
 
-void Connection::start(Service& service) {
-  const auto notify = [&io = io_, weak = weak_from_this()] {
-    boost::asio::post(io, [weak] {
-      if (const auto self = weak.lock()) self->advance();
-    });
-  };
-  outbox_ = std::make_shared<Outbox>(socket_.native_handle(), options_.max_unread_bytes, notify);
-  session_ = std::make_shared<Session>(service, outbox_);
-  // The end of the input does not mean that the client is gone: it may have closed one direction.
-  await(Socket::wait_error, &Connection::on_hangup);
-  advance();
+void Connection::start() {
+  boost::asio::post(io_, [self = shared_from_this()] {
+    // The end of the input does not mean that the client is gone: it may have closed one direction.
+    self->await(Socket::wait_error, &Connection::on_hangup);
+    self->advance();
+  });
+}
+
+void Connection::post_advance() {
+  boost::asio::post(io_, [weak = weak_from_this()] {
+    if (const auto self = weak.lock()) self->advance();
+  });
 }
 
 void Connection::advance() {
-  const Outbox::State state = outbox_->state();
-  if (state != Outbox::State::kOpen) session_->abandon();
-  if (state == Outbox::State::kOverflowed && !cut_off_) cut_off();
+  if (finished_) return;
+  if (outbox_->state() == Outbox::State::kOverflowed && !cut_off_) cut_off();
+  if (outbox_->state() != Outbox::State::kOpen) session_->abandon();
 
   handle_lines();
+  has_lines_ = lines_.has_line();
   if (!input_ended_ && !lines_.has_line() && !std::exchange(awaiting_input_, true)) {
     await(Socket::wait_read, &Connection::read);
   }
-  if (!outbox_->empty() && !std::exchange(awaiting_output_, true)) {
-    await(Socket::wait_write, &Connection::on_writable);
+  if (!awaiting_output_) {
+    outbox_->flush();
+    awaiting_output_ = !outbox_->empty();
+    if (awaiting_output_) await(Socket::wait_write, &Connection::on_writable);
   }
-  on_progress_(shared_from_this());
+  // The flush may have found the reader gone.
+  if (outbox_->state() != Outbox::State::kOpen) session_->abandon();
+
+  if (input_ended_) session_->wake_when_idle();
+  if ((!input_ended_ && !session_->service().closing()) || !quiet()) return;
+  finished_ = input_ended_ && !session_->watching();
+  if (finished_) session_->close();
+  on_quiet_(shared_from_this(), finished_);
 }
 
 void Connection::handle_lines() {
@@ -72,7 +85,7 @@ void Connection::handle_lines() {
     }
     LineBuffer::Line line = *lines_.take();
     if (!line.too_long) {
-      session_->handle_line(std::move(line.text));
+      session_->handle_line(std::move(line.text), std::move(line.attached));
       continue;
     }
     outbox_->send(error_event(
@@ -87,19 +100,18 @@ void Connection::read() {
   awaiting_input_ = false;
   if (input_ended_) return;
   std::array<char, kReadBytes> block;
-  const ssize_t count = ::recv(socket_.native_handle(), block.data(), block.size(), 0);
+  Descriptor attached;
+  has_lines_ = true;
+  const ssize_t count = receive_with(socket_.native_handle(), block, attached);
   if (count > 0) {
-    lines_.append({block.data(), static_cast<std::size_t>(count)});
+    lines_.append({block.data(), static_cast<std::size_t>(count)}, std::move(attached));
   } else if (count == 0 || (errno != EAGAIN && errno != EINTR)) {
     lines_.finish();
     input_ended_ = true;
   }
 }
 
-void Connection::on_writable() {
-  awaiting_output_ = false;
-  outbox_->flush();
-}
+void Connection::on_writable() { awaiting_output_ = false; }
 
 // Reading goes on, so that a `stop` or `cancel` takes effect even if its sender did not wait.
 void Connection::on_hangup() { outbox_->close(); }

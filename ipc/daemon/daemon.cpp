@@ -36,7 +36,7 @@ void log_start(const Listener& listener, const Launcher& launcher) {
 
 int run_serving_process(const Listener& listener, const DaemonOptions& options, Ledger& ledger) {
   try {
-    Service service(options.launcher, options.make_registry(), ledger);
+    Service service(options.launcher, options.make_registry(), options.server.limits, ledger);
     const DeviceInfo& device = service.launcher().device();
     if (device.kind == DeviceKind::kCuda) {
       ledger.had_gpu = true;
@@ -67,8 +67,9 @@ int run_daemon(const DaemonOptions& options) {
     std::signal(SIGXFSZ, SIG_IGN);
     allow_many_descriptors();
     const Listener listener(options.address);
-    return supervise([&](Ledger& ledger) { return run_serving_process(listener, options, ledger); },
-                     options.server.stop_timeout + kLastEventsTimeout + kExitTimeout);
+    return supervise(
+        [&](Ledger& ledger) { return run_serving_process(listener, options, ledger); },
+        options.server.stop_timeout + kDrainTimeout + kLastEventsTimeout + kExitTimeout);
   } catch (...) {
     log_error(current_error().what());
     return kCannotStart;

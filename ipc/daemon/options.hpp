@@ -3,9 +3,9 @@
 #include <chrono>
 #include <cstddef>
 
-namespace launcher::ipc {
+#include "ipc/service/limits.hpp"
 
-inline constexpr std::size_t kMebibyte = std::size_t{1} << 20U;
+namespace launcher::ipc {
 
 /// What a client may cost the daemon, and when the daemon ends.
 struct ServerOptions {
@@ -19,9 +19,13 @@ struct ServerOptions {
   std::chrono::milliseconds stop_timeout = std::chrono::seconds(30);
   /// Exit after this long without a client. Zero means never.
   std::chrono::milliseconds idle_exit{0};
+  Limits limits;
 };
 
-/// How long cancelled or faulted jobs get to end, and their clients to read that they did.
-inline constexpr std::chrono::seconds kLastEventsTimeout{3};
+/// How long the jobs that a stop cancelled get to end, before the device is given up.
+inline constexpr std::chrono::seconds kDrainTimeout{2};
+/// How long clients then get to read how their jobs ended. It is all that a client which does not
+/// read can add to a restart.
+inline constexpr std::chrono::seconds kLastEventsTimeout{1};
 
 }  // namespace launcher::ipc

@@ -20,12 +20,12 @@ constexpr std::size_t kJoinBytes = 65536;
 Outbox::Outbox(int socket, std::size_t max_unread_bytes, std::function<void()> notify)
     : socket_(socket), max_unread_bytes_(max_unread_bytes), notify_(std::move(notify)) {}
 
-void Outbox::send(std::string lines) {
+void Outbox::put(std::string lines, bool write_now) {
   const std::scoped_lock lock(mutex_);
   if (state_ != State::kOpen || lines.empty()) return;
   if (queue_.empty()) {
     enqueue(std::move(lines));
-    write_front();
+    if (write_now) write_front();
     if (queue_.empty() && state_ == State::kOpen) return;
   } else if (unread_bytes_ <= max_unread_bytes_) {
     enqueue(std::move(lines));

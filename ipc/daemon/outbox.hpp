@@ -6,6 +6,7 @@
 #include <functional>
 #include <mutex>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "ipc/service/peer.hpp"
@@ -26,7 +27,8 @@ class Outbox final : public Peer {
   /// connection; it is called with a lock held, and never after detach().
   Outbox(int socket, std::size_t max_unread_bytes, std::function<void()> notify);
 
-  void send(std::string lines) override;
+  void send(std::string lines) override { put(std::move(lines), true); }
+  void send_batched(std::string lines) override { put(std::move(lines), false); }
   void when_caught_up(std::function<void()> resume) override;
   void wake() override;
 
@@ -39,6 +41,7 @@ class Outbox final : public Peer {
   [[nodiscard]] bool empty() const;
 
  private:
+  void put(std::string lines, bool write_now);
   void enqueue(std::string lines);
   void write_front();
   void drop_queue();

@@ -3,13 +3,17 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <pthread.h>
+#include <sched.h>
 
 #include <algorithm>
+#include <array>
+#include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/signal_set.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <csignal>
 #include <memory>
+#include <thread>
 #include <unordered_set>
 #include <utility>
 
@@ -17,6 +21,7 @@
 #include "ipc/daemon/log.hpp"
 #include "ipc/protocol/events.hpp"
 #include "ipc/socket/socket.hpp"
+#include "launcher/text.hpp"
 
 namespace launcher::ipc {
 namespace {
@@ -26,6 +31,10 @@ using Acceptor = asio::local::stream_protocol::acceptor;
 using Status = boost::system::error_code;
 
 constexpr std::chrono::milliseconds kAcceptRetry{100};
+/// They launch short jobs themselves, so several keep many clients from queueing behind one core.
+constexpr std::size_t kSocketThreads = 4;
+/// One request is often followed by the next, and waking a thread takes as long as a short job.
+constexpr std::chrono::microseconds kLinger{100};
 
 void set_sigterm(int how) {
   sigset_t signals;
@@ -39,6 +48,39 @@ void turn_away(const Descriptor& socket, const Error& reason) {
   const std::string line = error_event({}, reason);
   ::send(socket.get(), line.data(), line.size(), MSG_NOSIGNAL);
 }
+
+/// Serves some of the connections.
+class SocketThread {
+ public:
+  SocketThread() = default;
+  SocketThread(const SocketThread&) = delete;
+  SocketThread& operator=(const SocketThread&) = delete;
+  ~SocketThread() { stop(); }
+
+  asio::io_context& io() noexcept { return io_; }
+  void stop() {
+    io_.stop();
+    if (thread_.joinable()) thread_.join();
+  }
+
+ private:
+  void run() {
+    using Clock = std::chrono::steady_clock;
+    ::pthread_setname_np(::pthread_self(), "launcher-socket");
+    cpu_set_t cores;
+    const bool has_spare_cores = ::sched_getaffinity(0, sizeof(cores), &cores) == 0 &&
+                                 std::cmp_greater_equal(CPU_COUNT(&cores), 2 * kSocketThreads);
+    const auto guard = asio::make_work_guard(io_);
+    while (io_.run_one() != 0) {
+      for (auto end = Clock::now() + kLinger; has_spare_cores && Clock::now() < end;) {
+        if (io_.poll() != 0) end = Clock::now() + kLinger;
+      }
+    }
+  }
+
+  asio::io_context io_{1};
+  std::thread thread_{[this] { run(); }};
+};
 
 class Server {
  public:
@@ -60,6 +102,7 @@ class Server {
     io_.run();
     set_sigterm(SIG_BLOCK);
     service_.on_closing(nullptr);
+    for (SocketThread& thread : threads_) thread.stop();
 
     // Before the connections close, since that tells `launcherctl stop` that the path is free.
     if (service_.stopping()) listener_.withdraw();
@@ -94,19 +137,26 @@ class Server {
                          fmt::format("too many clients; the limit is {}", options_.max_clients)});
     } else {
       const auto connection = std::make_shared<Connection>(
-          io_, std::move(socket), options_, [this](const auto& which) { on_progress(which); });
+          threads_.at(accepted_++ % kSocketThreads).io(), std::move(socket), service_, options_,
+          [this](std::shared_ptr<Connection> which, bool finished) {
+            asio::post(io_, [this, which = std::move(which), finished]() mutable {
+              on_quiet(std::move(which), finished);
+            });
+          });
       connections_.insert(connection);
       on_clients_changed();
-      connection->start(service_);
+      connection->start();
     }
     return true;
   }
 
-  void on_progress(const std::shared_ptr<Connection>& connection) {
-    if (connection->finished()) {
+  void on_quiet(std::shared_ptr<Connection> connection, bool finished) {
+    if (finished) {
       connections_.erase(connection);
       on_clients_changed();
     }
+    asio::io_context& home = connection->io();
+    asio::post(home, [last = std::move(connection)] {});
     finish_if_quiet();
   }
 
@@ -125,6 +175,7 @@ class Server {
   /// New clients find no socket and start a daemon of their own; those on their way are served.
   void retire() {
     if (!connections_.empty() || service_.device_lost()) return;
+    if (service_.store().counts().buffer_count != 0) return;
     log_info("idle: giving up the socket");
     listener_.withdraw();
     withdrawn_ = true;
@@ -136,10 +187,10 @@ class Server {
   void begin_closing() {
     closing_ = true;
     if (service_.device_lost()) {
-      log_error("the device is lost: ending the open jobs");
+      log_error("ending the open jobs: " + printable(service_.loss()));
       after(deadline_timer_, kLastEventsTimeout, &Server::give_up);
     } else {
-      log_info(fmt::format("stopping; open jobs: {}", service_.status().jobs.open));
+      log_info(fmt::format("stopping; open jobs: {}", service_.scheduler().counts().open));
       after(deadline_timer_, options_.stop_timeout, &Server::cancel_jobs);
     }
     finish_if_quiet();
@@ -147,8 +198,16 @@ class Server {
 
   void cancel_jobs() {
     log_warning("the stop timeout has passed: cancelling the open jobs");
-    service_.cancel_all();
-    after(deadline_timer_, kLastEventsTimeout, &Server::give_up);
+    service_.scheduler().cancel_all();
+    after(deadline_timer_, kDrainTimeout, &Server::abandon_jobs);
+  }
+
+  void abandon_jobs() {
+    if (service_.scheduler().counts().open == 0) {
+      give_up();
+    } else {
+      service_.lose_device("the daemon stopped while a kernel was still running");
+    }
   }
 
   void give_up() {
@@ -175,6 +234,9 @@ class Server {
   Service& service_;
   const ServerOptions& options_;
 
+  // First, since what is queued on io_ may hold their connections.
+  std::array<SocketThread, kSocketThreads> threads_;
+  std::size_t accepted_ = 0;
   asio::io_context io_{1};
   Acceptor acceptor_;
   asio::signal_set signals_{io_, SIGTERM};

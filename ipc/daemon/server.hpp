@@ -6,7 +6,7 @@
 
 namespace launcher::ipc {
 
-/// Serves clients on the calling thread, until SIGTERM, a `stop` request, the idle timeout or the
+/// Serves clients, and blocks until SIGTERM, a `stop` request, the idle timeout or the
 /// loss of the device, and then until the open jobs have ended and been reported.
 ///
 /// Returns false if it gave up on some work instead. The process must then exit without

@@ -9,6 +9,7 @@
 #include <system_error>
 
 #include "ipc/socket/descriptor.hpp"
+#include "launcher/buffer_format.hpp"
 #include "launcher/text.hpp"
 
 namespace launcher::ipc {
@@ -52,6 +53,18 @@ Value parse_file(const fs::path& file, std::string_view source) {
   return parse_json(read_file(file, source), source);
 }
 
+void find_externals(const Value& document, const DagOrigin& origin,
+                    std::vector<BufferSpec>& externals) {
+  const Value* buffers = find(document.as_object(), "buffers");
+  if (buffers == nullptr) return;
+  for (const auto& [name, buffer] : buffers->as_object()) {
+    const Value* external = find(buffer.as_object(), "external");
+    if (external != nullptr && external->as_bool()) {
+      externals.push_back(read_buffer(origin, name, buffer));
+    }
+  }
+}
+
 }  // namespace
 
 DagSource dag_from_argument(const std::string& argument) {
@@ -66,15 +79,21 @@ DagSource dag_from_argument(const std::string& argument) {
   return {DagFile{file}, {argument, fs::absolute(argument).parent_path()}};
 }
 
-Graph build_graph(const DagSource& source, const Registry& registry) {
+Graph build_graph(const DagSource& source, const Registry& registry,
+                  std::vector<BufferSpec>* externals) {
   const DagOrigin& origin = source.origin;
+  const auto build = [&](const Value& document) {
+    Graph graph = read_dag(document, origin, registry);
+    if (externals != nullptr) find_externals(document, origin, *externals);
+    return graph;
+  };
   if (const auto* text = std::get_if<DagText>(&source.content)) {
-    return read_dag(parse_json(text->text, origin.source), origin, registry);
+    return build(parse_json(text->text, origin.source));
   }
   if (const auto* file = std::get_if<DagFile>(&source.content)) {
-    return read_dag(parse_file(file->path, origin.source), origin, registry);
+    return build(parse_file(file->path, origin.source));
   }
-  return read_dag(std::get<Value>(source.content), origin, registry);
+  return build(std::get<Value>(source.content));
 }
 
 }  // namespace launcher::ipc

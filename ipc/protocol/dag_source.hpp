@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <string>
 #include <variant>
+#include <vector>
 
 #include "launcher/format.hpp"
 
@@ -32,7 +33,8 @@ struct DagSource {
 /// Throws kInvalidDag.
 DagSource dag_from_argument(const std::string& argument);
 
-/// Throws as read_dag() does.
-Graph build_graph(const DagSource& source, const Registry& registry);
+/// Throws as read_dag() does. Adds the DAG's external buffers to `externals`, if that is given.
+Graph build_graph(const DagSource& source, const Registry& registry,
+                  std::vector<BufferSpec>* externals = nullptr);
 
 }  // namespace launcher::ipc

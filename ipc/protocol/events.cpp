@@ -23,7 +23,9 @@ void append_event(std::string& lines, std::string_view kind, const RequestId& id
 
 template <typename Write>
 std::string event(std::string_view kind, const RequestId& id, const Write& write) {
+  constexpr std::size_t kUsualBytes = 256;
   std::string line;
+  line.reserve(kUsualBytes);
   append_event(line, kind, id, write);
   return line;
 }
@@ -73,17 +75,23 @@ void write_nested(JsonWriter& json, const Array& array, std::size_t axis, std::s
   json.close_list();
 }
 
-void write_outputs(JsonWriter& json, std::span<const NamedArray> outputs,
-                   std::span<const std::filesystem::path> files) {
+void write_type(JsonWriter& json, const TensorType& type) {
+  json.field("dtype", to_string(type.dtype)).field("shape", type.shape);
+}
+
+void write_outputs(JsonWriter& json, std::span<const NamedArray> outputs, const JobNotes& notes) {
+  const std::vector<std::filesystem::path>& files = notes.files;
   std::size_t room = kMaxInlineValuesPerJob;
   json.key("outputs").open_object();
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const Array& array = outputs[i].array;
     json.key(outputs[i].name).open_object();
-    json.field("dtype", to_string(array.type().dtype)).field("shape", array.type().shape);
+    write_type(json, array.type());
     if (!files.empty()) json.field("file", files[i].string());
     const std::size_t size = inline_size(array.type().shape);
-    if (size <= std::min(room, kMaxInlineValues)) {
+    if (std::ranges::find(notes.shared, outputs[i].name) != notes.shared.end()) {
+      json.field("shared", true);
+    } else if (size <= std::min(room, kMaxInlineValues)) {
       room -= size;
       std::size_t index = 0;
       write_nested(json.key("data"), array, 0, index);
@@ -130,18 +138,41 @@ std::string task_events(const RequestId& id, std::int64_t job, std::span<const T
 }
 
 std::string job_event(const RequestId& id, const JobLabel& label, const DeviceInfo& device,
-                      const JobResult& result, std::span<const std::filesystem::path> files) {
+                      const JobResult& result, const JobNotes& notes) {
   return event("job", id, [&](JsonWriter& json) {
     write_label(json, label);
     json.field("state", to_string(result.state));
     if (result.error) write_error(json, *result.error);
     json.field("device", device.name).field("mode", to_string(result.mode));
-    json.field("settled", result.settled);
+    json.field("settled", result.settled).field("fused", result.fused);
+    if (notes.restarting) json.field("restarting", true);
     json.field("elapsed_us", std::round(result.elapsed.count() * kNanosecondsPerMicrosecond) /
                                  kNanosecondsPerMicrosecond);
     if (!result.warnings.empty()) json.field("warnings", result.warnings);
-    if (result.state == JobState::kDone) write_outputs(json, result.outputs, files);
+    if (result.state == JobState::kDone && !notes.watched) {
+      write_outputs(json, result.outputs, notes);
+    }
   });
+}
+
+std::string prepared_event(const RequestId& id, std::int64_t handle, const Graph& graph) {
+  return event("prepared", id, [&](JsonWriter& json) {
+    json.field("handle", handle).field("tasks", graph.task_count()).key("outputs").open_object();
+    for (const std::string& name : graph.output_names()) {
+      write_type(json.key(name).open_object(), graph.type(*graph.find_buffer(name)));
+      json.close_object();
+    }
+    json.close_object();
+  });
+}
+
+std::string shared_event(const RequestId& id, std::int64_t handle, std::size_t size_bytes) {
+  return event("shared", id,
+               [&](JsonWriter& json) { json.field("handle", handle).field("size", size_bytes); });
+}
+
+std::string plain_event(const RequestId& id, std::string_view kind) {
+  return event(kind, id, [](JsonWriter& /*json*/) {});
 }
 
 std::string error_event(const RequestId& id, const Error& error) {
@@ -156,9 +187,16 @@ std::string status_event(const RequestId& id, const DaemonStatus& status) {
     json.field("threads", status.launcher.threads)
         .field("hardware_queues", status.device.hardware_queues)
         .field("device_bytes", status.launcher.device_bytes)
+        .field("memory_bytes", status.device.memory_bytes)
+        .field("free_bytes", status.free_bytes)
+        .field("buffer_count", status.memory.buffer_count)
+        .field("buffer_bytes", status.memory.buffer_bytes)
+        .field("shared_bytes", status.memory.shared_bytes)
+        .field("handles", status.memory.handles)
         .field("clients", status.clients)
         .field("jobs", status.open_jobs)
         .field("jobs_open", status.jobs.open)
+        .field("jobs_running", status.jobs.running)
         .field("jobs_done", status.jobs.done)
         .field("jobs_failed", status.jobs.failed)
         .field("jobs_cancelled", status.jobs.cancelled)
@@ -166,6 +204,12 @@ std::string status_event(const RequestId& id, const DaemonStatus& status) {
         .field("plans_built", status.launcher.plans_built)
         .field("plans_reused", status.launcher.plans_reused)
         .field("replays_recorded", status.launcher.replays_recorded);
+    json.key("buffers").open_object();
+    for (const BufferLabel& buffer : status.memory.buffers) {
+      write_type(json.key(buffer.name).open_object(), buffer.type);
+      json.field("keep", buffer.kept).close_object();
+    }
+    json.close_object();
     if (!status.device.warnings.empty()) json.field("warnings", status.device.warnings);
   });
 }

@@ -36,9 +36,39 @@ struct GraphLabel {
 
 struct JobCounts {
   std::size_t open = 0;
+  /// Of the open jobs, those whose turn has come.
+  std::size_t running = 0;
   std::uint64_t done = 0;
   std::uint64_t failed = 0;
   std::uint64_t cancelled = 0;
+};
+
+/// What a job event says beyond the result.
+struct JobNotes {
+  /// Empty, or where each of the result's outputs was written.
+  std::vector<std::filesystem::path> files;
+  /// The outputs that went to shared memory.
+  std::vector<std::string> shared;
+  /// The serving process is about to be replaced.
+  bool restarting = false;
+  /// It is a watcher's copy, which has no outputs.
+  bool watched = false;
+};
+
+struct BufferLabel {
+  std::string name;
+  TensorType type;
+  bool kept = false;
+};
+
+/// What clients hold.
+struct MemoryCounts {
+  std::size_t handles = 0;
+  std::size_t shared_bytes = 0;
+  std::size_t buffer_count = 0;
+  std::size_t buffer_bytes = 0;
+  /// The first few named buffers.
+  std::vector<BufferLabel> buffers;
 };
 
 struct DaemonStatus {
@@ -52,14 +82,19 @@ struct DaemonStatus {
   std::vector<std::int64_t> open_jobs;
   DeviceInfo device;
   LauncherStatus launcher;
+  MemoryCounts memory;
+  std::size_t free_bytes = 0;
 };
 
 std::string accepted_event(const RequestId& id, const JobLabel& label, const GraphLabel& graph,
                            const DeviceInfo& device);
 std::string task_events(const RequestId& id, std::int64_t job, std::span<const TaskEvent> tasks);
-/// `files` is empty, or says where each of the result's outputs was written.
 std::string job_event(const RequestId& id, const JobLabel& label, const DeviceInfo& device,
-                      const JobResult& result, std::span<const std::filesystem::path> files);
+                      const JobResult& result, const JobNotes& notes);
+std::string prepared_event(const RequestId& id, std::int64_t handle, const Graph& graph);
+std::string shared_event(const RequestId& id, std::int64_t handle, std::size_t size_bytes);
+/// An event with no fields of its own, such as "released".
+std::string plain_event(const RequestId& id, std::string_view kind);
 std::string error_event(const RequestId& id, const Error& error);
 std::string status_event(const RequestId& id, const DaemonStatus& status);
 std::string cancelling_event(const RequestId& id, std::int64_t job);

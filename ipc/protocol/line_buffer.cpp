@@ -4,7 +4,7 @@
 
 namespace launcher::ipc {
 
-void LineBuffer::append(std::string_view bytes) {
+void LineBuffer::append(std::string_view bytes, Descriptor attached) {
   while (!bytes.empty()) {
     const std::size_t end = bytes.find('\n');
     const std::string_view piece = bytes.substr(0, end);
@@ -14,10 +14,15 @@ void LineBuffer::append(std::string_view bytes) {
       lines_.push_back({.too_long = true});
     }
     if (!dropping_) partial_ += piece;
+    const bool is_last = piece.size() + 1 >= bytes.size();
+    if (is_last && attached) std::swap(attached_, attached);
     if (end == std::string_view::npos) return;
 
     std::string text = std::exchange(partial_, {});
-    if (text.find_first_not_of(" \t\r") != std::string::npos) lines_.push_back({std::move(text)});
+    Descriptor descriptor = std::move(attached_);
+    if (text.find_first_not_of(" \t\r") != std::string::npos) {
+      lines_.push_back({.text = std::move(text), .attached = std::move(descriptor)});
+    }
     dropping_ = false;
     bytes.remove_prefix(end + 1);
   }

@@ -6,6 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include "ipc/socket/descriptor.hpp"
+
 namespace launcher::ipc {
 
 /// Cuts a stream of bytes into lines. Blank lines are left out.
@@ -16,11 +18,15 @@ class LineBuffer {
     std::string text;
     /// Reported as soon as the limit is passed. The rest of that line is dropped as it arrives.
     bool too_long = false;
+    /// The descriptor that came with the line, if any.
+    Descriptor attached;
   };
 
   explicit LineBuffer(std::size_t max_line_bytes) : max_line_bytes_(max_line_bytes) {}
 
-  void append(std::string_view bytes);
+  /// `attached` goes with the line that has the last of the bytes: a read from a socket ends with
+  /// the message that carried a descriptor.
+  void append(std::string_view bytes, Descriptor attached = {});
   /// Ends a last line that has no line break.
   void finish() { append("\n"); }
 
@@ -31,6 +37,7 @@ class LineBuffer {
   std::size_t max_line_bytes_;
   std::deque<Line> lines_;
   std::string partial_;
+  Descriptor attached_;
   bool dropping_ = false;
 };
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <initializer_list>
 #include <span>
 #include <utility>
@@ -15,21 +16,35 @@ namespace launcher::ipc {
 namespace {
 
 namespace fs = std::filesystem;
-using Names = std::initializer_list<std::string_view>;
+using Names = std::span<const std::string_view>;
+using Fields = Value::Object;
+
+constexpr auto kFusionNames = std::to_array<std::string_view>({"auto", "off", "on"});
+constexpr auto kDagFields =
+    std::to_array<std::string_view>({"dag", "text", "file", "source", "directory"});
+constexpr auto kRunFields = std::to_array<std::string_view>(
+    {"mode", "events", "repeat", "out", "trace", "fusion", "priority", "timeout_ms", "after",
+     "after_event", "inputs", "bind", "outputs"});
 
 Error refusal(const std::string& message) { return {ErrorCode::kInvalidRequest, message}; }
 
 Error unknown(std::string_view kind, std::string_view name, Names known) {
-  std::string hint = suggestion(name, std::span(known.begin(), known.size()));
+  std::string hint = suggestion(name, known);
   if (hint.empty()) hint = fmt::format(" (known: {})", fmt::join(known, ", "));
   return refusal(fmt::format("unknown {} {}{}", kind, quote(name), hint));
 }
 
-void allow_only(const Value::Object& fields, Names known) {
+/// Refuses a field that is in none of `groups`, nor among `own`.
+void allow_only(const Fields& fields, std::initializer_list<Names> groups,
+                std::initializer_list<std::string_view> own) {
   for (const auto& field : fields) {
-    if (std::ranges::find(known, field.first) == known.end()) {
-      throw unknown("field", field.first, known);
-    }
+    const auto has_it = [&](Names names) {
+      return std::ranges::find(names, field.first) != names.end();
+    };
+    if (has_it(own) || std::ranges::any_of(groups, has_it)) continue;
+    std::vector<std::string_view> known(own);
+    for (const Names names : groups) known.insert(known.end(), names.begin(), names.end());
+    throw unknown("field", field.first, known);
   }
 }
 
@@ -54,6 +69,51 @@ fs::path absolute_path(const Value& value) {
   return text;
 }
 
+template <typename Read>
+void require_field(const Fields& fields, std::string_view name, const Read& read) {
+  if (!read_field(fields, name, read)) throw refusal("it needs the field " + quote(name));
+}
+
+std::int64_t integer_in(const Value& value, std::int64_t least, std::int64_t most = INT64_MAX) {
+  const std::int64_t number = value.as_integer();
+  if (number >= least && number <= most) return number;
+  throw refusal(most == INT64_MAX ? fmt::format("{} is less than {}", number, least)
+                                  : fmt::format("{} is not from {} to {}", number, least, most));
+}
+
+Place read_place(const Value& value) {
+  const Fields& fields = value.as_object();
+  allow_only(fields, {}, {"handle", "offset", "dtype", "shape"});
+  Place place;
+  require_field(fields, "handle", [&](const Value& handle) { place.handle = handle.as_integer(); });
+  read_field(fields, "offset", [&](const Value& at) { place.offset_bytes = integer_in(at, 0); });
+  const auto type = [&]() -> TensorType& {
+    return place.type ? *place.type : place.type.emplace();
+  };
+  read_field(fields, "dtype",
+             [&](const Value& name) { type().dtype = parse_dtype(name.as_string()); });
+  read_field(fields, "shape", [&](const Value& shape) {
+    Shape& lengths = type().shape;
+    for (const Value& length : shape.as_list()) lengths.push_back(length.as_integer());
+  });
+  return place;
+}
+
+IpcHandle read_cuda_handle(const Value& value) {
+  const std::string& text = value.as_string();
+  IpcHandle handle{};
+  if (text.size() != 2 * handle.size() ||
+      text.find_first_not_of("0123456789abcdefABCDEF") != std::string::npos) {
+    throw refusal(fmt::format("expected {} hexadecimal digits", 2 * handle.size()));
+  }
+  for (std::size_t i = 0; i < handle.size(); ++i) {
+    std::uint8_t byte = 0;
+    std::from_chars(&text[2 * i], &text[2 * i] + 2, byte, 16);
+    handle[i] = std::byte{byte};
+  }
+  return handle;
+}
+
 DagSource read_dag_source(Value::Object& fields) {
   DagSource dag;
   int forms = 0;
@@ -61,7 +121,7 @@ DagSource read_dag_source(Value::Object& fields) {
     if (field.first == "dag") dag.content = std::move(field.second);
     if (field.first == "dag" || field.first == "text" || field.first == "file") ++forms;
   }
-  if (forms != 1) throw refusal(R"(submit needs exactly one of "dag", "text" and "file")");
+  if (forms != 1) throw refusal(R"(it needs exactly one of "dag", "text" and "file")");
   read_field(fields, "text", [&](const Value& text) { dag.content = DagText{text.as_string()}; });
   read_field(fields, "file", [&](const Value& value) {
     const fs::path file = absolute_path(value);
@@ -79,47 +139,159 @@ RunSettings read_settings(const Value::Object& fields) {
              [&](const Value& mode) { settings.mode = parse_mode(mode.as_string()); });
   read_field(fields, "events", [&](const Value& value) {
     const std::string& events = value.as_string();
-    if (events != "task" && events != "job") throw unknown("value", events, {"task", "job"});
+    if (events != "task" && events != "job") {
+      throw unknown("value", events, std::to_array<std::string_view>({"task", "job"}));
+    }
     settings.task_events = events == "task";
   });
-  read_field(fields, "repeat", [&](const Value& repeat) {
-    settings.repeat = repeat.as_integer();
-    if (settings.repeat < 1 || settings.repeat > kMaxRepeat) {
-      throw refusal(fmt::format("{} is not from 1 to {}", settings.repeat, kMaxRepeat));
-    }
-  });
+  read_field(fields, "repeat",
+             [&](const Value& repeat) { settings.repeat = integer_in(repeat, 1, kMaxRepeat); });
   read_field(fields, "out", [&](const Value& out) { settings.out = absolute_path(out); });
+  read_field(fields, "trace", [&](const Value& trace) { settings.trace = absolute_path(trace); });
+  read_field(fields, "fusion",
+             [&](const Value& fusion) { settings.fusion = fusion_named(fusion.as_string()); });
+  read_field(fields, "priority", [&](const Value& priority) {
+    settings.priority = static_cast<int>(integer_in(priority, 0, kMaxPriority));
+  });
+  read_field(fields, "timeout_ms", [&](const Value& timeout) {
+    settings.timeout = std::chrono::milliseconds(integer_in(timeout, 1, kMaxTimeoutMs));
+  });
+  read_field(fields, "after", [&](const Value& jobs) {
+    for (const Value& job : jobs.as_list()) settings.after.push_back(job.as_integer());
+  });
+  read_field(fields, "after_event",
+             [&](const Value& handle) { settings.after_event = integer_in(handle, 1); });
   return settings;
 }
 
-Request read_request(Value::Object& fields) {
+RunData read_data(const Fields& fields) {
+  RunData data;
+  const auto read_into = [](auto& list) {
+    return [&list](const Value& members) {
+      for (const auto& member : members.as_object()) {
+        if (member.second.is<Fields>()) {
+          list.emplace_back(member.first, read_place(member.second));
+        } else {
+          list.emplace_back(member.first, member.second);
+        }
+      }
+    };
+  };
+  read_field(fields, "inputs", read_into(data.inputs));
+  read_field(fields, "bind", read_into(data.bind));
+  read_field(fields, "outputs", [&](const Value& members) {
+    for (const auto& member : members.as_object()) {
+      data.outputs.emplace_back(member.first, read_place(member.second));
+    }
+  });
+  return data;
+}
+
+Request read_submit(Fields& fields) {
+  allow_only(fields, {kDagFields, kRunFields}, {"request", "id"});
+  return SubmitRequest{read_dag_source(fields), read_settings(fields), read_data(fields)};
+}
+
+Request read_prepare(Fields& fields) {
+  allow_only(fields, {kDagFields}, {"request", "id"});
+  return PrepareRequest{read_dag_source(fields)};
+}
+
+Request read_run(Fields& fields) {
+  allow_only(fields, {kRunFields}, {"request", "id", "handle"});
+  RunRequest run{0, read_settings(fields), read_data(fields)};
+  require_field(fields, "handle", [&](const Value& handle) { run.handle = handle.as_integer(); });
+  return run;
+}
+
+Request read_store(Fields& fields) {
+  allow_only(fields, {}, {"request", "id", "name", "buffer", "from", "keep"});
+  StoreRequest store;
+  require_field(fields, "name", [&](const Value& name) {
+    store.name = name.as_string();
+    if (store.name.empty() || store.name.size() > kMaxNameBytes) {
+      throw refusal(fmt::format("a name has from 1 to {} bytes", kMaxNameBytes));
+    }
+  });
+  require_field(fields, "buffer", [&](const Value& buffer) {
+    read_field(buffer.as_object(), "file", absolute_path);
+    store.buffer = buffer;
+  });
+  read_field(fields, "from", [&](const Value& from) { store.from = read_place(from); });
+  read_field(fields, "keep", [&](const Value& keep) { store.keep = keep.as_bool(); });
+  return store;
+}
+
+Request read_share(Fields& fields) {
+  ShareRequest share;
+  if (read_field(fields, "cuda_event",
+                 [&](const Value& handle) { share.cuda_event = read_cuda_handle(handle); })) {
+    allow_only(fields, {}, {"request", "id", "cuda_event"});
+  } else if (read_field(fields, "cuda_memory", [&](const Value& handle) {
+               share.cuda_memory = read_cuda_handle(handle);
+             })) {
+    allow_only(fields, {}, {"request", "id", "cuda_memory", "offset", "size"});
+    read_field(fields, "offset", [&](const Value& at) { share.offset_bytes = integer_in(at, 0); });
+    require_field(fields, "size",
+                  [&](const Value& size) { share.size_bytes = integer_in(size, 1); });
+  } else {
+    allow_only(fields, {}, {"request", "id", "pin", "cuda_memory", "cuda_event"});
+    read_field(fields, "pin", [&](const Value& pin) { share.pin = pin.as_bool(); });
+  }
+  return share;
+}
+
+Request read_release(Fields& fields) {
+  allow_only(fields, {}, {"request", "id", "handle", "name"});
+  ReleaseRequest release;
+  const bool by_handle = read_field(
+      fields, "handle", [&](const Value& handle) { release.what = handle.as_integer(); });
+  const bool by_name =
+      read_field(fields, "name", [&](const Value& name) { release.what = name.as_string(); });
+  if (by_handle == by_name) throw refusal(R"(it needs exactly one of "handle" and "name")");
+  return release;
+}
+
+Request read_cancel(Fields& fields) {
+  allow_only(fields, {}, {"request", "id", "job"});
+  CancelRequest cancel;
+  require_field(fields, "job", [&](const Value& job) { cancel.job = job.as_integer(); });
+  return cancel;
+}
+
+template <typename Plain>
+Request read_plain(Fields& fields) {
+  allow_only(fields, {}, {"request", "id"});
+  return Plain{};
+}
+
+// Both are in the order of Request's alternatives.
+constexpr auto kKinds = std::to_array<std::string_view>(
+    {"submit", "prepare", "run", "store", "share", "release", "cancel", "status", "watch", "stop"});
+constexpr std::array kReaders{read_submit,
+                              read_prepare,
+                              read_run,
+                              read_store,
+                              read_share,
+                              read_release,
+                              read_cancel,
+                              read_plain<StatusRequest>,
+                              read_plain<WatchRequest>,
+                              read_plain<StopRequest>};
+static_assert(kKinds.size() == std::variant_size_v<Request> && kReaders.size() == kKinds.size());
+
+Request read_request(Fields& fields) {
   std::string kind;
   if (!read_field(fields, "request", [&](const Value& value) { kind = value.as_string(); })) {
     const std::array<std::string_view, 1> wanted{"request"};
     for (const auto& field : fields) {
-      if (!suggestion(field.first, wanted).empty())
-        throw unknown("field", field.first, {"request"});
+      if (!suggestion(field.first, wanted).empty()) throw unknown("field", field.first, wanted);
     }
     throw refusal(R"(the field "request" is missing)");
   }
-  if (kind == "submit") {
-    allow_only(fields, {"request", "id", "dag", "text", "file", "source", "directory", "mode",
-                        "events", "repeat", "out"});
-    return SubmitRequest{read_dag_source(fields), read_settings(fields)};
-  }
-  if (kind == "cancel") {
-    allow_only(fields, {"request", "id", "job"});
-    CancelRequest cancel;
-    if (!read_field(fields, "job", [&](const Value& job) { cancel.job = job.as_integer(); })) {
-      throw refusal(R"(cancel needs the field "job")");
-    }
-    return cancel;
-  }
-  if (kind != "status" && kind != "stop") {
-    throw unknown("request", kind, {"submit", "cancel", "status", "stop"});
-  }
-  allow_only(fields, {"request", "id"});
-  return kind == "status" ? Request(StatusRequest{}) : Request(StopRequest{});
+  const auto* found = std::ranges::find(kKinds, kind);
+  if (found == kKinds.end()) throw unknown("request", kind, kKinds);
+  return kReaders.at(found - kKinds.begin())(fields);
 }
 
 RequestId read_id(const Value::Object& fields, std::string_view line) {
@@ -146,30 +318,110 @@ void write_exact(JsonWriter& json, std::string_view name, const std::string& tex
   json.field(name, text);
 }
 
-void write_fields(JsonWriter& json, const SubmitRequest& submit) {
-  const auto& [content, origin] = submit.dag;
-  const RunSettings& settings = submit.settings;
-  json.field("request", "submit").field("source", origin.source);
-  write_exact(json, "directory", fs::absolute(origin.directory).string());
-  json.field("mode", to_string(settings.mode))
-      .field("events", settings.task_events ? "task" : "job")
-      .field("repeat", settings.repeat);
-  if (!settings.out.empty()) write_exact(json, "out", settings.out.string());
-  if (const auto* text = std::get_if<DagText>(&content)) {
+void write(JsonWriter& json, const DagSource& dag) {
+  json.field("source", dag.origin.source);
+  write_exact(json, "directory", fs::absolute(dag.origin.directory).string());
+  if (const auto* text = std::get_if<DagText>(&dag.content)) {
     write_exact(json, "text", text->text);
-  } else if (const auto* file = std::get_if<DagFile>(&content)) {
+  } else if (const auto* file = std::get_if<DagFile>(&dag.content)) {
     write_exact(json, "file", file->path.string());
   } else {
-    json.field("dag", std::get<Value>(content));
+    json.field("dag", std::get<Value>(dag.content));
   }
 }
-void write_fields(JsonWriter& json, CancelRequest cancel) {
-  json.field("request", "cancel").field("job", cancel.job);
+
+void write(JsonWriter& json, const RunSettings& settings) {
+  if (settings.mode != Mode::kAuto) json.field("mode", to_string(settings.mode));
+  if (!settings.task_events) json.field("events", "job");
+  if (settings.repeat != 1) json.field("repeat", settings.repeat);
+  if (!settings.out.empty()) write_exact(json, "out", settings.out.string());
+  if (!settings.trace.empty()) write_exact(json, "trace", settings.trace.string());
+  if (settings.fusion != Fusion::kAuto) json.field("fusion", fusion_name(settings.fusion));
+  if (settings.priority != 0) json.field("priority", settings.priority);
+  if (settings.timeout.count() != 0) json.field("timeout_ms", settings.timeout.count());
+  if (!settings.after.empty()) json.field("after", settings.after);
+  if (settings.after_event != 0) json.field("after_event", settings.after_event);
 }
-void write_fields(JsonWriter& json, StatusRequest /*status*/) { json.field("request", "status"); }
-void write_fields(JsonWriter& json, StopRequest /*stop*/) { json.field("request", "stop"); }
+
+void write(JsonWriter& json, const Place& place) {
+  json.open_object().field("handle", place.handle).field("offset", place.offset_bytes);
+  if (place.type)
+    json.field("dtype", to_string(place.type->dtype)).field("shape", place.type->shape);
+  json.close_object();
+}
+
+void write(JsonWriter& json, const std::variant<Place, Value>& either) {
+  if (const auto* place = std::get_if<Place>(&either)) {
+    write(json, *place);
+  } else {
+    json.value(std::get<Value>(either));
+  }
+}
+
+void write(JsonWriter& json, const RunData& data) {
+  const auto write_members = [&](std::string_view name, const auto& members) {
+    if (members.empty()) return;
+    json.key(name).open_object();
+    for (const auto& member : members) write(json.key(member.first), member.second);
+    json.close_object();
+  };
+  write_members("inputs", data.inputs);
+  write_members("bind", data.bind);
+  write_members("outputs", data.outputs);
+}
+
+std::string hexadecimal(const IpcHandle& handle) {
+  std::string text;
+  for (const std::byte byte : handle) text += fmt::format("{:02x}", std::to_integer<int>(byte));
+  return text;
+}
+
+void write_fields(JsonWriter& json, const SubmitRequest& submit) {
+  write(json, submit.settings);
+  write(json, submit.data);
+  write(json, submit.dag);
+}
+void write_fields(JsonWriter& json, const PrepareRequest& prepare) { write(json, prepare.dag); }
+void write_fields(JsonWriter& json, const RunRequest& run) {
+  write(json.field("handle", run.handle), run.settings);
+  write(json, run.data);
+}
+void write_fields(JsonWriter& json, const StoreRequest& store) {
+  write_exact(json, "name", store.name);
+  json.field("buffer", store.buffer).field("keep", store.keep);
+  if (store.from) write(json.key("from"), *store.from);
+}
+void write_fields(JsonWriter& json, const ShareRequest& share) {
+  if (share.pin) json.field("pin", true);
+  if (share.cuda_event) json.field("cuda_event", hexadecimal(*share.cuda_event));
+  if (!share.cuda_memory) return;
+  json.field("cuda_memory", hexadecimal(*share.cuda_memory));
+  json.field("offset", share.offset_bytes).field("size", share.size_bytes);
+}
+void write_fields(JsonWriter& json, const ReleaseRequest& release) {
+  if (const auto* name = std::get_if<std::string>(&release.what)) {
+    write_exact(json, "name", *name);
+  } else {
+    json.field("handle", std::get<std::int64_t>(release.what));
+  }
+}
+void write_fields(JsonWriter& json, CancelRequest cancel) { json.field("job", cancel.job); }
+template <typename Plain>
+  requires std::is_empty_v<Plain>
+void write_fields(JsonWriter& /*json*/, Plain /*request*/) {}
 
 }  // namespace
+
+std::string_view fusion_name(Fusion fusion) noexcept {
+  return kFusionNames[static_cast<std::size_t>(fusion)];
+}
+
+Fusion fusion_named(std::string_view name) {
+  const auto* found = std::ranges::find(kFusionNames, name);
+  if (found != kFusionNames.end()) return static_cast<Fusion>(found - kFusionNames.begin());
+  throw Error(ErrorCode::kInvalidArgument,
+              fmt::format("fusion is auto, on or off, not {}", quote(name)));
+}
 
 Request parse_request(std::string_view line, RequestId& id) {
   Value document;
@@ -191,6 +443,7 @@ std::string encode_request(const Request& request, const RequestId& id) {
   JsonWriter json(line);
   json.open_object();
   if (!id.json.empty()) json.key("id").raw(id.json);
+  json.field("request", kKinds.at(request.index()));
   std::visit([&](const auto& fields) { write_fields(json, fields); }, request);
   json.close_object().end_line();
   return line;

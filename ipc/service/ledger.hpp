@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 
 namespace launcher::ipc {
@@ -9,6 +10,9 @@ namespace launcher::ipc {
 struct Ledger {
   /// So that a job from before a restart is never taken for a new one.
   std::atomic<std::int64_t> next_job{1};
+  /// From the time of day in microseconds, so that not even an earlier daemon gave the same.
+  std::atomic<std::int64_t> next_handle{std::chrono::system_clock::now().time_since_epoch() /
+                                        std::chrono::microseconds(1)};
   std::atomic<int> supervisor_pid{0};
   std::atomic<int> restarts{0};
   /// The latest serving process opened its device.

@@ -1,5 +1,6 @@
 #include "ipc/service/output_folder.hpp"
 
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <unistd.h>
 
@@ -45,6 +46,28 @@ std::vector<fs::path> save_outputs(const fs::path& folder, std::span<const Named
     save_npy(files.back(), output.array);
   }
   return files;
+}
+
+void require_writable(const fs::path& file) {
+  const std::string action = "cannot write " + printable(file.string());
+  std::error_code ignored;
+  if (fs::is_directory(file, ignored))
+    throw Error(ErrorCode::kIoError, action + ": it is a folder");
+  const fs::path checked = fs::exists(file, ignored) ? file : fs::absolute(file).parent_path() / "";
+  if (::access(checked.c_str(), W_OK) != 0) throw system_failure(action);
+}
+
+void save_text(const fs::path& file, std::string_view text) {
+  const std::string action = "cannot write " + printable(file.string());
+  // Opening a pipe that nobody reads would block for ever.
+  const Descriptor opened(
+      ::open(file.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NONBLOCK, 0666));
+  if (!opened || ::fcntl(opened.get(), F_SETFL, 0) != 0) throw system_failure(action);
+  while (!text.empty()) {
+    const ssize_t count = ::write(opened.get(), text.data(), text.size());
+    if (count < 0 && errno != EINTR) throw system_failure(action);
+    if (count > 0) text.remove_prefix(static_cast<std::size_t>(count));
+  }
 }
 
 }  // namespace launcher::ipc

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "launcher/job.hpp"
@@ -16,5 +17,10 @@ void prepare_output_folder(const std::filesystem::path& folder, std::span<const 
 /// Writes each output as NAME.npy, and returns the paths. Throws kIoError.
 std::vector<std::filesystem::path> save_outputs(const std::filesystem::path& folder,
                                                 std::span<const NamedArray> outputs);
+
+/// Throws kIoError now if save_text() is sure to, so that a job is refused before it runs.
+void require_writable(const std::filesystem::path& file);
+/// Throws kIoError.
+void save_text(const std::filesystem::path& file, std::string_view text);
 
 }  // namespace launcher::ipc

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <string>
+#include <utility>
 
 namespace launcher::ipc {
 
@@ -15,6 +16,9 @@ class Peer {
 
   /// Queues whole lines, in the order of the calls.
   virtual void send(std::string lines) = 0;
+
+  /// The same, but more lines are likely to follow soon, so they may wait to share a write.
+  virtual void send_batched(std::string lines) { send(std::move(lines)); }
 
   /// Calls `resume` once, maybe at once, when nothing is queued or the reader is gone.
   virtual void when_caught_up(std::function<void()> resume) = 0;

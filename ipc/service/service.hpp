@@ -4,74 +4,97 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <map>
 #include <memory>
 #include <mutex>
+#include <string>
+#include <utility>
+#include <vector>
 
 #include "ipc/protocol/events.hpp"
 #include "ipc/service/ledger.hpp"
+#include "ipc/service/limits.hpp"
+#include "ipc/service/peer.hpp"
+#include "ipc/service/scheduler.hpp"
+#include "ipc/service/store.hpp"
 #include "ipc/service/work_pool.hpp"
 #include "launcher/launcher.hpp"
 
 namespace launcher::ipc {
 
-class Session;
-class Submission;
-
-/// What all sessions share: the device, the threads for slow work and the table of open jobs.
+/// What all sessions share: the device, the threads, the open jobs and the named buffers.
 /// Any thread may use it.
 class Service {
  public:
   /// Opens the device. Throws as Launcher's constructor does.
-  Service(const LauncherOptions& options, Registry registry, Ledger& ledger);
+  Service(const LauncherOptions& options, Registry registry, const Limits& limits, Ledger& ledger);
   Service(const Service&) = delete;
   Service& operator=(const Service&) = delete;
-  /// Every session must be idle.
+  /// Every session must be closed.
   ~Service();
 
   [[nodiscard]] Launcher& launcher() noexcept { return launcher_; }
   [[nodiscard]] const Registry& registry() const noexcept { return registry_; }
+  [[nodiscard]] const Limits& limits() const noexcept { return limits_; }
+  [[nodiscard]] Scheduler& scheduler() noexcept { return scheduler_; }
+  [[nodiscard]] Store& store() noexcept { return store_; }
+  /// For work that may take long: parsing, compiling, mapping memory and writing files.
   [[nodiscard]] WorkPool& pool() noexcept { return pool_; }
+  /// For starting jobs, which must not queue behind that.
+  [[nodiscard]] WorkPool& starters() noexcept { return starters_; }
+  /// For timeouts, which must fire even if every launch is stuck.
+  [[nodiscard]] WorkPool& clock() noexcept { return clock_; }
+  std::int64_t new_handle() noexcept { return ledger_.next_handle++; }
 
   /// Sets what stop() and lose_device() call. They hold a lock meanwhile.
   void on_closing(std::function<void()> notify);
   /// Refuses new jobs from now on.
   void stop();
-  void lose_device();
+  /// Also ends every open job. The process must then exit without destroying the service.
+  void lose_device(const std::string& reason);
   [[nodiscard]] bool stopping() const noexcept { return ledger_.stopping; }
   [[nodiscard]] bool device_lost() const noexcept { return device_lost_; }
-  /// Throws kBusy or kDeviceLost if new jobs are refused.
+  [[nodiscard]] bool closing() const noexcept { return stopping() || device_lost(); }
+  /// The first reason that lose_device() was given.
+  [[nodiscard]] std::string loss() const;
+  /// Throws kDeviceLost once that has been called.
+  void require_device() const;
+  /// Throws kStopping or kDeviceLost if new jobs are refused.
   void require_open() const;
 
-  /// The first of `count` consecutive job ids.
-  std::int64_t reserve_jobs(std::int64_t count) { return ledger_.next_job.fetch_add(count); }
-  void add(std::shared_ptr<Submission> submission);
-  void remove(const Submission& submission);
-  void count(JobState state);
-
-  /// What `job` is a run of. Throws kInvalidRequest if that is over, or never was.
-  [[nodiscard]] std::shared_ptr<Submission> find(std::int64_t job) const;
-  /// Cancels the jobs of `owner`, or everybody's if it is null.
-  void cancel_all(const Session* owner = nullptr);
+  void watch(const std::shared_ptr<Peer>& peer, const RequestId& id);
+  void unwatch(const Peer& peer);
+  /// Sends every watcher the lines that `format` makes for its request's id.
+  template <typename Format>
+  void tell_watchers(const Format& format) const {
+    if (!has_watchers_) return;
+    for (const auto& [peer, id] : watchers()) peer->send_batched(format(id));
+  }
 
   void set_clients(std::size_t count) noexcept { clients_ = count; }
   [[nodiscard]] DaemonStatus status() const;
 
  private:
-  void notify_closing();
+  using Watchers = std::vector<std::pair<std::shared_ptr<Peer>, RequestId>>;
+  [[nodiscard]] Watchers watchers() const;
 
   Registry registry_;
+  const Limits limits_;
   Ledger& ledger_;
   std::atomic<bool> device_lost_{false};
+  std::atomic<bool> has_watchers_{false};
   std::atomic<std::size_t> clients_{0};
 
   mutable std::mutex mutex_;
-  std::map<std::int64_t, std::shared_ptr<Submission>> open_;  // Under mutex_, by first job id.
-  std::function<void()> on_closing_;                          // Under mutex_.
-  JobCounts counts_;                                          // Under mutex_.
+  std::function<void()> on_closing_;  // Under mutex_.
+  std::string loss_;                  // Under mutex_.
+  Watchers watchers_;                 // Under mutex_.
 
-  // A handler may still be returning from post() until the launcher is destroyed.
+  // A handler may still be returning from any of these until the launcher is destroyed.
   WorkPool pool_;
+  WorkPool starters_;
+  WorkPool clock_{1};
+  Scheduler scheduler_{limits_, ledger_, starters_};
+  Store store_{limits_, pool_, device_lost_};
   Launcher launcher_;
 };
 

@@ -6,28 +6,28 @@
 #include "ipc/protocol/events.hpp"
 #include "ipc/service/output_folder.hpp"
 #include "ipc/service/submission.hpp"
-#include "launcher/text.hpp"
 
 namespace launcher::ipc {
 namespace {
 
 /// Parsing a line this short costs less than handing it to another thread.
-constexpr std::size_t kQuickLineBytes = 512;
+constexpr std::size_t kQuickLineBytes = 1024;
 
-/// Whether serving it may touch files or run a compiler.
-bool is_slow(const Request& request) { return std::holds_alternative<SubmitRequest>(request); }
-
-Program prepare(Launcher& launcher, const Graph& graph, const DagOrigin& origin) {
-  try {
-    return launcher.prepare(graph);
-  } catch (const Error& error) {
-    throw Error(error.code(), printable(origin.source) + ": " + error.what());
+/// Whether serving it may touch files, run a compiler or wait for the device.
+bool is_slow(const Request& request) {
+  if (const auto* run = std::get_if<RunRequest>(&request)) {
+    return !run->settings.out.empty() || !run->settings.trace.empty();
   }
+  return !std::holds_alternative<CancelRequest>(request) &&
+         !std::holds_alternative<StatusRequest>(request) &&
+         !std::holds_alternative<WatchRequest>(request) &&
+         !std::holds_alternative<StopRequest>(request);
 }
 
 }  // namespace
 
-void Session::handle_line(std::string line) {
+void Session::handle_line(std::string line, Descriptor attached) {
+  attached_ = std::move(attached);
   if (line.size() > kQuickLineBytes) {
     offload([this, line = std::move(line)] { answer_line(line); });
     return;
@@ -39,6 +39,7 @@ void Session::handle_line(std::string line) {
   } catch (...) {
     refuse(current_error(), id);
   }
+  if (ready()) attached_ = {};
 }
 
 void Session::handle(Request request, RequestId id) {
@@ -50,17 +51,32 @@ void Session::handle(Request request, RequestId id) {
 }
 
 void Session::abandon() {
-  if (!abandoned_.exchange(true) && !idle()) service_.cancel_all(this);
+  wake_when_idle();
+  if (!abandoned_.exchange(true) && !idle()) service_.scheduler().cancel_all(&jobs_);
+}
+
+void Session::close() {
+  if (watching_.exchange(false)) service_.unwatch(*peer_);
+  holdings_.release_all();
+}
+
+void Session::send_events(std::string lines) {
+  if (submissions_ > 1) {
+    peer_->send_batched(std::move(lines));
+  } else {
+    peer_->send(std::move(lines));
+  }
 }
 
 void Session::submission_ended() {
-  if (--submissions_ == 0) peer_->wake();
+  if (--submissions_ == 0 && (wake_when_idle_ || service_.closing())) peer_->wake();
 }
 
 void Session::offload(std::function<void()> step) {
   busy_ = true;
   service_.pool().post([self = shared_from_this(), step = std::move(step)] {
     step();
+    self->attached_ = {};
     self->busy_ = false;
     self->peer_->wake();
   });
@@ -84,47 +100,109 @@ void Session::answer(const Request& request, const RequestId& id) {
 }
 
 void Session::refuse(const Error& error, const RequestId& id) {
-  if (error.code() == ErrorCode::kDeviceLost) service_.lose_device();
+  if (error.code() == ErrorCode::kDeviceLost) service_.lose_device(error.what());
   peer_->send(error_event(id, error));
 }
 
-void Session::serve(const SubmitRequest& request, const RequestId& id) {
-  if (abandoned_) return;
+void Session::accept(Work work, const RunSettings& settings, const RequestId& id) {
   service_.require_open();
-  const Graph graph = build_graph(request.dag, service_.registry());
-  Program program = prepare(service_.launcher(), graph, request.dag.origin);
-  service_.require_open();
-  if (!request.settings.out.empty()) {
-    prepare_output_folder(request.settings.out, graph.output_names());
-  }
+  const Prepared& prepared = *work.prepared;
+  service_.store().require_room(*holdings_.account(), prepared.size_bytes);
+  if (!settings.out.empty()) prepare_output_folder(settings.out, prepared.graph.output_names());
+  if (!settings.trace.empty()) require_writable(settings.trace);
 
+  Scheduler::Needs needs{prepared.streams, prepared.size_bytes,
+                         service_.store().room_bytes(*holdings_.account())};
+  for (const auto& [buffer, written] : work.buffers) {
+    needs.buffers.emplace_back(buffer->claims, written);
+  }
   const auto submission =
-      std::make_shared<Submission>(shared_from_this(), id, std::move(program),
-                                   GraphLabel{graph.name(), graph.task_count()}, request.settings);
+      std::make_shared<Submission>(shared_from_this(), id, std::move(work), settings);
   ++submissions_;
+  bool has_turn = false;
   try {
-    submission->start();
+    has_turn = service_.scheduler().admit(submission, jobs_, settings, needs);
   } catch (...) {
     --submissions_;
     throw;
   }
   // abandon() may have looked through the open jobs before this one was among them.
-  if (abandoned_) submission->cancel();
+  if (abandoned_) service_.scheduler().cancel(*submission);
+  // The launch comes first, so that the device works while the event is written.
+  if (has_turn) submission->start(0);
+  submission->announce(1);
+}
+
+void Session::serve(const SubmitRequest& request, const RequestId& id) {
+  if (abandoned_) return;
+  service_.require_open();
+  accept(resolve(holdings_, holdings_.load(request.dag), request.settings, request.data),
+         request.settings, id);
+}
+
+void Session::serve(const PrepareRequest& request, const RequestId& id) {
+  if (abandoned_) return;
+  service_.require_open();
+  const std::shared_ptr<const Prepared> prepared = holdings_.load(request.dag);
+  peer_->send(prepared_event(id, holdings_.add(prepared), prepared->graph));
+}
+
+void Session::serve(const RunRequest& request, const RequestId& id) {
+  if (abandoned_) return;
+  accept(resolve(holdings_, holdings_.prepared(request.handle), request.settings, request.data),
+         request.settings, id);
+}
+
+void Session::serve(const StoreRequest& request, const RequestId& id) {
+  if (abandoned_) return;
+  service_.require_open();
+  Work work = resolve(holdings_, request);
+  const std::shared_ptr<NamedBuffer> buffer = work.fills;
+  service_.store().add(buffer);
+  try {
+    accept(std::move(work), {.mode = Mode::kSerial, .task_events = false}, id);
+  } catch (...) {
+    service_.store().remove(*buffer);
+    throw;
+  }
+}
+
+void Session::serve(const ShareRequest& request, const RequestId& id) {
+  if (abandoned_) return;
+  service_.require_open();
+  const std::int64_t handle = holdings_.share(request, attached_);
+  attached_ = {};
+  peer_->send(
+      shared_event(id, handle, request.cuda_event ? 0 : holdings_.block(handle).size_bytes));
+}
+
+void Session::serve(const ReleaseRequest& request, const RequestId& id) {
+  if (const auto* name = std::get_if<std::string>(&request.what)) {
+    service_.store().remove(*service_.store().find(*name));
+  } else {
+    holdings_.release(std::get<std::int64_t>(request.what));
+  }
+  peer_->send(plain_event(id, "released"));
 }
 
 void Session::serve(CancelRequest request, const RequestId& id) {
-  const std::shared_ptr<Submission> submission = service_.find(request.job);
+  const std::shared_ptr<Scheduler::Series> series = service_.scheduler().find(request.job);
   peer_->send(cancelling_event(id, request.job));
-  submission->cancel();
+  service_.scheduler().cancel(*series);
 }
 
 void Session::serve(StatusRequest /*request*/, const RequestId& id) {
   peer_->send(status_event(id, service_.status()));
 }
 
+void Session::serve(WatchRequest /*request*/, const RequestId& id) {
+  watching_ = true;
+  service_.watch(peer_, id);
+}
+
 void Session::serve(StopRequest /*request*/, const RequestId& id) {
   service_.stop();
-  peer_->send(stopping_event(id, service_.status().jobs.open));
+  peer_->send(stopping_event(id, service_.scheduler().counts().open));
 }
 
 }  // namespace launcher::ipc

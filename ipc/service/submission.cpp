@@ -1,47 +1,56 @@
 #include "ipc/service/submission.hpp"
 
-#include <filesystem>
+#include <fmt/core.h>
+
+#include <cstring>
 #include <utility>
 #include <vector>
 
 #include "ipc/service/output_folder.hpp"
 #include "ipc/service/session.hpp"
+#include "launcher/explain.hpp"
+#include "launcher/text.hpp"
 
 namespace launcher::ipc {
 namespace {
 
-// Events up to these sizes are written by the thread that detects completion. That takes about
-// as long as waking another thread would.
+// Up to these sizes a job is reported by the thread that detects completion. That takes about as
+// long as waking another thread would.
 constexpr std::size_t kMaxQuickTasks = 64;
 constexpr std::size_t kMaxQuickValues = 256;
+constexpr std::size_t kMaxQuickCopyBytes = 65536;
+/// Freeing a larger DAG would hold that thread up.
+constexpr std::size_t kMaxQuickFreeTasks = 4096;
 
-bool has_few_values(const JobResult& result) {
+bool is_quick_to_report(const JobResult& result, const Work& work) {
+  const bool all_shared = work.destinations.size() == result.outputs.size();
   std::size_t values = 0;
-  for (const NamedArray& output : result.outputs) values += inline_size(output.array.type().shape);
-  return values <= kMaxQuickValues;
+  std::size_t size_bytes = 0;
+  for (const NamedArray& output : result.outputs) {
+    if (!all_shared) values += inline_size(output.array.type().shape);
+    size_bytes += output.array.type().size_bytes();
+  }
+  return values <= kMaxQuickValues && size_bytes <= kMaxQuickCopyBytes;
+}
+
+void fail(JobResult& result, const Error& error) {
+  result.state = JobState::kFailed;
+  result.error = error;
 }
 
 }  // namespace
 
-Submission::Submission(std::shared_ptr<Session> owner, RequestId id, Program program,
-                       GraphLabel graph, RunSettings settings)
+Submission::Submission(std::shared_ptr<Session> owner, RequestId id, Work work,
+                       RunSettings settings)
     : owner_(std::move(owner)),
       service_(owner_->service()),
       id_(std::move(id)),
-      program_(std::move(program)),
-      graph_(std::move(graph)),
+      graph_(work.prepared->label),
       settings_(std::move(settings)),
-      first_job_(service_.reserve_jobs(settings_.repeat)) {}
+      timeout_(settings_.timeout.count() != 0 ? settings_.timeout : service_.limits().job_timeout),
+      work_(std::move(work)) {}
 
-void Submission::start() {
-  service_.add(shared_from_this());
-  try {
-    launch(1);
-  } catch (...) {
-    service_.remove(*this);
-    throw;
-  }
-}
+void Submission::start(std::int64_t unmet) { launch(1, unmet); }
 
 void Submission::cancel() {
   cancelled_ = true;
@@ -54,33 +63,120 @@ void Submission::cancel() {
   resume();
 }
 
-void Submission::launch(std::int64_t run) {
-  RunOptions options{.mode = settings_.mode};
+void Submission::launch(std::int64_t run, std::int64_t unmet) {
+  std::optional<Error> error;
+  try {
+    if (!cancelled_) {
+      require_runnable(unmet);
+      submit(run);
+      return;
+    }
+  } catch (...) {
+    error = current_error();
+  }
+  if (settings_.task_events && graph_.tasks > kMaxQuickFreeTasks) {
+    service_.pool().post([self = shared_from_this(), run, error] { self->skip(run, error); });
+  } else {
+    skip(run, error);
+  }
+}
+
+void Submission::require_runnable(std::int64_t unmet) const {
+  service_.require_device();
+  if (unmet != 0) {
+    throw Error(ErrorCode::kNotRun,
+                fmt::format("it was to run after job {}, which did not end as done", unmet));
+  }
+  for (const auto& [buffer, written] : work_.buffers) {
+    if (buffer->filled || buffer == work_.fills) continue;
+    throw Error(ErrorCode::kNotRun, fmt::format("the named buffer {} never got its contents",
+                                                quote(buffer->label.name)));
+  }
+}
+
+void Submission::submit(std::int64_t run) {
+  const bool last = run == settings_.repeat;
+  RunOptions options = last ? std::move(work_.options) : work_.options;
+  options.mode = settings_.mode;
+  options.fusion = settings_.fusion;
+  options.priority = settings_.priority;
+  options.trace = last && !settings_.trace.empty();
+  if (work_.after_event && run == 1) options.after_event = *work_.after_event;
   options.quick_handlers = !settings_.task_events || graph_.tasks <= kMaxQuickTasks;
   if (settings_.task_events) {
     options.on_tasks = [self = shared_from_this(), run](std::span<const TaskEvent> tasks) {
-      self->announce(run);
-      self->owner_->peer().send(task_events(self->id_, self->label(run).job, tasks));
+      self->on_tasks(run, tasks);
     };
   }
   options.on_done = [self = shared_from_this(), run](const JobResult& result) {
     self->on_done(run, result);
   };
 
-  const Job job = service_.launcher().submit(program_, std::move(options));
+  // A copy, since the run may end, and empty work_, before the call returns.
+  const Program program = work_.prepared->program;
+  const Job job = service_.launcher().submit(program, std::move(options));
   {
     const std::scoped_lock lock(mutex_);
-    if (ended_ < run) job_ = job;
+    if (ended_ >= run) return;
+    job_ = job;
+    if (timeout_.count() != 0) {
+      timer_ = service_.clock().post_after(
+          timeout_, [self = shared_from_this(), run] { self->on_timeout(run); });
+    }
   }
   if (cancelled_) job.cancel();
+}
+
+void Submission::skip(std::int64_t run, const std::optional<Error>& error) {
+  if (settings_.task_events) {
+    std::vector<TaskEvent> tasks(graph_.tasks);
+    for (std::size_t i = 0; i < tasks.size(); ++i) {
+      const auto task = static_cast<TaskId>(i);
+      tasks[i] = {task, work_.prepared->graph.task_name(task),
+                  error ? TaskState::kSkipped : TaskState::kCancelled};
+    }
+    on_tasks(run, tasks);
+  }
   announce(run);
+  report(run, {.state = error ? JobState::kFailed : JobState::kCancelled, .error = error});
 }
 
 void Submission::announce(std::int64_t run) {
   const std::scoped_lock lock(mutex_);
   if (announced_ >= run) return;
   announced_ = run;
-  owner_->peer().send(accepted_event(id_, label(run), graph_, service_.launcher().device()));
+  const auto format = [&](const RequestId& id) {
+    return accepted_event(id, label(run), graph_, service_.launcher().device());
+  };
+  service_.tell_watchers(format);
+  owner_->send_events(format(id_));
+}
+
+void Submission::on_tasks(std::int64_t run, std::span<const TaskEvent> tasks) {
+  announce(run);
+  const auto format = [&](const RequestId& id) { return task_events(id, label(run).job, tasks); };
+  service_.tell_watchers(format);
+  owner_->send_events(format(id_));
+}
+
+void Submission::on_timeout(std::int64_t run) {
+  {
+    const std::scoped_lock lock(mutex_);
+    if (ended_ >= run) return;
+    timed_out_ = true;
+    timer_ = service_.clock().post_after(service_.limits().timeout_grace,
+                                         [self = shared_from_this(), run] { self->on_stuck(run); });
+  }
+  cancel();
+}
+
+void Submission::on_stuck(std::int64_t run) {
+  {
+    const std::scoped_lock lock(mutex_);
+    if (ended_ >= run) return;
+  }
+  service_.lose_device(fmt::format(
+      "the device was given up, since a kernel of job {} would not end", label(run).job));
 }
 
 void Submission::on_done(std::int64_t run, const JobResult& result) {
@@ -89,37 +185,69 @@ void Submission::on_done(std::int64_t run, const JobResult& result) {
     const std::scoped_lock lock(mutex_);
     ended_ = run;
     job_.reset();
+    timer_.reset();
   }
-  if (result.state == JobState::kDone && settings_.out.empty() && has_few_values(result)) {
+  const bool writes_files =
+      run == settings_.repeat && (!settings_.out.empty() || !settings_.trace.empty());
+  if (!writes_files && graph_.tasks <= kMaxQuickFreeTasks && is_quick_to_report(result, work_)) {
     report(run, result);
   } else {
     service_.pool().post([self = shared_from_this(), run, result] { self->report(run, result); });
   }
 }
 
+void Submission::deliver(const JobResult& result, JobNotes& notes) const {
+  for (const auto& [name, destination] : work_.destinations) {
+    const std::span<const std::byte> bytes = result.output(name).bytes();
+    if (!bytes.empty()) std::memcpy(destination.get(), bytes.data(), bytes.size());
+    notes.shared.push_back(name);
+  }
+  if (run_ != settings_.repeat) return;
+  if (!settings_.out.empty()) notes.files = save_outputs(settings_.out, result.outputs);
+  if (!settings_.trace.empty()) {
+    save_text(settings_.trace, chrome_trace(result.timeline ? *result.timeline : Timeline{}));
+  }
+}
+
 void Submission::report(std::int64_t run, JobResult result) {
-  std::vector<std::filesystem::path> files;
+  JobNotes notes;
   if (result.state != JobState::kDone) {
     // Before the client hears of it, so that its next connection waits for a working process.
     const bool faulted = result.error && result.error->code() == ErrorCode::kDeviceLost;
-    if (faulted || service_.launcher().status().device_lost) service_.lose_device();
-  } else if (run == settings_.repeat) {
-    try {
-      if (!settings_.out.empty()) files = save_outputs(settings_.out, result.outputs);
-    } catch (...) {
-      result.state = JobState::kFailed;
-      result.error = current_error(ErrorCode::kIoError);
+    if (faulted || service_.launcher().status().device_lost) {
+      service_.lose_device(faulted ? result.error->what() : "a kernel faulted");
     }
-  } else if (cancelled_) {
+  }
+  if (timed_out_) {
+    fail(result, {ErrorCode::kTimeout,
+                  fmt::format("it outlasted its timeout of {} ms{}{}", timeout_.count(),
+                              result.error ? ": " : "", result.error ? result.error->what() : "")});
+  } else if (result.state == JobState::kDone && run < settings_.repeat && cancelled_) {
     // Short runs can all outrun the cancel, yet the series must end, and say why.
     result.state = JobState::kCancelled;
   }
+  try {
+    if (result.state == JobState::kDone) deliver(result, notes);
+  } catch (...) {
+    fail(result, current_error(ErrorCode::kIoError));
+  }
+  notes.restarting = service_.device_lost();
 
   const bool last = run == settings_.repeat || result.state != JobState::kDone;
-  service_.count(result.state);
-  if (last) service_.remove(*this);
-  owner_->peer().send(job_event(id_, label(run), service_.launcher().device(), result, files));
   if (last) {
+    let_go(result.state);
+    service_.scheduler().end(*this, result.state);
+  } else {
+    service_.scheduler().count_done();
+  }
+  const DeviceInfo& device = service_.launcher().device();
+  service_.tell_watchers([&](const RequestId& id) {
+    return job_event(id, label(run), device, result,
+                     {.restarting = notes.restarting, .watched = true});
+  });
+  owner_->send_events(job_event(id_, label(run), device, result, notes));
+  if (last) {
+    service_.scheduler().leave(*this);
     owner_->submission_ended();
     return;
   }
@@ -130,19 +258,21 @@ void Submission::report(std::int64_t run, JobResult result) {
   if (cancelled_) resume();
 }
 
-void Submission::resume() {
-  if (paused_.exchange(false)) {
-    service_.pool().post([self = shared_from_this()] { self->launch_next(); });
+void Submission::let_go(JobState state) {
+  if (work_.fills) {
+    work_.fills->filled = state == JobState::kDone;
+    if (state != JobState::kDone) service_.store().remove(*work_.fills);
   }
+  work_ = {};
 }
 
-void Submission::launch_next() {
-  const std::int64_t run = ++run_;
-  try {
-    launch(run);
-  } catch (...) {
-    on_done(run, {.state = JobState::kFailed, .error = current_error()});
-  }
+void Submission::resume() {
+  if (!paused_.exchange(false)) return;
+  service_.starters().post([self = shared_from_this()] {
+    const std::int64_t run = ++self->run_;
+    self->launch(run);
+    self->announce(run);
+  });
 }
 
 }  // namespace launcher::ipc

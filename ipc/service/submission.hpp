@@ -8,61 +8,67 @@
 
 #include "ipc/protocol/events.hpp"
 #include "ipc/protocol/requests.hpp"
-#include "launcher/launcher.hpp"
+#include "ipc/service/scheduler.hpp"
+#include "ipc/service/work.hpp"
 
 namespace launcher::ipc {
 
-class Service;
 class Session;
 
-/// The runs of a program that one request asked for, and their events. Each run is a job, and
-/// the first that is not done is the last. It must be owned by a shared_ptr.
-class Submission : public std::enable_shared_from_this<Submission> {
+/// The runs that one request asked for, and their events. Each run is a job, and the first that is
+/// not done is the last. It must be owned by a shared_ptr. Any thread may use it.
+class Submission final : public Scheduler::Series, public std::enable_shared_from_this<Submission> {
  public:
-  Submission(std::shared_ptr<Session> owner, RequestId id, Program program, GraphLabel graph,
-             RunSettings settings);
+  Submission(std::shared_ptr<Session> owner, RequestId id, Work work, RunSettings settings);
 
-  /// Starts the first run, without blocking. If it throws, no event was or will be sent.
-  void start();
+  void start(std::int64_t unmet) override;
+  /// Cancels the current run, or else the next.
+  void cancel() override;
+  [[nodiscard]] std::int64_t current_job() const override { return label(run_).job; }
 
-  /// Cancels the current run, or else the next. Any thread may call it.
-  void cancel();
-
-  [[nodiscard]] const Session& owner() const noexcept { return *owner_; }
-  [[nodiscard]] std::int64_t first_job() const noexcept { return first_job_; }
-  [[nodiscard]] std::int64_t last_job() const noexcept { return label(settings_.repeat).job; }
-  [[nodiscard]] std::int64_t current_job() const noexcept { return label(run_).job; }
+  /// Sends `accepted` unless it has been sent: a run can end before its launch returns.
+  void announce(std::int64_t run);
 
  private:
   [[nodiscard]] JobLabel label(std::int64_t run) const noexcept {
-    return {first_job_ + run - 1, run, settings_.repeat};
+    return {first_job() + run - 1, run, settings_.repeat};
   }
 
-  void launch(std::int64_t run);
-  /// Sends `accepted` unless it has been sent: a handler can run before submit() returns.
-  void announce(std::int64_t run);
+  void launch(std::int64_t run, std::int64_t unmet = 0);
+  void require_runnable(std::int64_t unmet) const;
+  void submit(std::int64_t run);
+  /// Ends a run that the launcher never saw: as failed, or else as cancelled.
+  void skip(std::int64_t run, const std::optional<Error>& error);
+  void on_tasks(std::int64_t run, std::span<const TaskEvent> tasks);
+  void on_timeout(std::int64_t run);
+  void on_stuck(std::int64_t run);
   void on_done(std::int64_t run, const JobResult& result);
   void report(std::int64_t run, JobResult result);
+  /// Copies outputs and writes files.
+  void deliver(const JobResult& result, JobNotes& notes) const;
+  void let_go(JobState state);
   void resume();
-  void launch_next();
 
   const std::shared_ptr<Session> owner_;
   Service& service_;
   const RequestId id_;
-  const Program program_;
   const GraphLabel graph_;
   const RunSettings settings_;
-  const std::int64_t first_job_;
+  const std::chrono::milliseconds timeout_;
+  /// For the thread that starts or reports a run. It is emptied before the last event.
+  Work work_;
 
   std::atomic<std::int64_t> run_{1};
   /// Between two runs, waiting for the client to read. Whoever clears it starts the next.
   std::atomic<bool> paused_{false};
   std::atomic<bool> cancelled_{false};
+  std::atomic<bool> timed_out_{false};
 
   std::mutex mutex_;
-  std::optional<Job> job_;      // Under mutex_, while a run is in the launcher.
-  std::int64_t announced_ = 0;  // Under mutex_: the last run with an `accepted` event.
-  std::int64_t ended_ = 0;      // Under mutex_: the last run that the launcher finished.
+  std::optional<Job> job_;       // Under mutex_, while a run is in the launcher.
+  std::shared_ptr<void> timer_;  // Likewise.
+  std::int64_t announced_ = 0;   // Under mutex_: the last run with an `accepted` event.
+  std::int64_t ended_ = 0;       // Under mutex_: the last run that the launcher finished.
 };
 
 }  // namespace launcher::ipc

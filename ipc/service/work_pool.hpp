@@ -1,13 +1,14 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <functional>
 #include <memory>
 
 namespace launcher::ipc {
 
-/// Threads for work that may take long: parsing, compiling and writing files. They sleep when
-/// there is none. Each session and each job queues one piece at a time, which bounds the queue.
+/// Threads that sleep when there is no work. Each session, job and handle queues one piece at a
+/// time, which bounds the queue.
 class WorkPool {
  public:
   explicit WorkPool(std::size_t threads);
@@ -17,6 +18,11 @@ class WorkPool {
 
   /// Any thread may call it. `work` must not throw.
   void post(std::function<void()> work);
+  /// The same, but a thread of this pool does the work at once.
+  void dispatch(std::function<void()> work);
+  /// Dropping the result calls the work off, unless it is due already.
+  [[nodiscard]] std::shared_ptr<void> post_after(std::chrono::milliseconds delay,
+                                                 std::function<void()> work);
 
   /// Finishes what was posted, and ends the threads.
   void join();

@@ -4,6 +4,8 @@
 #include <sys/un.h>
 
 #include <filesystem>
+#include <span>
+#include <string_view>
 
 #include "ipc/socket/descriptor.hpp"
 
@@ -26,6 +28,11 @@ class SocketName {
 
 /// A Unix stream socket that child programs do not inherit. Throws kIoError.
 Descriptor open_socket(int flags = 0);
+
+/// As send(), with a copy of `descriptor` for the receiver unless it is negative.
+ssize_t send_with(int socket, std::string_view bytes, int descriptor);
+/// As recv(). If descriptors came with the bytes, `attached` gets the first.
+ssize_t receive_with(int socket, std::span<char> block, Descriptor& attached);
 
 /// Whether the process at the other end belongs to this process's user.
 bool peer_is_same_user(int socket) noexcept;

@@ -1,19 +1,44 @@
 """Runs DAGs through the daemon."""
 
+import contextlib
 import json
+import math
 import os
-import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from launcher import _core
+from launcher import _core, _cuda
+from launcher._connection import Connection, Event
 from launcher._results import Error, Result
 
-Event = dict[str, Any]
+Dag = str | os.PathLike[str] | Mapping[str, Any]
 
-# Python handles signals between waits of this length.
-_SLICE_MILLISECONDS = 50
+_ALIGNMENT = 64
+# Shared memory for copies is kept between runs, unless it is larger than this.
+_MAX_KEPT_BYTES = 64 << 20
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A DAG that the daemon has checked and compiled."""
+
+    handle: int
+    #: The `dtype` and `shape` of each output.
+    outputs: dict[str, Event]
+
+
+@dataclass(frozen=True, eq=False)
+class Shared:
+    """An array that both processes see."""
+
+    handle: int
+    array: Any = field(repr=False)
+    #: Its `dtype` and `shape`.
+    layout: Event
+    #: Which GPU it is on, or None for host memory.
+    gpu: int | None = None
 
 
 class Client:
@@ -24,7 +49,7 @@ class Client:
 
     def __init__(self, socket: str | os.PathLike[str] = "") -> None:
         self._socket = os.fspath(socket)
-        self._native: _core.Client | None = _core.Client(self._socket)
+        self._connect()
 
     def __enter__(self) -> Self:
         return self
@@ -33,77 +58,177 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        """The daemon cancels a closed connection's jobs. A later request connects again."""
-        self._native = None
+        """Releases all but kept buffers. A later request connects again."""
+        self._connection.close()
+        self._forget()
 
     def status(self) -> Event:
-        return self._ask({"request": "status"}, "status")
+        return self._open().ask({"request": "status"})
+
+    def prepare(self, dag: Dag) -> Prepared:
+        """Checks and compiles a DAG file, or what such a file holds, for any number of runs."""
+        return self._prepare(dag, {})
+
+    def store(self, name: str, array: object, *, keep: bool = False) -> None:
+        """Copies a host array to a named buffer on the device. With `keep` it outlasts us."""
+        connection, layout = self._open(), _core.describe(array)
+        with self._staging([layout]) as (memory, places):
+            memory.write(places[0]["offset"], array)
+            request = {"name": name, "buffer": _type(layout), "from": places[0], "keep": keep}
+            connection.ask({"request": "store"} | request)
+
+    def host_array(
+        self, shape: Sequence[int], dtype: str = "float32", *, pin: bool = False
+    ) -> Shared:
+        """New zeros in shared host memory. With `pin` the GPU copies to and from it directly."""
+        memory = _core.SharedMemory(_core.size_bytes(dtype, shape))
+        answer = self._open().ask({"request": "share", "pin": pin}, descriptor=memory.descriptor)
+        return Shared(
+            answer["handle"], memory.view(0, dtype, shape), {"dtype": dtype, "shape": list(shape)}
+        )
+
+    def share(self, array: object) -> Shared:
+        """Lets jobs use a GPU array in place. It is kept alive until it is released."""
+        layout = _core.describe(array)
+        if layout["gpu"] is None:
+            raise Error("invalid_argument", "share() takes a GPU's array; see host_array()")
+        handle, offset = _cuda.export_memory(layout["gpu"], layout["address"])
+        size = _core.size_bytes(**_type(layout))
+        request = {"request": "share", "cuda_memory": handle, "offset": offset, "size": size}
+        shared = Shared(self._open().ask(request)["handle"], array, _type(layout), layout["gpu"])
+        self._lent.add(shared)
+        return shared
+
+    def release(self, held: Prepared | Shared | str) -> None:
+        """Gives up a prepared DAG, a shared array, or the named buffer of that name."""
+        what: Event = {"name": held} if isinstance(held, str) else {"handle": held.handle}
+        self._open().ask({"request": "release"} | what)
+        if isinstance(held, Shared):
+            self._lent.discard(held)
 
     def run(
         self,
-        dag: str | os.PathLike[str] | Mapping[str, Any],
+        dag: Dag | Prepared,
         inputs: Mapping[str, object] | None = None,
         *,
+        bind: Mapping[str, Shared | str] | None = None,
         mode: str = "auto",
+        fusion: str = "auto",
+        priority: int = 0,
+        timeout: float | None = None,
+        stream: int | None = 0,
         on_task: Callable[[Event], None] | None = None,
     ) -> Result:
-        """Runs a DAG file, or what such a file holds, and waits. Ctrl-C cancels the job.
+        """Runs a DAG and waits. Ctrl-C cancels the job. `timeout` is in seconds.
 
-        `inputs` are host arrays that declare or replace buffers. They and the outputs travel as
-        temporary files. `on_task` gets each task's event.
+        `inputs` are host arrays that replace the contents of buffers; unless the DAG is prepared,
+        they also declare them. `bind` gives external buffers a shared array or a named buffer.
+        If one is on a GPU, the job starts after the work on the CUDA `stream`, unless that is None.
+        `on_task` gets each task's event.
         """
-        with tempfile.TemporaryDirectory(prefix="launcher-") as name:
-            folder = Path(name).absolute()
-            request = {
-                "request": "submit",
-                "mode": mode,
-                "events": "task" if on_task else "job",
-                "out": str(folder / "out"),
-                **_describe(dag, inputs or {}, folder),
+        connection, inputs, bind = self._open(), inputs or {}, bind or {}
+        request: Event = {"request": "run", "mode": mode, "fusion": fusion, "priority": priority}
+        request["events"] = "task" if on_task else "job"
+        request["bind"] = {
+            name: held if isinstance(held, str) else {"handle": held.handle} | held.layout
+            for name, held in bind.items()
+        }
+        if timeout is not None:
+            request["timeout_ms"] = math.ceil(timeout * 1000)
+        gpus = [h.gpu for h in bind.values() if isinstance(h, Shared) and h.gpu is not None]
+        if gpus and stream is not None:
+            request["after_event"] = self._mark(gpus[0], stream)
+
+        types = {name: _type(_core.describe(array)) for name, array in inputs.items()}
+        with contextlib.ExitStack() as cleanup:
+            if not isinstance(dag, Prepared):
+                dag = self._prepare(dag, types)
+                cleanup.callback(connection.tell, {"request": "release", "handle": dag.handle})
+            staging = self._staging([*types.values(), *dag.outputs.values()])
+            memory, places = cleanup.enter_context(staging)
+            sources = dict(zip(inputs, places[: len(inputs)], strict=True))
+            targets = dict(zip(dag.outputs, places[len(inputs) :], strict=True))
+            for name, place in sources.items():
+                memory.write(place["offset"], inputs[name])
+            request["inputs"] = {name: place | types[name] for name, place in sources.items()}
+            job = connection.ask(request | {"handle": dag.handle, "outputs": targets}, on_task)
+            outputs = {
+                name: memory.read(place["offset"], **dag.outputs[name])
+                for name, place in targets.items()
             }
-            job = self._ask(request, "job", on_task)
-            if job["state"] != "done":
-                raise Error(
-                    job.get("code", "cancelled"), job.get("message", "the job was cancelled")
-                )
-            outputs = {key: _core.load_npy(o["file"]) for key, o in job.get("outputs", {}).items()}
-        return Result(outputs, job["mode"], job["elapsed_us"], job.get("warnings", []))
+        return Result(
+            outputs, job["mode"], job["elapsed_us"], job.get("warnings", []), job["fused"]
+        )
 
-    def _ask(
-        self, request: Event, answer: str, on_task: Callable[[Event], None] | None = None
-    ) -> Event:
-        line = json.dumps(request) + "\n"
-        self._native = self._native or _core.Client(self._socket)
-        event: Event = {"event": None}
+    def _connect(self) -> None:
+        self._connection = Connection(self._socket)
+        self._forget()
+
+    def _forget(self) -> None:
+        self._lent: set[Shared] = set()
+        self._events: dict[int, tuple[_cuda.Event, int]] = {}
+        self._spare: tuple[_core.SharedMemory, int] | None = None
+
+    def _open(self) -> Connection:
+        if not self._connection.is_open:
+            self._connect()
+        return self._connection
+
+    def _prepare(self, dag: Dag, inputs: Mapping[str, Event]) -> Prepared:
+        answer = self._open().ask({"request": "prepare"} | _source(dag, inputs))
+        return Prepared(answer["handle"], answer["outputs"])
+
+    def _mark(self, gpu: int, stream: int) -> int:
+        """The daemon's handle for an event that follows the work now on `stream`."""
+        if gpu not in self._events:
+            event = _cuda.Event(gpu)
+            answer = self._connection.ask({"request": "share", "cuda_event": event.handle})
+            self._events[gpu] = event, answer["handle"]
+        event, handle = self._events[gpu]
+        event.record(stream)
+        return handle
+
+    @contextlib.contextmanager
+    def _staging(self, types: Sequence[Event]) -> Iterator[tuple[_core.SharedMemory, list[Event]]]:
+        """Shared memory with a place for an array of each type."""
+        connection, offsets = self._connection, [0]
+        for layout in types:
+            size = _core.size_bytes(**_type(layout))
+            offsets.append(offsets[-1] + (size + _ALIGNMENT - 1) // _ALIGNMENT * _ALIGNMENT)
+        spare, self._spare = self._spare, None
+        if spare and spare[0].size_bytes < offsets[-1]:
+            connection.tell({"request": "release", "handle": spare[1]})
+            spare = None
+        if not spare:
+            memory = _core.SharedMemory(offsets[-1])
+            answer = connection.ask({"request": "share"}, descriptor=memory.descriptor)
+            spare = memory, answer["handle"]
         try:
-            self._native.send(line)
-            while event["event"] not in (answer, "error"):
-                if (text := self._native.receive_for(_SLICE_MILLISECONDS)) is None:
-                    continue
-                event = json.loads(text)
-                if on_task and event["event"] == "task":
-                    on_task(event)
-        except BaseException:
-            self.close()
-            raise
-        if event["event"] == "error":
-            raise Error(event["code"], event["message"])
-        return event
+            yield spare[0], [{"handle": spare[1], "offset": offset} for offset in offsets[:-1]]
+        finally:
+            if spare[0].size_bytes <= _MAX_KEPT_BYTES:
+                self._spare = spare
+            else:
+                connection.tell({"request": "release", "handle": spare[1]})
 
 
-def _describe(
-    dag: str | os.PathLike[str] | Mapping[str, Any], inputs: Mapping[str, object], folder: Path
-) -> Event:
-    """The fields of a request that say what to run."""
+def _type(layout: Event) -> Event:
+    return {"dtype": layout["dtype"], "shape": layout["shape"]}
+
+
+def _source(dag: Dag, inputs: Mapping[str, Event]) -> Event:
+    """The fields of a request that give the DAG, with a buffer declared for each input."""
     if isinstance(dag, Mapping):
         document, directory = dict(dag), Path.cwd()
     else:
         file = Path(dag).absolute()
         if not inputs:
             return {"file": str(file)}
-        document, directory = json.loads(file.read_text()), file.parent
+        document, directory = (
+            json.loads(_core.plain_json(file.read_bytes(), str(file))),
+            file.parent,
+        )
     buffers = dict(document.get("buffers", {}))
-    for number, (name, array) in enumerate(inputs.items()):
-        _core.save_npy(folder / f"{number}.npy", array)
-        buffers[name] = {"file": str(folder / f"{number}.npy")}
+    for name, declared in inputs.items():
+        buffers[name] = declared | {"memory": buffers.get(name, {}).get("memory", "device")}
     return {"dag": document | {"buffers": buffers}, "directory": str(directory)}

@@ -59,6 +59,7 @@ class Launcher:
         inputs: Mapping[str, object] | None = None,
         *,
         mode: str = "auto",
+        fusion: str = "auto",
         stream: int = 0,
     ) -> Job:
         """Starts a run.
@@ -66,7 +67,7 @@ class Launcher:
         `inputs` are host arrays that replace the contents of buffers; leave them unchanged until
         the job ends. A graph that wraps GPU arrays starts after the work on the CUDA `stream`.
         """
-        return Job(self._native.submit(graph._native, dict(inputs or {}), mode, stream))
+        return Job(self._native.submit(graph._native, dict(inputs or {}), mode, fusion, stream))
 
     def run(
         self,
@@ -74,7 +75,8 @@ class Launcher:
         inputs: Mapping[str, object] | None = None,
         *,
         mode: str = "auto",
+        fusion: str = "auto",
         stream: int = 0,
     ) -> Result:
         """submit(), then Job.result()."""
-        return self.submit(graph, inputs, mode=mode, stream=stream).result()
+        return self.submit(graph, inputs, mode=mode, fusion=fusion, stream=stream).result()

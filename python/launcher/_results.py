@@ -26,6 +26,8 @@ class Result:
     mode: str
     elapsed_us: float
     warnings: list[str]
+    #: Whether some tasks ran as one kernel.
+    fused: bool
 
     def __getitem__(self, name: str) -> Any:
         return self.outputs[name]

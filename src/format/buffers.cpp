@@ -1,17 +1,16 @@
-#include "format/buffers.hpp"
-
 #include <algorithm>
 #include <array>
 
 #include "format/section.hpp"
 #include "kernels/numbers.hpp"
+#include "launcher/buffer_format.hpp"
 #include "launcher/text.hpp"
 
 namespace launcher::format {
 namespace {
 
 constexpr auto kFields = std::to_array<std::string_view>(
-    {"shape", "dtype", "memory", "file", "data", "fill", "random", "scale"});
+    {"shape", "dtype", "memory", "file", "data", "fill", "random", "scale", "external"});
 
 Shape shape_of(const Value& value) {
   Shape shape;
@@ -35,8 +34,8 @@ std::uint64_t seed_of(const Value& value) {
   return static_cast<std::uint64_t>(seed);
 }
 
-void require_one_source(const Section& buffer) {
-  std::string_view first;
+void require_one_source(const Section& buffer, bool external) {
+  std::string_view first = external ? "external" : "";
   for (const std::string_view source : {"file", "data", "fill", "random"}) {
     const Value* given = buffer.find(source);
     if (given == nullptr) continue;
@@ -121,13 +120,12 @@ Array read_file(const Section& buffer, const Value& file, std::optional<DType> d
   }
 }
 
-}  // namespace
-
-BufferSpec read_buffer(const DagOrigin& origin, const std::string& name, const Value& value) {
+BufferSpec read_spec(const DagOrigin& origin, const std::string& name, const Value& value) {
   const Section buffer(origin, value, "buffer " + quote(name));
   if (name.empty()) buffer.fail(value, "a name cannot be empty");
   buffer.allow_only(kFields);
-  require_one_source(buffer);
+  const bool external = buffer.get("external", &Value::as_bool).value_or(false);
+  require_one_source(buffer, external);
   const std::optional<Shape> shape = buffer.get("shape", shape_of);
   const std::optional<DType> dtype = buffer.get("dtype", dtype_of);
   BufferSpec spec{.name = name,
@@ -149,9 +147,12 @@ BufferSpec read_buffer(const DagOrigin& origin, const std::string& name, const V
     return spec;
   }
 
+  if (!shape && external) buffer.fail(value, R"(it needs a "shape")");
   if (!shape) buffer.fail(value, R"(it needs a "shape", a "file" or "data")");
   spec.type = {*shape, dtype.value_or(DType::kFloat32)};
-  if (const std::optional<std::uint64_t> seed = buffer.get("random", seed_of)) {
+  if (external) {
+    spec.contents = External{};
+  } else if (const std::optional<std::uint64_t> seed = buffer.get("random", seed_of)) {
     spec.contents = Random{*seed, buffer.get("scale", &Value::as_number).value_or(1)};
   } else if (const std::optional<ops::Number> fill = buffer.get("fill", number_of)) {
     spec.contents = Fill{*fill};
@@ -159,4 +160,10 @@ BufferSpec read_buffer(const DagOrigin& origin, const std::string& name, const V
   return spec;
 }
 
+}  // namespace
 }  // namespace launcher::format
+
+launcher::BufferSpec launcher::read_buffer(const DagOrigin& origin, const std::string& name,
+                                           const Value& value) {
+  return format::read_spec(origin, name, value);
+}

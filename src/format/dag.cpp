@@ -1,11 +1,11 @@
 #include <algorithm>
 #include <array>
 
-#include "format/buffers.hpp"
 #include "format/kernel_task.hpp"
 #include "format/order.hpp"
 #include "format/section.hpp"
 #include "graph/name_index.hpp"
+#include "launcher/buffer_format.hpp"
 #include "launcher/text.hpp"
 #include "ops/input_file.hpp"
 #include "ops/kernel/operation.hpp"

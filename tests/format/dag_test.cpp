@@ -36,6 +36,17 @@ std::vector<std::string> task_names(const Graph& graph) {
 
 JobResult run(const Graph& graph) { return Launcher({.device = "cpu"}).run(graph); }
 
+TEST(Buffers, AnExternalOneIsUsedInPlace) {
+  const Graph graph = read(R"({"buffers": {"x": {"shape": [], "external": true}},
+                               "tasks": [{"op": "neg", "in": "x", "out": "x"}]})");
+  float x = 3;
+  Launcher({.device = "cpu"}).run(graph, {.bind = {{*graph.find_buffer("x"), &x}}});
+  EXPECT_EQ(x, -3);
+  EXPECT_EQ(buffer_refusal(R"({"external": true})"), R"(d:1: buffer "x": it needs a "shape")");
+  EXPECT_THAT(buffer_refusal(R"({"external": true, "data": 1})"),
+              HasSubstr(R"(both "external" and "data")"));
+}
+
 TEST(Json, KeepsTheLineOfEachValue) {
   const Value document =
       parse_json("\xEF\xBB\xBF[1\r\n, /* a\nb */ 2.5\n,{\"k\": // c\n\"v\"}]", "d");

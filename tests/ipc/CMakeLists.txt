@@ -11,5 +11,5 @@ target_compile_options(test_harness PRIVATE -O0)
 launcher_flags(test_harness)
 add_dependencies(test_harness launcherd launcherctl test_operations)
 
-launcher_test(ipc_test protocol_test.cpp requests_test.cpp lifecycle_test.cpp)
+launcher_test(ipc_test protocol_test.cpp requests_test.cpp lifecycle_test.cpp service_test.cpp)
 target_link_libraries(ipc_test PRIVATE test_harness)

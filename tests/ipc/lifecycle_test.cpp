@@ -158,7 +158,7 @@ TEST(DaemonStop, FinishesAcceptedJobsAndRefusesNewOnes) {
     }
     await("the stop", [&] { return daemon.status().text("state") == "stopping"; });
     EXPECT_EQ(problem(ask(client, submit_line(small_dag()))),
-              "busy: the daemon is stopping and takes no new jobs");
+              "stopping: the daemon is stopping and takes no new jobs");
     gate.open();
     EXPECT_EQ(events_to_last(client).back().text("state"), "done");
     EXPECT_EQ(daemon.process().wait().status, 0);
@@ -184,7 +184,7 @@ TEST(DaemonStop, DoesNotWaitForEverForAStuckKernel) {
   gate.await_arrival();
   daemon.process().signal(SIGTERM);
   EXPECT_EQ(daemon.process().wait().status, 1);
-  EXPECT_THROW(events_to_last(client), ipc::ConnectionError);
+  EXPECT_THAT(problem(events_to_last(client).back()), ContainsRegex("^device_lost: .*held"));
   EXPECT_FALSE(fs::exists(daemon.socket()));
 }
 

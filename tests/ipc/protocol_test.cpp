@@ -91,6 +91,32 @@ TEST(RequestParsing, ReadsWhatTheClientEncodes) {
   EXPECT_EQ(ipc::encode_request(received, id), line);
 }
 
+TEST(RequestParsing, EveryKindOfRequestSurvivesTheWire) {
+  IpcHandle handle{};
+  handle.back() = std::byte{0xAF};
+  const ipc::Place place{3, 8, TensorType{{2}, DType::kInt32}};
+  const ipc::RunSettings settings{.trace = "/t",
+                                  .fusion = Fusion::kOn,
+                                  .priority = 2,
+                                  .timeout = std::chrono::seconds(1),
+                                  .after = {1, 2},
+                                  .after_event = 4};
+  const std::vector<ipc::Request> requests{
+      ipc::RunRequest{1, settings, {{{"x", Value(1)}}, {{"w", place}}, {{"y", place}}}},
+      ipc::StoreRequest{"w", Value::Object{{"data", 1}}, place, true},
+      ipc::ShareRequest{.cuda_memory = handle, .offset_bytes = 16, .size_bytes = 32},
+      ipc::ShareRequest{.cuda_event = handle},
+      ipc::ReleaseRequest{"w"},
+      ipc::WatchRequest{}};
+  ipc::RequestId id;
+  for (const ipc::Request& request : requests) {
+    const std::string line = ipc::encode_request(request);
+    EXPECT_EQ(ipc::encode_request(ipc::parse_request(line, id)), line);
+  }
+  EXPECT_THAT(ipc::encode_request(requests[2]), EndsWith("00af\",\"offset\":16,\"size\":32}\n"));
+  EXPECT_THAT(refusal_of(R"({"request": "share", "cuda_event": "af"})"), HasSubstr("128 hexa"));
+}
+
 TEST(RequestParsing, APathThatWouldArriveChangedIsNotSent) {
   const ipc::SubmitRequest request{{ipc::DagText{"{}"}}, {.out = "/caf\xe9"}};
   EXPECT_THAT(error_of([&] { ipc::encode_request(request); }), EndsWith("it is not UTF-8"));

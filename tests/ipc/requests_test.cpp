@@ -222,9 +222,9 @@ TEST_F(Requests, AnyClientCanCancelAnOpenJob) {
   const std::vector<Event> events = events_to_last(client_);
   EXPECT_EQ(events.size(), accepted.integer("tasks") + 1);
   EXPECT_EQ(events.back().text("state"), "cancelled");
-  EXPECT_EQ(problem(ask(other, cancel)), "invalid_request: job 1 has already ended");
+  EXPECT_EQ(problem(ask(other, cancel)), "not_found: job 1 has already ended");
   EXPECT_EQ(problem(ask(other, R"({"request": "cancel", "job": 9})")),
-            "invalid_request: there is no job 9");
+            "not_found: there is no job 9");
 }
 
 TEST_F(Requests, CancellingOneRepeatEndsThemAll) {

@@ -1,7 +1,9 @@
 """The part of the package that needs no PyTorch."""
 
+import contextlib
 import json
 import os
+import runpy
 import signal
 import subprocess
 import sys
@@ -24,6 +26,18 @@ DAG = {
     ],
     "outputs": ["y"],
 }
+ACCUMULATE = {
+    "buffers": {
+        "step": {"shape": [2, 3], "fill": 1},
+        "x": {"shape": [2, 3], "external": True},
+        "y": {"shape": [2, 3], "external": True},
+    },
+    "tasks": [
+        {"op": "mul", "in": ["x", "step"], "out": "product"},
+        {"op": "add", "in": ["y", "product"], "out": "y"},
+    ],
+    "outputs": ["y"],
+}
 # Ten minutes of work, unless it is cancelled.
 ENDLESS = {
     "tasks": [{"id": "t0", "op": "delay", "us": 50_000}]
@@ -37,17 +51,34 @@ def engine():
     return launcher.Launcher()
 
 
-@pytest.fixture(scope="module")
-def socket(tmp_path_factory):
+@contextlib.contextmanager
+def daemon_on(device, folder):
     program = Path(os.environ.get("LAUNCHER_BIN", "build/bin"), "launcherd")
     if not program.exists():
         pytest.skip("launcherd is not built; LAUNCHER_BIN names its folder")
-    path = tmp_path_factory.mktemp("d") / "s"
-    with subprocess.Popen([program, "--socket", path, "--device", "cpu"]) as daemon:
+    path = folder / "s"
+    command = [program, "--socket", path, "--device", device, "--timeout-grace", "0.5"]
+    with subprocess.Popen(command) as daemon:
         while not path.exists() and daemon.poll() is None:
             time.sleep(0.01)
+        try:
+            yield path
+        finally:
+            daemon.terminate()
+
+
+@pytest.fixture(scope="module")
+def socket(tmp_path_factory):
+    with daemon_on("cpu", tmp_path_factory.mktemp("d")) as path:
         yield path
-        daemon.terminate()
+
+
+@pytest.fixture(scope="module")
+def gpu_socket(tmp_path_factory):
+    if not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("needs a GPU")
+    with daemon_on("cuda:0", tmp_path_factory.mktemp("g")) as path:
+        yield path
 
 
 def test_it_imports_without_pytorch():
@@ -141,11 +172,89 @@ def test_through_the_daemon(socket, tmp_path):
 
 def test_ctrl_c_cancels_a_job_in_the_daemon(socket):
     client = launcher.Client(socket)
+    program = client.prepare(DAG)
     with pytest.raises(KeyboardInterrupt):
         client.run(ENDLESS, on_task=lambda _: signal.raise_signal(signal.SIGINT))
-    while client.status()["jobs_open"]:
-        time.sleep(0.01)
     assert client.status()["jobs_cancelled"] == 1
+    assert client.run(program)["y"].shape == (2, 3)
+
+
+def test_a_prepared_dag_runs_on_named_buffers_and_shared_arrays(socket):
+    with launcher.Client(socket) as client:
+        client.store("y", X)
+        program, x = client.prepare(ACCUMULATE), client.host_array([2, 3])
+        x.array[:] = 10
+        first = client.run(program, {"step": X}, bind={"x": x})
+        second = client.run(program, bind={"x": "y", "y": x}, priority=1)
+        assert_array_equal(first["y"], 11 * X)
+        assert_array_equal(second["y"], 10 + 11 * X)
+        assert_array_equal(x.array, second["y"])
+        with pytest.raises(launcher.Error, match=r"float32\[2, 3\], but was given int32"):
+            client.run(program, {"step": X.astype(np.int32)}, bind={"x": x})
+        client.release("y")
+        with pytest.raises(launcher.Error, match='no named buffer "y"'):
+            client.run(program, bind={"x": x})
+        with pytest.raises(launcher.Error, match="host_array"):
+            client.share(X)
+
+
+def test_a_client_goes_on_after_a_restart_but_its_handles_do_not(socket):
+    with launcher.Client(socket) as client:
+        program = client.prepare(DAG)
+        with pytest.raises(launcher.Error, match="outlasted its timeout"):
+            client.run({"tasks": [{"op": "delay", "us": 9_000_000}]}, timeout=0.1)
+        with pytest.raises(launcher.Error, match="no handle") as caught:
+            client.run(program)
+        assert caught.value.code == "not_found"
+        assert_allclose(client.run(DAG, {"x": X})["y"], 2 * X + np.exp(X), rtol=1e-6)
+
+
+def test_gpu_tensors_are_used_in_place(gpu_socket):
+    import torch
+
+    whole = torch.ones(3, 2, 3, device="cuda")
+    torch.cuda.synchronize()
+    with launcher.Client(gpu_socket) as client:
+        bind = {"x": client.share(whole[0]), "y": client.share(whole[1])}
+        client.run(ACCUMULATE, {"step": X}, bind=bind, stream=None)
+        assert_array_equal(whole.cpu(), [np.ones_like(X), 1 + X, np.ones_like(X)])
+        with pytest.raises(launcher.Error, match="on the GPU"):
+            client.run(ACCUMULATE, bind=bind | {"x": client.host_array([2, 3])}, stream=None)
+
+
+def test_a_job_on_gpu_tensors_waits_for_the_clients_stream(gpu_socket):
+    import torch
+
+    x, y = torch.zeros(2, 2, 3, device="cuda")
+    stream = torch.cuda.Stream()
+    x.fill_(0)
+    torch.cuda.synchronize()
+    with launcher.Client(gpu_socket) as client, torch.cuda.stream(stream):
+        program, bind = client.prepare(ACCUMULATE), {"x": client.share(x), "y": client.share(y)}
+        for value in (1, 2):
+            torch.cuda._sleep(400_000_000)
+            x.fill_(value)
+            client.run(program, bind=bind, stream=stream.cuda_stream)
+        assert y.unique().tolist() == [3]
+
+
+def test_the_example_of_gpu_tensors(gpu_socket, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["", str(gpu_socket)])
+    runpy.run_path(str(Path(__file__).parents[2] / "examples" / "share_tensors.py"))
+    assert capsys.readouterr().out == "y = [0.0, 1.0, 4.0, 9.0]\ny = [0.0, 5.0, 20.0, 45.0]\n"
+
+
+def test_gpu_tensors_in_expandable_segments_name_that_setting(gpu_socket):
+    import torch
+
+    torch._C._accelerator_setAllocatorSettings("expandable_segments:True")
+    try:
+        with torch.cuda.stream(torch.cuda.Stream()):  # It has no cached blocks.
+            x = torch.empty(1 << 24, device="cuda")
+    finally:
+        torch._C._accelerator_setAllocatorSettings("expandable_segments:False")
+    with launcher.Client(gpu_socket) as client, pytest.raises(launcher.Error, match="expandable"):
+        client.share(x)
 
 
 def test_a_missing_daemon_is_named(tmp_path):

@@ -134,6 +134,16 @@ TEST_P(RunOrSubmit, HardwareQueuesAreRaisedUnlessTheUserChose) {
   }
 }
 
+TEST_P(RunOrSubmit, TraceHasEveryTaskAndABadPathIsRefusedBeforeTheRun) {
+  EXPECT_EQ(ctl({"-", "--trace", "trace.json", "--fusion", "off"}, small_dag()).status, 0);
+  const std::string trace = to_json(parse_json(read_file(folder_ / "trace.json"), "trace"));
+  EXPECT_THAT(trace, AllOf(HasSubstr("traceEvents"), HasSubstr("left"), HasSubstr("join")));
+  const Outcome refused = ctl({"-", "--trace", "absent/trace.json"}, small_dag());
+  EXPECT_EQ(refused.status, 2);
+  EXPECT_EQ(refused.out, "");
+  EXPECT_THAT(refused.err, HasSubstr("absent/trace.json: No such file"));
+}
+
 class Example : public OnEachDevice {};
 LAUNCHER_ON_EACH_DEVICE(Example);
 
@@ -149,6 +159,25 @@ TEST_P(Example, TwoBranchesMatchesASerialRunOnTheCpu) {
   for (std::size_t i = 0; i < y.type().elements(); ++i) {
     EXPECT_NEAR(y.at(i), expected.output("y").at(i), 1e-5);
   }
+}
+
+TEST_P(Example, ExplainNamesAChainAndWritesItsFiles) {
+  const TempFolder folder;
+  folder.write("dag.json", delay_chain(3, 3000));
+  const Outcome json = launcherctl(folder, {"explain", "dag.json", "--device", GetParam(), "--json",
+                                            "--svg", "a.svg", "--trace", "trace.json"});
+  ASSERT_EQ(json.status, 0) << json.err;
+  EXPECT_EQ(to_json(*find(parse_json(json.out, "report").as_object(), "verdict")),
+            R"("dependency_chain")");
+  EXPECT_THAT(read_file(folder / "a.svg"), HasSubstr("</svg>"));
+  EXPECT_THAT(read_file(folder / "trace.json"), HasSubstr("t2"));
+
+  const Outcome text = launcherctl(
+      folder, {"explain", "-", "--device", GetParam(), "--mode", "serial", "--out", "."},
+      {.input = small_dag()});
+  EXPECT_THAT(text.out, HasSubstr("stream")) << text.err;
+  EXPECT_EQ(load_npy(folder / "y.npy").at(2), 15);
+  EXPECT_EQ(launcherctl(folder, {"explain", "dag.json", "--svg", "."}).status, 2);
 }
 
 TEST(PythonClient, PrintsTheResult) {
@@ -169,6 +198,8 @@ TEST(Launcherctl, UsageMistakesExitWithTwo) {
       {{"run", "x", "--repaet", "2"}, R"((did you mean "--repeat"?))"},
       {{"run", "x", "--repeat", "0"}, "--repeat"},
       {{"run", "x", "--mode", "thread"}, "threads"},
+      {{"run", "x", "--fusion", "yes"}, "auto, on or off"},
+      {{"submit", "x", "--priority", "3"}, "from 0 to 2"},
       {{"run", "-", "--device", "gpu"}, "cuda:N"},
       {{"plan", "x", "--dot", "--json"}, "excludes"},
       {{"status", "--socket", ""}, "the path is empty"},
@@ -196,12 +227,15 @@ TEST(Launcherctl, ShowsThePlanThreeWays) {
   EXPECT_EQ(launcherctl(folder, {"check", "dag.json"}).out,
             "dag.json: ok, 3 tasks, 4 buffers, 1 output\n");
   EXPECT_THAT(launcherctl(folder, {"plan", "dag.json"}).out,
-              AllOf(HasSubstr("on 2 streams, 1 wait\npeak memory: "), HasSubstr("waits for")));
+              AllOf(HasSubstr("on 2 streams, 1 wait\npeak memory: "), HasSubstr("waits for"),
+                    HasSubstr("one kernel for left, right, join; it never stores l, r\n")));
   EXPECT_THAT(launcherctl(folder, {"plan", "dag.json", "--dot"}).out,
-              AllOf(StartsWith("digraph"), HasSubstr("t0 -> t2"), HasSubstr("t1 -> t2")));
+              AllOf(StartsWith("digraph"), HasSubstr("t0 -> t2"), HasSubstr("t1 -> t2"),
+                    HasSubstr("t0; t1; t2; }")));
   const std::string json = launcherctl(folder, {"plan", "dag.json", "--json"}).out;
   EXPECT_EQ(to_json(parse_json(json, "plan")) + '\n', json);
-  EXPECT_THAT(json, AllOf(HasSubstr(R"("depends_on":["left","right"])"), HasSubstr("peak_bytes")));
+  EXPECT_THAT(json, AllOf(HasSubstr(R"("depends_on":["left","right"])"),
+                          HasSubstr(R"("unstored":["l","r"])")));
 }
 
 TEST(Launcherctl, NamesStayTextInDot) {
@@ -233,6 +267,35 @@ TEST(Launcherctl, ShowsCancelsAndStops) {
   EXPECT_EQ(parse_events(status.out).at(0).integer("jobs_cancelled"), 1);
   EXPECT_EQ(launcherctl(folder, {"stop"}, options).out, "stopped\n");
   EXPECT_FALSE(fs::exists(daemon.socket()));
+  EXPECT_EQ(daemon.process().wait().status, 0);
+}
+
+TEST(Launcherctl, StoresWatchesAndReleases) {
+  Daemon daemon;
+  const TempFolder& folder = daemon.folder();
+  const ProcessOptions options{
+      .environment = {"LAUNCHER_SOCKET=" + daemon.socket()},
+      .input = R"({"buffers": {"w": {"shape": [2], "external": true}}, "outputs": ["w"],
+                   "tasks": [{"id": "twice", "op": "mul", "in": ["w", 2], "out": "w"}]})"};
+  Process watcher({program("launcherctl"), "watch"}, folder, options);
+  await("the watcher", [&] { return watcher.out() == "watching\n"; });
+  save_npy(folder / "w.npy", Array({2}, std::vector<float>{1, 2}));
+  EXPECT_EQ(launcherctl(folder, {"store", "w", "w.npy"}, options).out, "stored\n");
+  launcherctl(folder, {"submit", "-", "--priority", "2", "--timeout", "60"}, options);
+  EXPECT_THAT(launcherctl(folder, {"submit", "-", "--after", "2"}, options).out,
+              EndsWith("[4.0, 8.0]\n"));
+  EXPECT_THAT(launcherctl(folder, {"status"}, options).out, HasSubstr("w: float32[2]"));
+  EXPECT_EQ(launcherctl(folder, {"release", "w"}, options).status, 0);
+  EXPECT_EQ(launcherctl(folder, {"submit", "-"}, options).status, 2);
+
+  ipc::Client client = daemon.connect();
+  ask(client, submit_line(R"({"tasks": [{"op": "lose_device"}]})"));
+  await("the watcher's return", [&] { return watcher.out().ends_with("\nwatching\n"); });
+  launcherctl(folder, {"stop"}, options);
+  const Outcome watched = watcher.wait();
+  EXPECT_EQ(watched.status, 0) << watched.err;
+  EXPECT_THAT(watched.out,
+              HasSubstr("job 3: accepted, 1 task\njob 3: task twice done\njob 3: done after "));
   EXPECT_EQ(daemon.process().wait().status, 0);
 }
 

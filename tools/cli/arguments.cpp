@@ -14,7 +14,7 @@ namespace launcher::cli {
 namespace {
 
 constexpr std::int64_t kMaxSeconds = 1'000'000;
-constexpr std::int64_t kMaxLimit = 1'000'000;
+constexpr std::int64_t kMaxLimit = 1'000'000'000;
 
 /// An option that takes a decimal number from `least` to `most`. CLI11's own conversion would
 /// read 010 as 8.
@@ -84,23 +84,44 @@ void add_dag(CLI::App& app, ControlArguments& arguments) {
       ->required();
 }
 
-void add_run_options(CLI::App& app, ControlArguments& arguments) {
-  add_dag(app, arguments);
-  app.add_flag("--json", arguments.json, "Print events, one a line");
-  add_path(app, "--out", arguments.out, "DIR", "Write each output as DIR/<name>.npy");
-  const auto set_mode = [&arguments](const std::string& name) {
+template <typename Choice>
+void add_choice(CLI::App& app, const std::string& name, Choice& choice,
+                Choice (*parse)(std::string_view), const std::string& kind,
+                const std::string& help) {
+  const auto read = [=, &choice](const std::string& text) {
     try {
-      arguments.mode = parse_mode(name);
+      choice = parse(text);
     } catch (const Error& error) {
-      throw CLI::ValidationError("--mode", error.what());
+      throw CLI::ValidationError(name, error.what());
     }
   };
-  app.add_option_function<std::string>("--mode", set_mode,
-                                       "auto (the default), serial, threads or replay")
-      ->type_name("MODE");
+  app.add_option_function<std::string>(name, read, help)->type_name(kind);
+}
+
+void add_run_options(CLI::App& app, ControlArguments& arguments) {
+  ipc::RunSettings& settings = arguments.settings;
+  add_dag(app, arguments);
+  app.add_flag("--json", arguments.json, "Print JSON, one object a line");
+  add_path(app, "--out", arguments.out, "DIR", "Write each output as DIR/<name>.npy");
+  add_path(app, "--trace", arguments.trace, "FILE", "Write a run's timeline, for Perfetto");
+  add_choice(app, "--mode", settings.mode, parse_mode, "MODE",
+             "auto (the default), serial, threads or replay");
+  add_choice(app, "--fusion", settings.fusion, ipc::fusion_named, "WHEN",
+             "Run pointwise tasks as one kernel: auto (the default), on or off");
   add_number<std::int64_t>(
       app, "--repeat", 1, ipc::kMaxRepeat,
-      [&arguments](std::int64_t runs) { arguments.repeat = runs; }, "Run it N times in a row");
+      [&settings](std::int64_t runs) { settings.repeat = runs; }, "Run it N times in a row");
+}
+
+void add_sharing_options(CLI::App& app, ipc::RunSettings& settings) {
+  add_seconds(app, "--timeout", settings.timeout, "Fail a run that takes longer");
+  add_number(
+      app, "--priority", 0, kMaxPriority, [&settings](int level) { settings.priority = level; },
+      fmt::format("From 0 (the default) to {}, the most urgent", kMaxPriority));
+  add_number<std::int64_t>(
+      app, "--after", 1, INT64_MAX, [&settings](std::int64_t job) { settings.after = {job}; },
+      "Run only once that job is done")
+      ->type_name("JOB");
 }
 
 void add_query_options(CLI::App& app, ControlArguments& arguments) {
@@ -155,6 +176,16 @@ std::variant<DaemonArguments, ExitStatus> parse_daemon_arguments(int argc, char*
   add_limit(app, "--max-line-mib", server.max_line_bytes, ipc::kMebibyte, "The longest request");
   add_limit(app, "--max-unread-mib", server.max_unread_bytes, ipc::kMebibyte,
             "Events that a client may leave unread");
+  ipc::Limits& limits = server.limits;
+  add_limit(app, "--max-tasks", limits.max_tasks, 1, "Tasks in a DAG");
+  add_limit(app, "--max-jobs", limits.max_jobs, 1, "A client's open jobs");
+  add_limit(app, "--max-handles", limits.max_handles, 1, "A client's handles and named buffers");
+  add_limit(app, "--max-memory-mib", limits.max_memory_bytes, ipc::kMebibyte, "A client's memory");
+  add_seconds(app, "--job-timeout", limits.job_timeout,
+              "The timeout of a job that gives none (default: none)");
+  add_seconds(app, "--timeout-grace", limits.timeout_grace,
+              fmt::format("How long a kernel may outlast a timeout before a restart (default: {})",
+                          std::chrono::duration<double>(limits.timeout_grace).count()));
   if (const auto status = parse(app, argc, argv)) return *status;
   return arguments;
 }
@@ -169,13 +200,20 @@ std::variant<ControlArguments, ExitStatus> parse_control_arguments(int argc, cha
 
   CLI::App& submit = add(Command::kSubmit, "submit", "Run a DAG through the daemon");
   add_run_options(submit, arguments);
+  add_sharing_options(submit, arguments.settings);
   add_socket(submit, arguments.socket);
 
   CLI::App& run = add(Command::kRun, "run", "Run a DAG in this process");
   add_run_options(run, arguments);
   add_engine(run, arguments.engine);
 
-  CLI::App& plan = add(Command::kPlan, "plan", "Show a DAG's streams, waits and memory");
+  CLI::App& explain = add(Command::kExplain, "explain", "Say if a DAG overlapped, and if not, why");
+  add_run_options(explain, arguments);
+  add_engine(explain, arguments.engine);
+  add_path(explain, "--svg", arguments.svg, "FILE", "Draw the timeline");
+  add_path(explain, "--evidence", arguments.evidence, "FILE", "Save what the verdict rests on");
+
+  CLI::App& plan = add(Command::kPlan, "plan", "Show a DAG's streams, waits, memory and fusion");
   add_dag(plan, arguments);
   CLI::Option* dot = plan.add_flag("--dot", arguments.dot, "Print it for Graphviz");
   plan.add_flag("--json", arguments.json, "Print it as one JSON object")->excludes(dot);
@@ -187,12 +225,23 @@ std::variant<ControlArguments, ExitStatus> parse_control_arguments(int argc, cha
 
   add_query_options(add(Command::kStatus, "status", "Show the daemon's state"), arguments);
 
+  add_query_options(add(Command::kWatch, "watch", "Follow the events of all jobs"), arguments);
+
   CLI::App& cancel = add(Command::kCancel, "cancel", "Cancel a job in the daemon");
   add_number<std::int64_t>(
       cancel, "JOB", 1, INT64_MAX, [&](std::int64_t job) { arguments.job = job; },
       "A number from submit or status")
       ->required();
   add_query_options(cancel, arguments);
+
+  CLI::App& store = add(Command::kStore, "store", "Keep a .npy file on the daemon's device");
+  store.add_option("NAME", arguments.name, "What DAGs call it")->type_name("")->required();
+  store.add_option("FILE", arguments.file, "Its contents")->type_name("")->required();
+  add_query_options(store, arguments);
+
+  CLI::App& release = add(Command::kRelease, "release", "Free a named buffer in the daemon");
+  release.add_option("NAME", arguments.name, "From store or status")->type_name("")->required();
+  add_query_options(release, arguments);
 
   add_query_options(add(Command::kStop, "stop", "Stop the daemon once its jobs have ended"),
                     arguments);

@@ -17,16 +17,34 @@ struct DaemonArguments {
   ipc::ServerOptions server;
 };
 
-enum class Command : std::uint8_t { kSubmit, kRun, kPlan, kCheck, kStatus, kCancel, kStop };
+enum class Command : std::uint8_t {
+  kSubmit,
+  kRun,
+  kExplain,
+  kPlan,
+  kCheck,
+  kStatus,
+  kWatch,
+  kCancel,
+  kStore,
+  kRelease,
+  kStop
+};
 
 struct ControlArguments {
   Command command = Command::kStatus;
   std::string dag;
   std::string socket;
   EngineArguments engine;
-  Mode mode = Mode::kAuto;
-  std::int64_t repeat = 1;
+  /// Without its paths, which are as given in `out` and `trace`.
+  ipc::RunSettings settings;
   std::string out;
+  std::string trace;
+  std::string svg;
+  std::string evidence;
+  /// A named buffer, and the .npy file for it.
+  std::string name;
+  std::string file;
   std::int64_t job = 0;
   bool json = false;
   bool dot = false;

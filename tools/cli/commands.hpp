@@ -8,12 +8,16 @@ namespace launcher::cli {
 
 // In this process: local.cpp.
 ExitStatus run(const ControlArguments& arguments);
+ExitStatus explain(const ControlArguments& arguments);
 ExitStatus plan(const ControlArguments& arguments);
 ExitStatus check(const ControlArguments& arguments);
 
 // Through the daemon: remote.cpp.
 ExitStatus submit(const ControlArguments& arguments);
 ExitStatus status(const ControlArguments& arguments);
+ExitStatus watch(const ControlArguments& arguments);
+ExitStatus store(const ControlArguments& arguments);
+ExitStatus release(const ControlArguments& arguments);
 ExitStatus cancel(const ControlArguments& arguments);
 ExitStatus stop(const ControlArguments& arguments);
 

@@ -41,9 +41,9 @@ std::optional<std::string> next_line(Channel& channel) {
 }  // namespace
 
 ipc::SubmitRequest make_request(const ControlArguments& arguments) {
-  ipc::RunSettings settings{.mode = arguments.mode,
-                            .task_events = arguments.json || arguments.repeat == 1,
-                            .repeat = arguments.repeat};
+  ipc::RunSettings settings = arguments.settings;
+  settings.task_events = arguments.json || settings.repeat == 1;
+  if (!arguments.trace.empty()) settings.trace = std::filesystem::absolute(arguments.trace);
   if (!arguments.out.empty()) settings.out = std::filesystem::absolute(arguments.out);
   return {ipc::dag_from_argument(arguments.dag), std::move(settings)};
 }

@@ -38,11 +38,7 @@ void append_values(std::string& text, const Value& data, std::size_t& room) {
 }
 
 void show_output(const std::string& name, const Value::Object& output) {
-  TensorType type;
-  if (const Value* dtype = find(output, "dtype")) type.dtype = parse_dtype(dtype->as_string());
-  if (const Value* shape = find(output, "shape")) {
-    for (const Value& length : shape->as_list()) type.shape.push_back(length.as_integer());
-  }
+  const TensorType type = type_in(output);
   std::string line = fmt::format("{}: {}", printable(name), to_string(type));
   std::size_t room = kMaxShownValues;
   const Value* data = find(output, "data");
@@ -58,6 +54,15 @@ void show_output(const std::string& name, const Value::Object& output) {
 }
 
 }  // namespace
+
+TensorType type_in(const Value::Object& fields) {
+  TensorType type;
+  if (const Value* dtype = find(fields, "dtype")) type.dtype = parse_dtype(dtype->as_string());
+  if (const Value* shape = find(fields, "shape")) {
+    for (const Value& length : shape->as_list()) type.shape.push_back(length.as_integer());
+  }
+  return type;
+}
 
 std::string describe_device(const ipc::Event& event) {
   std::string text = fmt::format("{} ({})", event.text("device"), event.text("device_description"));
@@ -122,7 +127,7 @@ void JobPrinter::show_job(const ipc::Event& event) {
     print_warning(warning);
   }
   const std::string state = event.text("state");
-  const std::string mode = event.text("mode");
+  const std::string mode = event.text("mode") + (event.at("fused").as_bool() ? ", fused" : "");
   const double elapsed_us = event.at("elapsed_us").as_number();
   if (state == "done") {
     if (++runs_done_ == 1) first_run_us_ = elapsed_us;

@@ -47,6 +47,8 @@ class JobPrinter {
   std::vector<double> times_us_;
 };
 
+/// The `dtype` and `shape` of an output or a named buffer.
+TensorType type_in(const Value::Object& fields);
 /// The device of an `accepted` or `status` event, and why it was chosen.
 std::string describe_device(const ipc::Event& event);
 

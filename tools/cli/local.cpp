@@ -1,4 +1,6 @@
 #include <fmt/core.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
 
 #include <condition_variable>
 #include <csignal>
@@ -9,7 +11,9 @@
 #include <vector>
 
 #include "ipc/protocol/line_buffer.hpp"
+#include "ipc/service/output_folder.hpp"
 #include "ipc/service/session.hpp"
+#include "launcher/explain.hpp"
 #include "launcher/text.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/console.hpp"
@@ -71,11 +75,13 @@ class Mailbox final : public ipc::Peer {
 class LocalChannel final : public Channel {
  public:
   explicit LocalChannel(const EngineArguments& engine)
-      : service_(engine.launcher, load_registry(engine), ledger_) {}
+      : service_(engine.launcher, load_registry(engine),
+                 {.max_tasks = SIZE_MAX, .max_memory_bytes = SIZE_MAX}, ledger_) {}
 
   ~LocalChannel() override {
     session_->abandon();
     mailbox_->wait_until([this] { return session_->idle(); });
+    session_->close();
   }
 
   void send(ipc::Request request, const ipc::RequestId& id) override {
@@ -97,6 +103,13 @@ class LocalChannel final : public Channel {
   ipc::LineBuffer lines_{std::numeric_limits<std::size_t>::max()};
 };
 
+int terminal_columns() {
+  constexpr int kUsualColumns = 100;
+  winsize size{};
+  return ::ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col != 0 ? size.ws_col
+                                                                            : kUsualColumns;
+}
+
 }  // namespace
 
 ExitStatus run(const ControlArguments& arguments) {
@@ -108,13 +121,43 @@ ExitStatus run(const ControlArguments& arguments) {
   return follow(channel, std::move(request), arguments.json);
 }
 
+ExitStatus explain(const ControlArguments& arguments) {
+  std::signal(SIGXFSZ, SIG_IGN);
+  raise_hardware_queues();
+  const Graph graph =
+      ipc::build_graph(ipc::dag_from_argument(arguments.dag), load_registry(arguments.engine));
+  for (const std::string& file : {arguments.trace, arguments.svg, arguments.evidence}) {
+    if (!file.empty()) ipc::require_writable(file);
+  }
+  if (!arguments.out.empty()) ipc::prepare_output_folder(arguments.out, graph.output_names());
+
+  Launcher engine(arguments.engine.launcher);
+  const ipc::RunSettings& settings = arguments.settings;
+  const RunOptions options{.mode = settings.mode, .fusion = settings.fusion};
+  if (settings.repeat > 1 || !arguments.out.empty()) {
+    const Program program = engine.prepare(graph);
+    JobResult result;
+    for (std::int64_t i = 0; i < settings.repeat; ++i) result = engine.run(program, options);
+    if (!arguments.out.empty()) ipc::save_outputs(arguments.out, result.outputs);
+  }
+  const Explanation explanation = launcher::explain(engine, graph, {.run = options});
+  const Timeline& timeline = explanation.evidence.chosen.timeline;
+  print(arguments.json
+            ? report_json(explanation)
+            : report_text(explanation) + '\n' + timeline_text(timeline, terminal_columns()));
+  if (!arguments.trace.empty()) ipc::save_text(arguments.trace, chrome_trace(timeline));
+  if (!arguments.svg.empty()) ipc::save_text(arguments.svg, timeline_svg(timeline));
+  if (!arguments.evidence.empty()) save_evidence(arguments.evidence, explanation.evidence);
+  return kDone;
+}
+
 ExitStatus plan(const ControlArguments& arguments) {
   const Graph graph =
       ipc::build_graph(ipc::dag_from_argument(arguments.dag), load_registry(arguments.engine));
   auto* format = plan_as_text;
   if (arguments.dot) format = plan_as_dot;
   if (arguments.json) format = plan_as_json;
-  print(format(graph.name(), describe_plan(graph)));
+  print(format(graph, describe_plan(graph), describe_fusion(graph)));
   return kDone;
 }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 #include <vector>
 
 #include "ipc/protocol/json.hpp"
@@ -59,9 +60,29 @@ void write_ids(ipc::JsonWriter& json, const std::vector<TaskId>& tasks, const Pl
   json.close_list();
 }
 
+std::string describe_groups(const Graph& graph, const PlanSummary& plan,
+                            const FusionSummary& fusion) {
+  if (fusion.groups.empty()) return "";
+  std::string text = fmt::format("fused: {}, peak memory {}\n", count_of(fusion.tasks, "task"),
+                                 format_bytes(fusion.peak_bytes));
+  for (const FusedGroup& group : fusion.groups) {
+    const char* separator = "  one kernel for ";
+    for (const TaskId task : group.tasks) {
+      text += std::exchange(separator, ", ") + printable(plan.tasks[index_of(task)].id);
+    }
+    separator = "; it never stores ";
+    for (const BufferId buffer : group.unstored) {
+      text += std::exchange(separator, ", ") + printable(graph.buffer_name(buffer));
+    }
+    text += '\n';
+  }
+  return text;
+}
+
 }  // namespace
 
-std::string plan_as_text(const std::string& name, const PlanSummary& plan) {
+std::string plan_as_text(const Graph& graph, const PlanSummary& plan, const FusionSummary& fusion) {
+  const std::string& name = graph.name();
   std::string text = name.empty() ? "" : printable(name) + ": ";
   text += fmt::format("{}\npeak memory: {} ({} without sharing)\n", summary(plan),
                       format_bytes(plan.peak_bytes), format_bytes(plan.unshared_bytes));
@@ -70,10 +91,11 @@ std::string plan_as_text(const std::string& name, const PlanSummary& plan) {
   for (std::size_t stream = 0; stream < streams.size(); ++stream) {
     text += fmt::format("stream {}\n{}", stream, streams[stream]);
   }
-  return text;
+  return text + describe_groups(graph, plan, fusion);
 }
 
-std::string plan_as_dot(const std::string& name, const PlanSummary& plan) {
+std::string plan_as_dot(const Graph& graph, const PlanSummary& plan, const FusionSummary& fusion) {
+  const std::string& name = graph.name();
   std::string text = fmt::format(
       "digraph plan {{\n"
       "  label=\"{}{}, peak memory {}\";\n"
@@ -92,10 +114,16 @@ std::string plan_as_dot(const std::string& name, const PlanSummary& plan) {
                           is_wait ? " [style=dashed, label=\" wait\"]" : "");
     }
   }
+  for (std::size_t i = 0; i < fusion.groups.size(); ++i) {
+    text += fmt::format(R"(  subgraph cluster{} {{ label="fused"; style=dotted;)", i);
+    for (const TaskId task : fusion.groups[i].tasks) text += fmt::format(" t{};", index_of(task));
+    text += " }\n";
+  }
   return text + "}\n";
 }
 
-std::string plan_as_json(const std::string& name, const PlanSummary& plan) {
+std::string plan_as_json(const Graph& graph, const PlanSummary& plan, const FusionSummary& fusion) {
+  const std::string& name = graph.name();
   std::string text;
   ipc::JsonWriter json(text);
   json.open_object().field("name", name).field("streams", plan.streams);
@@ -109,7 +137,15 @@ std::string plan_as_json(const std::string& name, const PlanSummary& plan) {
     write_ids(json.key("waits_for"), task.waits_for, plan);
     json.close_object();
   }
-  json.close_list().close_object().end_line();
+  json.close_list().key("fusion").open_object().field("tasks", fusion.tasks);
+  json.field("peak_bytes", fusion.peak_bytes).key("groups").open_list();
+  for (const FusedGroup& group : fusion.groups) {
+    write_ids(json.open_object().key("tasks"), group.tasks, plan);
+    json.key("unstored").open_list();
+    for (const BufferId buffer : group.unstored) json.value(graph.buffer_name(buffer));
+    json.close_list().close_object();
+  }
+  json.close_list().close_object().close_object().end_line();
   return text;
 }
 

@@ -6,9 +6,8 @@
 
 namespace launcher::cli {
 
-// `name` is the DAG's, and may be empty.
-std::string plan_as_text(const std::string& name, const PlanSummary& plan);
-std::string plan_as_dot(const std::string& name, const PlanSummary& plan);
-std::string plan_as_json(const std::string& name, const PlanSummary& plan);
+std::string plan_as_text(const Graph& graph, const PlanSummary& plan, const FusionSummary& fusion);
+std::string plan_as_dot(const Graph& graph, const PlanSummary& plan, const FusionSummary& fusion);
+std::string plan_as_json(const Graph& graph, const PlanSummary& plan, const FusionSummary& fusion);
 
 }  // namespace launcher::cli

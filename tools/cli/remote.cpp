@@ -44,16 +44,32 @@ ipc::Client connect(const ControlArguments& arguments) {
   return ipc::Client::connect(ipc::resolve_address(arguments.socket).path);
 }
 
-/// Sends a request that has one reply, and prints that, through `describe` unless it is JSON.
+ipc::Client connect_or_start(const ControlArguments& arguments) {
+  ipc::Attached attached =
+      ipc::connect_or_start(ipc::resolve_address(arguments.socket), find_daemon());
+  if (!attached.started_log.empty()) {
+    print_note(
+        fmt::format("started launcherd; it exits after {} s without a client, and logs to {}",
+                    ipc::kAutostartIdleExit.count(), attached.started_log.string()));
+  }
+  return std::move(attached.client);
+}
+
+/// Sends a request, and prints its last reply, through `describe` unless it is JSON.
 ExitStatus ask(ipc::Client& client, const ipc::Request& request, bool json,
                void (*describe)(const ipc::Event&)) {
   client.send(request);
-  const std::string line = client.receive();
+  std::string line = client.receive();
+  while (!ipc::Event(line).is_last()) line = client.receive();
   const ipc::Event reply(line);
   if (json) print_line(line);
   if (reply.kind() == "error") {
     print_error(reply.text("message"));
     return exit_status_of_refusal(reply.text("code"));
+  }
+  if (reply.kind() == "job" && reply.text("state") != "done") {
+    print_error(reply.has("message") ? reply.text("message") : "the job was cancelled");
+    return kFailed;
   }
   if (!json) describe(reply);
   return kDone;
@@ -70,8 +86,18 @@ void describe_status(const ipc::Event& status) {
                             count_of(number("restarts"), "restart")));
   row("device", describe_device(status));
   row("workers", std::to_string(number("threads")));
-  row("memory", format_bytes(number("device_bytes")));
-  row("clients", std::to_string(number("clients")));
+  const auto bytes = [&](std::string_view name) { return format_bytes(number(name)); };
+  row("memory",
+      fmt::format("{} for jobs, {} in {}, {} shared; {} of {} free", bytes("device_bytes"),
+                  bytes("buffer_bytes"), count_of(number("buffer_count"), "named buffer"),
+                  bytes("shared_bytes"), bytes("free_bytes"), bytes("memory_bytes")));
+  for (const auto& [name, buffer] : status.at("buffers").as_object()) {
+    row("buffer", printable(name) + ": " + to_string(type_in(buffer.as_object())));
+  }
+  row("clients",
+      fmt::format("{}, with {}", number("clients"), count_of(number("handles"), "handle")));
+  row("queue", fmt::format("{} running, {} waiting", number("jobs_running"),
+                           number("jobs_open") - number("jobs_running")));
   row("jobs", fmt::format("{} open, {} done, {} failed, {} cancelled", number("jobs_open"),
                           number("jobs_done"), number("jobs_failed"), number("jobs_cancelled")));
   std::vector<std::int64_t> jobs;
@@ -86,6 +112,43 @@ void describe_status(const ipc::Event& status) {
   for (const std::string& warning : status.texts("warnings")) print_warning(warning);
 }
 
+std::string describe_watched(const ipc::Event& event) {
+  const std::string kind = event.kind();
+  std::string text = fmt::format("job {}: ", event.integer("job"));
+  if (kind == "accepted") {
+    text += "accepted, " + count_of(event.integer("tasks"), "task");
+    if (event.has("name")) text += ", " + event.text("name");
+  } else if (kind == "task") {
+    text += fmt::format("task {} {}", event.text("task"), event.text("state"));
+  } else {
+    text += fmt::format("{} after {}", event.text("state"),
+                        format_time(event.at("elapsed_us").as_number()));
+  }
+  if (event.has("message")) text += ": " + event.text("message");
+  return printable(text);
+}
+
+/// Prints events until the connection closes. Returns false if the daemon cut it off.
+bool watch_until_closed(ipc::Client& client, bool json) {
+  client.send(ipc::WatchRequest{});
+  try {
+    while (true) {
+      std::optional<std::string> line = client.receive_for({});
+      if (!line && !flush_output()) return false;
+      if (!line) line = client.receive();
+      const ipc::Event event(*line);
+      if (json) print_line(*line);
+      if (event.kind() == "error") {
+        print_error(event.text("message"));
+        return false;
+      }
+      if (!json) print_line(event.has("job") ? describe_watched(event) : "watching");
+    }
+  } catch (const ipc::ConnectionError&) {
+    return true;
+  }
+}
+
 }  // namespace
 
 ExitStatus submit(const ControlArguments& arguments) {
@@ -96,20 +159,38 @@ ExitStatus submit(const ControlArguments& arguments) {
     request.dag.content = parse_json(piped->text, request.dag.origin.source);
   }
 
-  const ipc::Address address = ipc::resolve_address(arguments.socket);
-  ipc::Attached attached = ipc::connect_or_start(address, find_daemon());
-  if (!attached.started_log.empty()) {
-    print_note(
-        fmt::format("started launcherd; it exits after {} s without a client, and logs to {}",
-                    ipc::kAutostartIdleExit.count(), attached.started_log.string()));
-  }
-  RemoteChannel channel(std::move(attached.client));
+  RemoteChannel channel(connect_or_start(arguments));
   return follow(channel, std::move(request), arguments.json);
 }
 
 ExitStatus status(const ControlArguments& arguments) {
   ipc::Client client = connect(arguments);
   return ask(client, ipc::StatusRequest{}, arguments.json, describe_status);
+}
+
+ExitStatus watch(const ControlArguments& arguments) {
+  const fs::path socket = ipc::resolve_address(arguments.socket).path;
+  // After a restart the socket is still there, and after a stop it is not.
+  for (std::optional client = connect(arguments); client;
+       client = ipc::Client::try_connect(socket)) {
+    if (!watch_until_closed(*client, arguments.json)) return kFailed;
+  }
+  std::error_code ignored;
+  if (!fs::exists(socket, ignored)) return kDone;
+  throw ipc::ConnectionError("lost the daemon on " + printable(socket.string()));
+}
+
+ExitStatus store(const ControlArguments& arguments) {
+  const Value::Object buffer{{"file", fs::absolute(arguments.file).string()}};
+  ipc::Client client = connect_or_start(arguments);
+  return ask(client, ipc::StoreRequest{.name = arguments.name, .buffer = buffer, .keep = true},
+             arguments.json, [](const ipc::Event& /*reply*/) { print_line("stored"); });
+}
+
+ExitStatus release(const ControlArguments& arguments) {
+  ipc::Client client = connect(arguments);
+  return ask(client, ipc::ReleaseRequest{arguments.name}, arguments.json,
+             [](const ipc::Event& /*reply*/) { print_line("released"); });
 }
 
 ExitStatus cancel(const ControlArguments& arguments) {

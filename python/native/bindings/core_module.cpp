@@ -8,9 +8,13 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+
 #include "bindings/arrays.hpp"
 #include "ipc/client/client.hpp"
+#include "ipc/protocol/json.hpp"
 #include "ipc/socket/address.hpp"
+#include "ipc/socket/shared_memory.hpp"
 #include "launcher/launcher.hpp"
 #include "launcher/text.hpp"
 
@@ -129,9 +133,9 @@ std::string device_name(const nb::ndarray<>& array) {
 
 PyJob* submit(PyLauncher& self, const PyGraph& source,
               const std::map<std::string, AnyArray>& inputs, const std::string& mode,
-              std::uintptr_t stream) {
+              const std::string& fusion, std::uintptr_t stream) {
   const DeviceInfo& device = self.launcher->device();
-  RunOptions options{.mode = parse_mode(mode)};
+  RunOptions options{.mode = parse_mode(mode), .fusion = ipc::fusion_named(fusion)};
   std::vector<AnyArray> arrays;
   for (const nb::ndarray<>& array : source.wrapped) {
     if (device_name(array) != device.name) {
@@ -166,6 +170,7 @@ nb::dict describe(const JobResult& result) {
   fields["mode"] = to_string(result.mode);
   fields["elapsed_us"] = result.elapsed.count();
   fields["warnings"] = result.warnings;
+  fields["fused"] = result.fused;
   fields["outputs"] = outputs;
   return fields;
 }
@@ -205,9 +210,66 @@ void bind_client(nb::module_& module) {
             return self.receive_for(std::chrono::milliseconds(milliseconds));
           },
           Unlocked());
-  module.def("load_npy", [](const Path& file) { return to_python(load_npy(file)); });
-  module.def("save_npy",
-             [](const Path& file, const AnyArray& array) { save_npy(file, borrow(array)); });
+  module.def("plain_json", [](const nb::bytes& text, const std::string& source) {
+    std::string plain;
+    ipc::JsonWriter(plain).value(parse_json({text.c_str(), text.size()}, source));
+    return plain;
+  });
+}
+
+Array part_of(const ipc::SharedMemory& memory, std::size_t offset_bytes, const TensorType& type) {
+  const ipc::Mapping& whole = memory.mapping();
+  if (offset_bytes > whole.size_bytes || type.size_bytes() > whole.size_bytes - offset_bytes) {
+    throw Error(ErrorCode::kInvalidArgument, "the array does not fit in the shared memory");
+  }
+  return {type, std::shared_ptr<const void>(whole.bytes, memory.data<std::byte>() + offset_bytes)};
+}
+
+void copy_unlocked(const Array& from, void* to) {
+  const nb::gil_scoped_release released;
+  std::ranges::copy(from.bytes(), static_cast<std::byte*>(to));
+}
+
+void bind_sharing(nb::module_& module) {
+  using ipc::SharedMemory;
+  nb::class_<SharedMemory>(module, "SharedMemory")
+      .def(nb::init<std::size_t>())
+      .def_prop_ro("descriptor", &SharedMemory::descriptor)
+      .def_prop_ro("size_bytes", [](SharedMemory& self) { return self.mapping().size_bytes; })
+      .def("view",
+           [](SharedMemory& self, std::size_t offset, const std::string& dtype, Shape shape) {
+             return to_python(part_of(self, offset, {std::move(shape), parse_dtype(dtype)}));
+           })
+      .def(
+          "read",
+          [](SharedMemory& self, std::size_t offset, const std::string& dtype, Shape shape) {
+            const Array part = part_of(self, offset, {std::move(shape), parse_dtype(dtype)});
+            const std::shared_ptr<void> bytes = allocate_host(part.type().size_bytes());
+            copy_unlocked(part, bytes.get());
+            return to_python(Array(part.type(), bytes));
+          },
+          nb::arg("offset"), nb::arg("dtype"), nb::arg("shape"))
+      .def("write", [](SharedMemory& self, std::size_t offset, const AnyArray& array) {
+        const Array from = borrow(array);
+        part_of(self, offset, from.type());
+        copy_unlocked(from, self.data<std::byte>() + offset);
+      });
+  module.def(
+      "size_bytes",
+      [](const std::string& dtype, Shape shape) {
+        return TensorType{std::move(shape), parse_dtype(dtype)}.size_bytes();
+      },
+      nb::arg("dtype"), nb::arg("shape"));
+  module.def("describe", [](const AnyArray& array) {
+    const TensorType type = type_of(array);
+    const bool on_gpu = array.device_type() == nb::device::cuda::value;
+    nb::dict fields;
+    fields["dtype"] = to_string(type.dtype);
+    fields["shape"] = type.shape;
+    fields["address"] = reinterpret_cast<std::uintptr_t>(array.data());
+    fields["gpu"] = on_gpu ? std::optional(array.device_id()) : std::nullopt;
+    return fields;
+  });
 }
 
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {
@@ -232,4 +294,5 @@ NB_MODULE(_core, module) {
   launcher::python::bind_graph(module);
   launcher::python::bind_launcher(module);
   launcher::python::bind_client(module);
+  launcher::python::bind_sharing(module);
 }

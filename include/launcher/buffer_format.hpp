@@ -4,9 +4,9 @@
 
 #include "launcher/format.hpp"
 
-namespace launcher::format {
+namespace launcher {
 
-/// One member of a document's "buffers", with its file read. Throws kInvalidDag.
+/// One member of a DAG document's "buffers", with its file read. Throws kInvalidDag.
 BufferSpec read_buffer(const DagOrigin& origin, const std::string& name, const Value& value);
 
-}  // namespace launcher::format
+}  // namespace launcher

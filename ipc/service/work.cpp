@@ -1,0 +1,206 @@
+#include "ipc/service/work.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "launcher/buffer_format.hpp"
+#include "launcher/text.hpp"
+
+namespace launcher::ipc {
+namespace {
+
+Error refusal(const std::string& message) { return {ErrorCode::kInvalidArgument, message}; }
+
+/// Calls `step`, and starts what it throws with `role` and `name`.
+template <typename Step>
+void about(std::string_view role, const std::string& name, const Step& step) {
+  try {
+    step();
+  } catch (const Error& error) {
+    throw Error(error.code(), fmt::format("{} {}: {}", role, quote(name), error.what()));
+  }
+}
+
+/// The bytes of an array of `type`, for a buffer in `memory`.
+std::shared_ptr<void> locate(const Holdings& holdings, const Place& place, const TensorType& type,
+                             Memory memory) {
+  const Block& block = holdings.block(place.handle);
+  if (place.type && *place.type != type) {
+    throw refusal(
+        fmt::format("it is {}, but was given {}", to_string(type), to_string(*place.type)));
+  }
+  if (holdings.service().launcher().device().kind == DeviceKind::kCuda) {
+    if (memory == Memory::kDevice && block.memory != Memory::kDevice) {
+      throw refusal(R"(it is on the GPU, so host memory can only be its "inputs" or "outputs")");
+    }
+    if (memory != Memory::kDevice && block.memory == Memory::kDevice) {
+      throw refusal(R"(GPU memory can only be given in "bind", for an external device buffer)");
+    }
+  }
+  if (memory == Memory::kPinned && block.memory != Memory::kPinned) {
+    throw refusal(R"(it is pinned, so its memory must be shared with "pin")");
+  }
+  if (place.offset_bytes > block.size_bytes ||
+      type.size_bytes() > block.size_bytes - place.offset_bytes) {
+    throw refusal(fmt::format("{} at offset {} does not fit in the {} bytes that were shared",
+                              to_string(type), place.offset_bytes, block.size_bytes));
+  }
+  void* address = static_cast<std::byte*>(block.bytes.get()) + place.offset_bytes;
+  if (reinterpret_cast<std::uintptr_t>(address) % size_of(type.dtype) != 0) {
+    throw refusal(
+        fmt::format("offset {} is not aligned for {}", place.offset_bytes, to_string(type.dtype)));
+  }
+  return {block.bytes, address};
+}
+
+Array read_input(const Holdings& holdings, const std::string& name, const TensorType& type,
+                 const std::variant<Place, Value>& input) {
+  if (const auto* place = std::get_if<Place>(&input)) {
+    // With an owner of its own: the launcher does not load the same array twice.
+    const auto owner =
+        std::make_shared<std::shared_ptr<void>>(locate(holdings, *place, type, Memory::kHost));
+    return {type, std::shared_ptr<const void>(owner, owner->get())};
+  }
+  const Value::Object fields{{"data", std::get<Value>(input)},
+                             {"dtype", std::string(to_string(type.dtype))},
+                             {"shape", Value::List(type.shape.begin(), type.shape.end())}};
+  return std::get<Array>(read_buffer({.source = "request"}, name, fields).contents);
+}
+
+void bind_named(Work& work, const Prepared::External& external,
+                const std::shared_ptr<NamedBuffer>& buffer) {
+  if (external.spec.memory != Memory::kDevice) {
+    throw refusal("it is in host memory, and a named buffer is on the device");
+  }
+  if (buffer->label.type != external.spec.type) {
+    throw refusal(fmt::format("it is {}, but the named buffer {} is {}",
+                              to_string(external.spec.type), quote(buffer->label.name),
+                              to_string(buffer->label.type)));
+  }
+  work.options.bind.emplace_back(external.id, buffer->bytes.get());
+  const auto twin =
+      std::ranges::find_if(work.buffers, [&](const auto& used) { return used.first == buffer; });
+  if (twin == work.buffers.end()) {
+    work.buffers.emplace_back(buffer, external.written);
+  } else if (twin->second || external.written) {
+    throw refusal(
+        fmt::format("the named buffer {} is bound twice, and written", quote(buffer->label.name)));
+  }
+}
+
+void bind(Work& work, const Holdings& holdings, const Prepared::External& external,
+          const RunData& data) {
+  const BufferSpec& spec = external.spec;
+  const Store& store = holdings.service().store();
+  const auto given =
+      std::ranges::find_if(data.bind, [&](const auto& entry) { return entry.first == spec.name; });
+  if (given == data.bind.end()) {
+    bind_named(work, external, store.find(spec.name));
+  } else if (const auto* place = std::get_if<Place>(&given->second)) {
+    const std::shared_ptr<void> bytes = locate(holdings, *place, spec.type, spec.memory);
+    work.options.bind.emplace_back(external.id, bytes.get());
+    work.memory.push_back(bytes);
+  } else {
+    bind_named(work, external, store.find(std::get<Value>(given->second).as_string()));
+  }
+}
+
+BufferId buffer_named(const Prepared& prepared, const std::string& name, bool external) {
+  const std::optional<BufferId> id = prepared.graph.find_buffer(name);
+  if (!id) throw refusal("the DAG has no such buffer");
+  const bool is_external = std::ranges::find(prepared.externals, *id, &Prepared::External::id) !=
+                           prepared.externals.end();
+  if (is_external == external) return *id;
+  throw refusal(external ? R"(the DAG does not declare it "external")"
+                         : R"(it is external, so its memory is given in "bind")");
+}
+
+/// The graph that writes the contents of `spec` to its buffer 0, which is external.
+Graph filler(const BufferSpec& spec, Work& work) {
+  Graph graph;
+  graph.set_name("store " + spec.name);
+  const TensorType bytes{{static_cast<std::int64_t>(spec.type.size_bytes())}, DType::kUInt8};
+  // Only a copy needs a second buffer of that size on the device.
+  const auto* fill = std::get_if<Fill>(&spec.contents);
+  const bool zeros = fill != nullptr && *fill == Fill{};
+  const BufferId to = graph.add_buffer({{}, zeros ? bytes : spec.type, External{}});
+  if (zeros) {
+    graph.add_op({.id = "fill", .op = "mul", .in = {to, 0}, .out = {to}});
+  } else if (const auto* array = std::get_if<Array>(&spec.contents)) {
+    const BufferId from = graph.add_buffer({{}, spec.type, External{}, Memory::kHost});
+    graph.upload(from, to, "fill");
+    work.options.bind.emplace_back(from, const_cast<void*>(array->storage().get()));
+    work.memory.push_back(array->storage());
+  } else {
+    graph.add_op({.id = "fill", .op = "copy", .in = {graph.add_buffer(spec)}, .out = {to}});
+  }
+  return graph;
+}
+
+}  // namespace
+
+Work resolve(const Holdings& holdings, std::shared_ptr<const Prepared> prepared,
+             const RunSettings& settings, const RunData& data) {
+  Work work{.prepared = std::move(prepared)};
+  const Graph& graph = work.prepared->graph;
+  if (settings.after_event != 0) work.after_event = holdings.event(settings.after_event);
+  for (const auto& input : data.inputs) {
+    about("input", input.first, [&] {
+      const BufferId id = buffer_named(*work.prepared, input.first, false);
+      work.options.inputs.emplace_back(
+          id, read_input(holdings, input.first, graph.type(id), input.second));
+    });
+  }
+  for (const auto& given : data.bind) {
+    about("buffer", given.first, [&] { buffer_named(*work.prepared, given.first, true); });
+  }
+  for (const Prepared::External& external : work.prepared->externals) {
+    about("buffer", external.spec.name, [&] { bind(work, holdings, external, data); });
+  }
+  if (data.outputs.empty()) return work;
+  const std::vector<std::string> names = graph.output_names();
+  for (const auto& output : data.outputs) {
+    about("output", output.first, [&] {
+      if (std::ranges::find(names, output.first) == names.end()) {
+        throw refusal("the DAG has no such output");
+      }
+      const TensorType& type = graph.type(*graph.find_buffer(output.first));
+      work.destinations.emplace_back(output.first,
+                                     locate(holdings, output.second, type, Memory::kHost));
+    });
+  }
+  return work;
+}
+
+Work resolve(const Holdings& holdings, const StoreRequest& request) {
+  Service& service = holdings.service();
+  BufferSpec spec = read_buffer({.source = "request"}, request.name, request.buffer);
+  Work work;
+  about("buffer", request.name, [&] {
+    if (spec.memory != Memory::kDevice || std::holds_alternative<External>(spec.contents)) {
+      throw refusal("a named buffer is the daemon's own memory on the device");
+    }
+    if (request.from) {
+      const auto* fill = std::get_if<Fill>(&spec.contents);
+      if (fill == nullptr || *fill != Fill{}) throw refusal(R"(it has contents beside "from")");
+      spec.contents = Array(spec.type, locate(holdings, *request.from, spec.type, Memory::kHost));
+    }
+    const Graph graph = filler(spec, work);
+    work.prepared = std::make_shared<const Prepared>(
+        Prepared{graph, service.launcher().prepare(graph), {graph.name(), graph.task_count()}});
+
+    const std::size_t size_bytes = spec.type.size_bytes();
+    work.fills = std::make_shared<NamedBuffer>();
+    work.fills->label = {request.name, spec.type, request.keep};
+    work.fills->account = holdings.account().get();
+    work.fills->bytes = service.store().hold(
+        holdings.account(), Store::Kind::kBuffer, size_bytes,
+        [&] { return service.launcher().allocate(std::max<std::size_t>(size_bytes, 1)); });
+  });
+  work.options.bind.emplace_back(BufferId{0}, work.fills->bytes.get());
+  work.buffers.emplace_back(work.fills, true);
+  return work;
+}
+
+}  // namespace launcher::ipc

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "ipc/service/holdings.hpp"
+
+namespace launcher::ipc {
+
+/// A request with its handles and names looked up. It keeps alive all that its runs touch.
+struct Work {
+  std::shared_ptr<const Prepared> prepared;
+  /// Only `bind` and `inputs` are set.
+  RunOptions options;
+  std::shared_ptr<const SharedEvent> after_event;
+  /// The shared memory behind `options.bind`.
+  std::vector<std::shared_ptr<const void>> memory;
+  /// Each named buffer once, and whether it is written.
+  std::vector<std::pair<std::shared_ptr<NamedBuffer>, bool>> buffers;
+  /// Where outputs go in shared memory.
+  std::vector<std::pair<std::string, std::shared_ptr<void>>> destinations;
+  /// The new named buffer that it fills, if that is its purpose.
+  std::shared_ptr<NamedBuffer> fills;
+};
+
+/// Never blocks. Throws kNotFound or kInvalidArgument, naming the buffer.
+Work resolve(const Holdings& holdings, std::shared_ptr<const Prepared> prepared,
+             const RunSettings& settings, const RunData& data);
+
+/// Allocates a named buffer, without listing it, and gives the work that fills it. It may read a
+/// file. Throws as read_buffer(), resolve() and Store::hold() do.
+Work resolve(const Holdings& holdings, const StoreRequest& request);
+
+}  // namespace launcher::ipc
