@@ -14,6 +14,7 @@ END
   exit
 fi
 
+export LAUNCHER_CACHE_DIR=$build/kernel-cache
 cmake_options+=(-DLAUNCHER_BUILD_TESTS=ON)
 set_up
 build_targets all

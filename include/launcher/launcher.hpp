@@ -129,6 +129,13 @@ class Launcher {
   JobResult run(const Program& program, RunOptions options = {});
   JobResult run(const Graph& graph, RunOptions options = {});
 
+  /// Puts one run on the caller's `stream` as a bare replay, which costs less than a job and has no
+  /// result. That takes a program with no declared contents whose way of running is settled and is
+  /// one recording, made by an earlier job for these addresses. Otherwise it does nothing and
+  /// returns false. It reads `mode`, `fusion` and `bind` only. Keep the program until the stream
+  /// has finished the run.
+  bool try_replay(const Program& program, const RunOptions& options, Stream stream);
+
   /// What `auto` has tried so far for the program's plan.
   [[nodiscard]] std::vector<Trial> trials(const Program& program) const;
 

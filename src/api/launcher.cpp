@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "exec/executor.hpp"
+#include "fuse/fuse.hpp"
 #include "ops/contents.hpp"
 
 namespace launcher {
@@ -39,8 +40,8 @@ struct Launcher::Engine {
   explicit Engine(const LauncherOptions& options) : device(device::open_device(options.device)) {
     const Scope scope(*device);
     ops::preload(device->info().kind);
-    executor.emplace(*device, options,
-                     exec::Generators{ops::write_contents, ops::enqueue_contents});
+    executor.emplace(*device, options, exec::Generators{ops::write_contents, ops::enqueue_contents},
+                     fuse::fuse);
   }
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
@@ -93,6 +94,11 @@ JobResult Launcher::run(const Program& program, RunOptions options) {
 
 JobResult Launcher::run(const Graph& graph, RunOptions options) {
   return run(prepare(graph), std::move(options));
+}
+
+bool Launcher::try_replay(const Program& program, const RunOptions& options, Stream stream) {
+  const Scope scope(*engine_->device);
+  return engine_->executor->try_replay(program.loaded_, options, stream);
 }
 
 std::vector<Trial> Launcher::trials(const Program& program) const {

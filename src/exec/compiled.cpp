@@ -50,32 +50,36 @@ void check_bindings(const graph::Structure& structure, const std::vector<BufferI
 
 }  // namespace
 
-Compiled::Compiled(std::shared_ptr<const graph::Structure> structure, device::Device& device)
-    : structure_(std::move(structure)),
+Compiled::Compiled(std::shared_ptr<const graph::Structure> structure, device::Device& device,
+                   const std::atomic<bool>* stop)
+    : holder_(std::make_shared<std::shared_ptr<const graph::Structure>>(std::move(structure))),
+      structure_(holder_->get()),
       dag_(graph::infer_edges(*structure_)),
+      fused_form_(*structure_),
       replay_(check_replay(*structure_)),
       weights_(std::make_shared<std::vector<plan::Weight>>(plan::guess_weights(*structure_))) {
-  prepare_operations(device);
+  prepare_operations(device, stop);
   std::vector<std::size_t> scratch_bytes(operations_.size());
   std::ranges::transform(operations_, scratch_bytes.begin(), &PreparedOp::scratch_bytes);
   memory_ = plan::plan_memory(*structure_, dag_, scratch_bytes);
   for (const graph::Buffer& buffer : structure_->buffers) {
     if (buffer.storage == graph::Storage::kExternal) externals_.push_back(buffer.root);
-    if (buffer.storage == graph::Storage::kDeclared && buffer.written) {
-      rewritten_.push_back(buffer.root);
-    }
+    if (buffer.storage != graph::Storage::kDeclared) continue;
+    has_declared_buffers_ = true;
+    if (buffer.written) rewritten_.push_back(buffer.root);
   }
   schedules_[static_cast<std::size_t>(Variant::kThreads)] =
       std::make_shared<Schedule>(make_schedule(Variant::kThreads, *structure_, dag_, *weights_));
   rule_out_twins();
 }
 
-void Compiled::prepare_operations(device::Device& device) {
+void Compiled::prepare_operations(device::Device& device, const std::atomic<bool>* stop) {
   operations_.resize(structure_->calls.size());
   for (std::size_t i = 0; i < structure_->tasks.size(); ++i) {
     const graph::Task& task = structure_->tasks[i];
     if (task.call == graph::kNone || task.kind != graph::TaskKind::kDevice) continue;
     if (operations_[task.call].launch) continue;
+    if (stop != nullptr && *stop) throw Error(ErrorCode::kStopping, "the launcher is ending");
     const graph::Call& call = structure_->calls[task.call];
     const bool on_gpu = device.info().kind == DeviceKind::kCuda;
     const Operation::Prepare& prepare = on_gpu ? call.operation->cuda : call.operation->cpu;
@@ -182,9 +186,25 @@ void Compiled::report(const Approach& approach, double elapsed_us,
   }
 }
 
-std::vector<Trial> Compiled::trials() {
+std::optional<double> Compiled::settled_us(bool known_bindings) {
   const std::scoped_lock lock(mutex_);
-  return tuner_.trials();
+  const Tuner::Choice choice = tuner_.next(known_bindings);
+  return choice.settled ? std::optional(tuner_.score(choice.variant)) : std::nullopt;
+}
+
+std::vector<Trial> Compiled::trials() {
+  const std::shared_ptr<Compiled> twin = fused_form_.twin();
+  std::vector<Trial> all;
+  for (Compiled* form : {this, twin.get()}) {
+    if (form == nullptr) continue;
+    const std::scoped_lock lock(form->mutex_);
+    for (Trial& trial : form->tuner_.trials()) {
+      trial.fused = form != this;
+      trial.chosen = trial.chosen && trial.fused == fused_form_.keeps_fused();
+      all.push_back(std::move(trial));
+    }
+  }
+  return all;
 }
 
 void Compiled::report_failed_recording(const std::string& note) {
@@ -192,6 +212,14 @@ void Compiled::report_failed_recording(const std::string& note) {
   if (++failed_recordings_ < kMaxFailedRecordings) return;
   replay_.note = note;
   rule_out_replay();
+}
+
+const std::shared_ptr<const Loaded>& Loaded::fused() const {
+  std::call_once(fused_once, [this] {
+    fused_twin =
+        std::make_shared<const Loaded>(compiled->fused_form().twin(), contents, name, owner);
+  });
+  return fused_twin;
 }
 
 }  // namespace launcher::exec

@@ -41,6 +41,19 @@ Bindings resolve_bindings(const Loaded& program, const RunOptions& options) {
   return bindings;
 }
 
+// The form that a run would take, or null if that is still open.
+std::shared_ptr<const Loaded> settled_form(const std::shared_ptr<const Loaded>& plain,
+                                           const RunOptions& options) {
+  const FusedForm& form = plain->compiled->fused_form();
+  if (!may_fuse(options.mode, options.fusion)) return plain;
+  if (options.fusion == Fusion::kOn) {
+    if (!form.is_built()) return nullptr;
+    return form.twin() ? plain->fused() : plain;
+  }
+  if (form.keeps_plain()) return plain;
+  return form.keeps_fused() ? plain->fused() : nullptr;
+}
+
 void check_inputs(const graph::Structure& structure, const Inputs& inputs) {
   for (const auto& [id, array] : inputs) {
     const graph::Buffer& buffer = require(structure, id, graph::Storage::kDeclared,
@@ -53,9 +66,10 @@ void check_inputs(const graph::Structure& structure, const Inputs& inputs) {
 
 }  // namespace
 
-Executor::Executor(device::Device& device, const LauncherOptions& options, Generators generators)
+Executor::Executor(device::Device& device, const LauncherOptions& options, Generators generators,
+                   Fuser fuser)
     : max_jobs_(options.max_jobs),
-      services_(device, options.threads, generators),
+      services_(device, options.threads, generators, fuser),
       plans_(options.max_cached_plans),
       instances_(services_.workers) {}
 
@@ -71,8 +85,8 @@ std::shared_ptr<const Loaded> Executor::prepare(const Graph& graph) {
   PlanCache::Entries dropped;
   auto compiled = plans_.get(graph::Access::structure(graph), services_.device, dropped);
   if (!dropped.empty()) clean_up(std::move(dropped));
-  return std::make_shared<const Loaded>(
-      Loaded{std::move(compiled), graph::Access::contents(graph), graph.name(), identity_});
+  return std::make_shared<const Loaded>(std::move(compiled), graph::Access::contents(graph),
+                                        graph.name(), identity_);
 }
 
 void Executor::require_own(const Loaded* program) const {
@@ -94,6 +108,7 @@ Request Executor::check(std::shared_ptr<const Loaded> program, RunOptions& optio
   if (options.after_event && !options.after_event->get()) refuse("after_event holds no event");
   check_inputs(program->compiled->structure(), options.inputs);
   Request request{.mode = options.mode,
+                  .fusion = options.fusion,
                   .bindings = resolve_bindings(*program, options),
                   .inputs = std::move(options.inputs),
                   .gate = std::move(options.after_event),
@@ -132,6 +147,27 @@ std::shared_ptr<JobRun> Executor::submit(std::shared_ptr<const Loaded> program, 
   auto job = request.job;
   carry_out(std::move(request));
   return job;
+}
+
+bool Executor::try_replay(const std::shared_ptr<const Loaded>& plain, const RunOptions& options,
+                          Stream stream) {
+  require_own(plain.get());
+  const std::shared_ptr<const Loaded> program = settled_form(plain, options);
+  if (!program || device_lost_ || program->compiled->has_declared_buffers()) return false;
+  const Approach approach = program->compiled->choose(options.mode, true, false);
+  const Schedule* schedule = approach.schedule.get();
+  if (approach.is_trial || schedule == nullptr || schedule->members.rows() != 1 ||
+      !schedule->is_replayed(0)) {
+    return false;
+  }
+  const Bindings bindings = resolve_bindings(*program, options);
+  std::unique_ptr<Instance> instance = instances_.take(program);
+  if (!instance) return false;
+  const std::shared_ptr<void> giver(
+      nullptr, [&](void* /*none*/) { instances_.give_back(program, std::move(instance), false); });
+  const Instance::Armed* armed = instance->find_armed(*schedule, bindings, false);
+  if (armed != nullptr) instance->replay_on(*armed, stream);
+  return armed != nullptr;
 }
 
 Detached Executor::carry_out(Request request) {

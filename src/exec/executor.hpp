@@ -9,7 +9,8 @@ namespace launcher::exec {
 /// destruction too, needs the device to be current.
 class Executor {
  public:
-  Executor(device::Device& device, const LauncherOptions& options, Generators generators);
+  Executor(device::Device& device, const LauncherOptions& options, Generators generators,
+           Fuser fuser);
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;
   /// Waits for every open job.
@@ -19,6 +20,9 @@ class Executor {
   /// See Request::blocking.
   std::shared_ptr<JobRun> submit(std::shared_ptr<const Loaded> program, RunOptions options,
                                  bool blocking);
+  /// See Launcher.
+  bool try_replay(const std::shared_ptr<const Loaded>& plain, const RunOptions& options,
+                  Stream stream);
   [[nodiscard]] std::vector<Trial> trials(const Loaded* program) const;
   [[nodiscard]] LauncherStatus status() const;
   /// The caller has dropped device memory, which goes back to the system once no job is open.

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <thread>
 
 #include "launcher/text.hpp"
 
@@ -13,6 +14,14 @@ using graph::Storage;
 
 void* offset_by(void* base, std::size_t offset_bytes) {
   return base == nullptr ? nullptr : static_cast<std::byte*>(base) + offset_bytes;
+}
+
+bool is_pending(device::Event* event) noexcept {
+  try {
+    return event != nullptr && !event->done();
+  } catch (const Error&) {
+    return false;  // After a fault nothing more runs.
+  }
 }
 
 }  // namespace
@@ -40,7 +49,20 @@ Instance::Instance(const Compiled& compiled, device::Device& device,
   device_bytes_ += counted_bytes_;
 }
 
-Instance::~Instance() { device_bytes_ -= counted_bytes_; }
+Instance::~Instance() {
+  while (is_pending(last_replay.get())) std::this_thread::sleep_for(std::chrono::microseconds(100));
+  device_bytes_ -= counted_bytes_;
+}
+
+void Instance::replay_on(const Armed& armed, Stream stream) {
+  if (last_replay) {
+    last_replay->await_on(stream);
+  } else {
+    last_replay = device_.create_event(false);
+  }
+  armed.recordings.front()->launch(stream);
+  last_replay->record(stream);
+}
 
 void Instance::place_views(const graph::Structure& structure) {
   for (std::size_t i = 0; i < addresses_.size(); ++i) {
@@ -79,10 +101,11 @@ void Instance::launch_task(const Compiled& compiled, std::uint32_t index,
   device_.check_launches();
 }
 
-Instance::Armed* Instance::find_armed(const Schedule& schedule, bool traced) {
+Instance::Armed* Instance::find_armed(const Schedule& schedule, const Bindings& bindings,
+                                      bool traced) {
   const auto found = std::ranges::find_if(armed_, [&](const Armed& armed) {
     return armed.schedule.get() == &schedule && armed.traced == traced &&
-           (schedule.segments.empty() || armed.bindings == bindings_);
+           (schedule.segments.empty() || armed.bindings == bindings);
   });
   if (found == armed_.end()) return nullptr;
   armed_.splice(armed_.begin(), armed_, found);

@@ -47,14 +47,20 @@ class Instance {
   /// `context` brings the stream and the worker.
   void launch_task(const Compiled& compiled, std::uint32_t index, TaskContext context) const;
 
-  /// What arm() made earlier for this schedule and the present bindings, or null.
-  Armed* find_armed(const Schedule& schedule, bool traced);
+  /// What arm() made earlier for this schedule and these bindings, or null.
+  Armed* find_armed(const Schedule& schedule, const Bindings& bindings, bool traced);
   /// Builds the flow graph, and records the segments on the stream of `context`. Throws, naming the
   /// task, if they cannot be recorded. It may drop what was armed before, so it must not be called
   /// from inside a flow graph's node.
   Armed& arm(const Compiled& compiled, std::shared_ptr<const Schedule> schedule, Workers& workers,
              const TaskContext& context, bool traced);
 
+  /// Launches a schedule that is one recording on a stream of the caller's, after the last such.
+  void replay_on(const Armed& armed, Stream stream);
+
+  /// Follows the last replay_on(), if there was one. A job waits for it, and so does the
+  /// destructor.
+  std::unique_ptr<device::Event> last_replay;
   /// By buffer.
   std::vector<Held> held;
   /// Set while every buffer that no task writes holds these contents.

@@ -139,6 +139,13 @@ std::list<InstancePool::Idle>::iterator InstancePool::sort_out_surplus() {
   return surplus;
 }
 
+void InstancePool::retire(const std::shared_ptr<Compiled>& compiled) {
+  const std::scoped_lock lock(mutex_);
+  for (Idle& idle : idle_) {
+    if (same_owner(idle.compiled, compiled)) idle = {std::move(idle.instance), {}, {}};
+  }
+}
+
 bool InstancePool::has_surplus() {
   const std::scoped_lock lock(mutex_);
   return sort_out_surplus() != idle_.end();

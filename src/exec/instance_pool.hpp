@@ -21,6 +21,8 @@ class InstancePool {
   void give_back(const std::shared_ptr<const Loaded>& program, std::unique_ptr<Instance> instance,
                  bool may_still_use);
 
+  /// Makes the plan's idle instances surplus.
+  void retire(const std::shared_ptr<Compiled>& compiled);
   /// Whether free_surplus() has anything to do.
   [[nodiscard]] bool has_surplus();
   /// Frees those whose plan is gone, and those past the limits. Not from a flow graph's node.

@@ -7,6 +7,14 @@
 #include "launcher/text.hpp"
 
 namespace launcher::exec {
+namespace {
+
+// The structure that the user built.
+const graph::Structure& original(const graph::Structure& structure) {
+  return structure.origin ? *structure.origin : structure;
+}
+
+}  // namespace
 
 Reporter::Reporter(std::shared_ptr<JobRun> job, const graph::Structure& structure,
                    const Schedule& schedule, std::vector<std::uint32_t> streams)
@@ -55,15 +63,24 @@ void Reporter::emit(std::uint32_t step) {
     const auto failure = failures_.find(step);
     event.message = failure == failures_.end() ? fault_message_ : failure->second.what();
   }
-  for (const std::uint32_t task : schedule_.members[step]) {
+  for (const std::uint32_t task : original_tasks(step)) {
     event.task = static_cast<TaskId>(task);
-    event.id = structure_.task_name(task);
+    event.id = original(structure_).task_name(task);
     batch_.push_back(event);
   }
 }
 
-std::string Reporter::name_of(std::uint32_t step) const {
-  return quote(structure_.task_name(schedule_.members[step].front()));
+std::span<const std::uint32_t> Reporter::original_tasks(std::uint32_t step) {
+  if (!structure_.origin) return schedule_.members[step];
+  originals_.clear();
+  for (const std::uint32_t task : schedule_.members[step]) {
+    std::ranges::copy(structure_.stands_for[task], std::back_inserter(originals_));
+  }
+  return originals_;
+}
+
+std::string Reporter::name_of(std::uint32_t task) const {
+  return quote(original(structure_).task_name(task));
 }
 
 Error Reporter::blame_unfinished(const Error& fault) {
@@ -76,8 +93,8 @@ Error Reporter::blame_unfinished(const Error& fault) {
     if (state == TaskState::kCancelled && !job_->is_cancelled()) state = TaskState::kSkipped;
     if (state != TaskState::kDone) continue;
     state = TaskState::kFailed;
-    for (const std::uint32_t task : schedule_.members[step]) {
-      if (count++ < kMostNamed) named.push_back(quote(structure_.task_name(task)));
+    for (const std::uint32_t task : original_tasks(step)) {
+      if (count++ < kMostNamed) named.push_back(name_of(task));
     }
   }
   fault_message_ = fmt::format("not known to have finished: {}", fault.what());
@@ -92,8 +109,9 @@ void Reporter::close(const std::optional<Error>& fault, JobResult& result) {
     result.error = blame_unfinished(*fault);
   } else if (const std::scoped_lock lock(mutex_); !failures_.empty()) {
     const auto& [step, error] = *failures_.begin();
-    result.error.emplace(error.code(),
-                         fmt::format("task {} failed: {}", name_of(step), error.what()));
+    result.error.emplace(
+        error.code(),
+        fmt::format("task {} failed: {}", name_of(original_tasks(step).front()), error.what()));
   }
   if (job_->wants_task_events()) {
     for (std::uint32_t stream = 0; stream < reached_.size(); ++stream) {
@@ -111,7 +129,8 @@ void Reporter::close(const std::optional<Error>& fault, JobResult& result) {
   job_.reset();
 }
 
-std::vector<TaskEvent> events_for_all(const graph::Structure& structure, TaskState state) {
+std::vector<TaskEvent> events_for_all(const graph::Structure& form, TaskState state) {
+  const graph::Structure& structure = original(form);
   std::vector<TaskEvent> events;
   events.reserve(structure.tasks.size());
   for (std::size_t task = 0; task < structure.tasks.size(); ++task) {

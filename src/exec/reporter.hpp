@@ -39,7 +39,9 @@ class Reporter {
   void advance(std::uint32_t stream, std::uint32_t position);
   void emit(std::uint32_t step);
   Error blame_unfinished(const Error& fault);
-  [[nodiscard]] std::string name_of(std::uint32_t step) const;
+  /// The user's tasks that a step stands for. Valid until the next call.
+  std::span<const std::uint32_t> original_tasks(std::uint32_t step);
+  [[nodiscard]] std::string name_of(std::uint32_t task) const;
 
   std::shared_ptr<JobRun> job_;
   const graph::Structure& structure_;
@@ -48,6 +50,7 @@ class Reporter {
   std::vector<StepRecord> records_;
   std::vector<std::uint32_t> reached_;  // By stream.
   std::vector<TaskEvent> batch_;
+  std::vector<std::uint32_t> originals_;
   std::string fault_message_;
   bool closed_ = false;
   std::mutex mutex_;
@@ -55,6 +58,6 @@ class Reporter {
 };
 
 /// The events of a job that ended before any task was launched.
-std::vector<TaskEvent> events_for_all(const graph::Structure& structure, TaskState state);
+std::vector<TaskEvent> events_for_all(const graph::Structure& form, TaskState state);
 
 }  // namespace launcher::exec

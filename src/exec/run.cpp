@@ -26,8 +26,8 @@ Run::Run(Services& services, InstancePool& instances, Request request)
     : services_(services),
       instances_(instances),
       request_(std::move(request)),
-      compiled_(*request_.program->compiled) {
-  const Hooks* hooks = compiled_.structure().hooks.get();
+      compiled_(request_.program->compiled.get()) {
+  const Hooks* hooks = compiled_->structure().hooks.get();
   if (hooks != nullptr && hooks->lends_thread && hooks->lends_thread()) request_.blocking = true;
 }
 
@@ -36,6 +36,7 @@ Async Run::carry_out(JobResult& result) {
   bool threw = false;
   try {
     if (request_.gate) co_await pass_gate();
+    if (may_fuse(request_.mode, request_.fusion)) co_await choose_form(result);
     co_await get_ready(result);
     if (armed_ != nullptr) co_await launch(result);
     if (!tasks_reported_) result.state = JobState::kCancelled;
@@ -49,7 +50,7 @@ Async Run::carry_out(JobResult& result) {
     result.state = JobState::kFailed;
     result.outputs.clear();
     threw = true;
-    const Hooks* hooks = compiled_.structure().hooks.get();
+    const Hooks* hooks = compiled_->structure().hooks.get();
     if (hooks != nullptr && hooks->on_abort) hooks->on_abort(error);
   }
   if (threw && !streams_.empty()) {  // Contents or outputs may still be on their way.
@@ -61,8 +62,8 @@ Async Run::carry_out(JobResult& result) {
     co_await there;
   }
   if (!tasks_reported_ && request_.job->wants_task_events()) {
-    request_.job->deliver(
-        events_for_all(compiled_.structure(), threw ? TaskState::kSkipped : TaskState::kCancelled));
+    request_.job->deliver(events_for_all(compiled_->structure(),
+                                         threw ? TaskState::kSkipped : TaskState::kCancelled));
   }
   request_.job->forget_tails();
   if (request_.after != nullptr) services_.events.give_back({&request_.after, 1});
@@ -72,26 +73,73 @@ Async Run::carry_out(JobResult& result) {
 // Polled on the host: a stream that waited for another process could be held for good.
 Async Run::pass_gate() {
   Gate gate(*request_.gate->get(), *request_.job);
-  if (gate.done()) co_return;
-  Completion::Until open = services_.completion->until(&gate);
+  if (!gate.done()) co_await wait_as_worker(gate);
+}
+
+Async Run::wait_as_worker(device::Event& event) {
+  Completion::Until until = services_.completion->until(&event);
   request_.blocking = false;
   on_caller_ = false;
-  co_await open;
+  co_await until;
   co_await services_.workers.become_worker();
+}
+
+Async Run::choose_form(JobResult& result) {
+  FusedForm& form = compiled_->fused_form();
+  if (request_.fusion == Fusion::kOn) {
+    if (!form.is_built()) {
+      if (!request_.blocking) co_await services_.workers.yield_to(Pool::kChores);
+      form.build(*compiled_, services_);
+      on_caller_ = on_caller_ && request_.blocking;
+    }
+    result.fused = form.twin() != nullptr;
+  } else {
+    if (form.wants_building()) fuse_in_background();
+    const FusedForm::Choice choice = form.choose(*compiled_, request_.known_bindings);
+    result.fused = choice.fused;
+    form_settled_ = choice.settled;
+    if (choice.switched) {
+      co_await leave_caller();
+      instances_.retire(choice.fused ? request_.program->compiled : form.twin());
+      instances_.free_surplus();
+    }
+  }
+  if (std::string failure = form.failure(); !failure.empty()) {
+    result.warnings.push_back(std::move(failure));
+  }
+  if (!result.fused) co_return;
+  request_.program = std::shared_ptr(request_.program->fused());
+  compiled_ = request_.program->compiled.get();
+  request_.known_bindings = compiled_->admit(request_.bindings);
+}
+
+void Run::fuse_in_background() {
+  // The other chore threads stay free for what jobs wait for.
+  constexpr int kMostAtOnce = 2;
+  if (++services_.fusing > kMostAtOnce) {
+    --services_.fusing;
+    compiled_->fused_form().put_off_building();
+    return;
+  }
+  services_.workers.post(Pool::kChores,
+                         [&services = services_, plain = request_.program->compiled] {
+                           plain->fused_form().build(*plain, services);
+                           --services.fusing;
+                         });
 }
 
 // Leaves armed_ null if the job is cancelled first.
 Async Run::get_ready(JobResult& result) {
   do {
     release();
-    approach_ = compiled_.choose(request_.mode, request_.known_bindings, request_.blocking);
+    approach_ = compiled_->choose(request_.mode, request_.known_bindings, request_.blocking);
     if (!approach_.schedule) {
       co_await leave_caller();
-      approach_ = compiled_.choose(request_.mode, request_.known_bindings, true);
+      approach_ = compiled_->choose(request_.mode, request_.known_bindings, true);
     }
     if (request_.trace) approach_.profile = false;
     result.mode = mode_of(approach_.schedule->variant);
-    result.settled = approach_.settled;
+    result.settled = approach_.settled && form_settled_;
     if (!approach_.note.empty()) result.warnings.push_back(approach_.note);
 
     Lender::Request streams = request_.job->lender().take(approach_.schedule->plan.streams.rows(),
@@ -100,8 +148,8 @@ Async Run::get_ready(JobResult& result) {
     if (request_.job->is_cancelled()) co_return;
     services_.completion->throw_if_abandoned();
     co_await get_instance();
-    instance_->bind(compiled_, request_.bindings);
-    armed_ = instance_->find_armed(*approach_.schedule, request_.trace);
+    instance_->bind(*compiled_, request_.bindings);
+    armed_ = instance_->find_armed(*approach_.schedule, request_.bindings, request_.trace);
     if (armed_ == nullptr || !is_nearly_set(*request_.program, *instance_, request_.inputs)) {
       co_await leave_caller();
     }
@@ -111,9 +159,12 @@ Async Run::get_ready(JobResult& result) {
 
 Async Run::get_instance() {
   instance_ = instances_.take(request_.program);
-  if (instance_) co_return;
-  co_await leave_caller();
-  co_await instances_.make(request_.program, instance_);
+  if (!instance_) {
+    co_await leave_caller();
+    co_await instances_.make(request_.program, instance_);
+  }
+  if (instance_->last_replay && !instance_->last_replay->done())
+    co_await wait_as_worker(*instance_->last_replay);
 }
 
 bool Run::try_to_arm(JobResult& result) {
@@ -123,14 +174,14 @@ bool Run::try_to_arm(JobResult& result) {
                               .stream_index = static_cast<int>(streams_.front()),
                               .worker = services_.workers.current()};
     armed_ =
-        &instance_->arm(compiled_, approach_.schedule, services_.workers, context, request_.trace);
+        &instance_->arm(*compiled_, approach_.schedule, services_.workers, context, request_.trace);
     if (replays) ++services_.replays_recorded;
     return true;
   } catch (const Error& error) {
     if (!replays || error.code() == ErrorCode::kDeviceLost) throw;
     result.warnings.push_back(std::string("not replayed: ") + error.what());
   }
-  compiled_.report_failed_recording(result.warnings.back());
+  compiled_->report_failed_recording(result.warnings.back());
   request_.mode = Mode::kThreads;
   return false;
 }
@@ -152,9 +203,9 @@ Async Run::launch(JobResult& result) {
   const bool brief = approach_.schedule->is_brief && services_.device.info().warnings.empty();
   const bool launch_here =
       brief || (!services_.completion->is_this_thread() && (request_.blocking || !on_caller_));
-  const bool frees_callers = !request_.read_outputs || !has_external_output(compiled_.structure());
+  const bool frees_callers = !request_.read_outputs || !has_external_output(compiled_->structure());
   Launch::Setup setup{request_.job,
-                      &compiled_,
+                      compiled_,
                       instance_.get(),
                       armed_,
                       streams_,
@@ -183,7 +234,7 @@ Async Run::launch(JobResult& result) {
     co_await services_.workers.become_worker();
     task_times_us = launch.step_times_us();
   }
-  compiled_.report(approach_, elapsed.count(), task_times_us);
+  compiled_->report(approach_, elapsed.count(), task_times_us);
 }
 
 Workers::Hop Run::leave_caller() {

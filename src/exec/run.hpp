@@ -11,6 +11,7 @@ struct Request {
   std::shared_ptr<JobRun> job;
   std::shared_ptr<const Loaded> program;
   Mode mode = Mode::kAuto;
+  Fusion fusion = Fusion::kAuto;
   Bindings bindings;
   bool known_bindings = true;
   Inputs inputs;
@@ -36,6 +37,10 @@ class Run {
 
  private:
   Async pass_gate();
+  /// Leaves the caller for good, and goes on on a worker once the event is done.
+  Async wait_as_worker(device::Event& event);
+  Async choose_form(JobResult& result);
+  void fuse_in_background();
   Async get_ready(JobResult& result);
   Async get_instance();
   bool try_to_arm(JobResult& result);
@@ -47,7 +52,8 @@ class Run {
   Services& services_;
   InstancePool& instances_;
   Request request_;
-  Compiled& compiled_;
+  Compiled* compiled_;  // The program's. Both change if the run is fused.
+  bool form_settled_ = true;
   bool on_caller_ = true;
   bool tasks_reported_ = false;
   Approach approach_;

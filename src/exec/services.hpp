@@ -1,6 +1,7 @@
 #pragma once
 
 #include "exec/completion.hpp"
+#include "exec/fused_form.hpp"
 #include "exec/pools.hpp"
 #include "exec/stamp_costs.hpp"
 #include "exec/transfers.hpp"
@@ -16,9 +17,10 @@ struct Generators {
 
 /// What all jobs share. Any thread may use each part.
 struct Services {
-  Services(device::Device& on, int threads, Generators generate)
+  Services(device::Device& on, int threads, Generators generate, Fuser fuse)
       : device(on),
         generators(generate),
+        fuser(fuse),
         workers(on, threads),
         streams(workers),
         events(on, false),
@@ -36,6 +38,7 @@ struct Services {
 
   /// Waits until no thread of ours is at work. No job may be open.
   void stop() {
+    stopping = true;
     if (completion && completion->is_abandoned()) streams.drain();
     completion.reset();
     workers.drain();
@@ -43,6 +46,7 @@ struct Services {
 
   device::Device& device;
   Generators generators;
+  Fuser fuser;
   Workers workers;
   StreamPool streams;
   EventPool events;
@@ -51,6 +55,8 @@ struct Services {
   Transfers transfers;
   std::atomic<std::size_t> open_jobs = 0;
   std::atomic<std::uint64_t> replays_recorded = 0;
+  std::atomic<bool> stopping = false;
+  std::atomic<int> fusing = 0;  // Plans being fused in the background.
   std::mutex stamp_costs_mutex;
   std::optional<StampCosts> stamp_costs;  // Under its mutex. The first traced run measures them.
 };

@@ -1,4 +1,4 @@
-launcher_test(exec_tests faults_test.cpp jobs_test.cpp memory_test.cpp modes_test.cpp order_test.cpp
+launcher_test(exec_tests faults_test.cpp fusion_test.cpp jobs_test.cpp memory_test.cpp modes_test.cpp order_test.cpp
               sharing_test.cpp trace_test.cpp)
 target_link_libraries(exec_tests PRIVATE launcher_test_work TBB::tbb)
 if(LAUNCHER_HAS_CUDA)

@@ -2,6 +2,7 @@
 #include "exec/executor.hpp"
 #include "exec/faulty_device.hpp"
 #include "exec/scene.hpp"
+#include "fuse/fuse.hpp"
 #include "ops/contents.hpp"
 
 namespace launcher::testing {
@@ -56,7 +57,8 @@ TEST_P(Faults, EveryJobEndsOnceAndNothingLeaks) {
     SCOPED_TRACE(failing);
     FaultyDevice device(failing, for_good);
     try {
-      exec::Executor executor(device, {.threads = 2}, {ops::write_contents, ops::enqueue_contents});
+      exec::Executor executor(device, {.threads = 2}, {ops::write_contents, ops::enqueue_contents},
+                              fuse::fuse);
       int failures = 0;
       for (const Mode mode : kFixedModes)
         failures += run_and_check(executor, graph, mode, false) ? 0 : 1;

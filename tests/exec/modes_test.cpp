@@ -48,6 +48,36 @@ TEST_P(Modes, OnlyALambdaDeclaredReplayableIsReplayed) {
   EXPECT_EQ(values[1], after_runs(5));
 }
 
+TEST_P(Modes, ASettledReplayRunsOnTheCallersStreamAndLaterJobsWaitForIt) {
+  std::int32_t* values = words(2);
+  Graph graph;
+  const BufferId x = graph.wrap<std::int32_t>(nullptr, {1}, Memory::kPinned);
+  graph.add_task({.writes = {x}, .traits = kReplayable}, [=](const TaskContext& task) {
+    auto* value = task.data<std::int32_t>(x);
+    enqueue_mix(task.stream, value, value, value, 1);
+  });
+  const Program program = launcher().prepare(graph);
+  const RunOptions options{.mode = Mode::kReplay, .bind = {{x, values}}};
+  const Stream mine = stream();
+  EXPECT_FALSE(launcher().try_replay(program, options, mine));
+  launcher().run(program, options);
+  EXPECT_FALSE(
+      launcher().try_replay(program, {.mode = Mode::kReplay, .bind = {{x, values + 1}}}, mine));
+  EXPECT_FALSE(launcher().try_replay(program, {.bind = {{x, values}}}, mine));
+
+  const Flag go = flag();
+  go.enqueue_await(mine);
+  EXPECT_TRUE(launcher().try_replay(program, options, mine));
+  EXPECT_TRUE(launcher().try_replay(program, options, stream()));
+  const Job job = launcher().submit(program, options);
+  EXPECT_FALSE(job.wait_for(std::chrono::milliseconds(20)));
+  EXPECT_EQ(values[0], after_runs(1));
+  go.raise();
+  job.wait();
+  EXPECT_EQ(values[0], after_runs(4));
+  EXPECT_EQ(values[1], 0);
+}
+
 TEST_P(Modes, WithNothingToRecordReplayFallsBackAndSaysWhy) {
   Graph graph;
   graph.add_host_task({.id = "h"}, [](const TaskContext&) {});

@@ -122,13 +122,11 @@ TEST_P(Order, EveryWayThatAutoTriesGivesTheSame) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     const RandomDag dag(seed);
     const Program program = launcher().prepare(dag.graph);
-    bool settled = false;
-    for (int run = 0; run < 60 && !settled; ++run) {
+    EXPECT_TRUE(eventually([&] {
       const JobResult result = launcher().run(program);
       dag.expect_right(result);
-      settled = result.settled;
-    }
-    EXPECT_TRUE(settled);
+      return result.settled;
+    }));
   }
 }
 

@@ -1,0 +1,53 @@
+#include "exec/fused_form.hpp"
+
+#include <algorithm>
+
+#include "exec/compiled.hpp"
+#include "exec/services.hpp"
+
+namespace launcher::exec {
+
+FusedForm::FusedForm(const graph::Structure& plain) {
+  const auto is_pointwise = [](const graph::Call& call) {
+    return call.operation->pointwise != nullptr;
+  };
+  if (!plain.formulas.empty() || std::ranges::any_of(plain.calls, is_pointwise)) return;
+  stage_ = Stage::kKeptPlain;
+  built_ = true;
+}
+
+std::shared_ptr<Compiled> FusedForm::build(const Compiled& plain, Services& services) {
+  const std::scoped_lock lock(building_);
+  if (built_) return twin_;
+  try {
+    if (auto fused = services.fuser(plain.share_structure())) {
+      twin_ = std::make_shared<Compiled>(std::move(fused), services.device, &services.stopping);
+    }
+  } catch (...) {
+    failure_ = std::string("not fused: ") + current_error().what();
+  }
+  if (!twin_) stage_ = Stage::kKeptPlain;
+  built_ = true;
+  return twin_;
+}
+
+FusedForm::Choice FusedForm::choose(Compiled& plain, bool known_bindings) {
+  Stage stage = stage_;
+  if (stage == Stage::kKeptPlain || stage == Stage::kKeptFused) {
+    return {.fused = stage == Stage::kKeptFused, .settled = true};
+  }
+  if (!built_ || !twin_) return {};
+  const std::optional<double> plain_us = plain.settled_us(known_bindings);
+  if (!plain_us) return {};
+  if (stage == Stage::kTuningPlain) {
+    return {.fused = true, .switched = stage_.compare_exchange_strong(stage, Stage::kTuningFused)};
+  }
+  const std::optional<double> fused_us = twin_->settled_us(known_bindings);
+  if (!fused_us) return {.fused = true};
+  const Stage kept = *fused_us < *plain_us ? Stage::kKeptFused : Stage::kKeptPlain;
+  const bool decided_here = stage_.compare_exchange_strong(stage, kept);
+  const bool fused = keeps_fused();
+  return {.fused = fused, .settled = true, .switched = decided_here && !fused};
+}
+
+}  // namespace launcher::exec
