@@ -207,7 +207,7 @@ void Executor::clean_up(PlanCache::Entries dropped) {
 }
 
 void Executor::note_freed(std::size_t size_bytes) {
-  if ((freed_bytes_ += size_bytes) < kWorthTrimmingBytes) return;
+  if (freed_bytes_.fetch_add(size_bytes) + size_bytes < kWorthTrimmingBytes) return;
   freed_bytes_ = 0;
   wants_trim_ = true;
   clean_up({});

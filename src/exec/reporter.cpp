@@ -10,8 +10,8 @@ namespace launcher::exec {
 namespace {
 
 // The structure that the user built.
-const graph::Structure& original(const graph::Structure& structure) {
-  return structure.origin ? *structure.origin : structure;
+const graph::Structure* original(const graph::Structure& structure) {
+  return structure.origin ? structure.origin.get() : &structure;
 }
 
 }  // namespace
@@ -65,7 +65,7 @@ void Reporter::emit(std::uint32_t step) {
   }
   for (const std::uint32_t task : original_tasks(step)) {
     event.task = static_cast<TaskId>(task);
-    event.id = original(structure_).task_name(task);
+    event.id = original(structure_)->task_name(task);
     batch_.push_back(event);
   }
 }
@@ -80,7 +80,7 @@ std::span<const std::uint32_t> Reporter::original_tasks(std::uint32_t step) {
 }
 
 std::string Reporter::name_of(std::uint32_t task) const {
-  return quote(original(structure_).task_name(task));
+  return quote(original(structure_)->task_name(task));
 }
 
 Error Reporter::blame_unfinished(const Error& fault) {
@@ -130,7 +130,7 @@ void Reporter::close(const std::optional<Error>& fault, JobResult& result) {
 }
 
 std::vector<TaskEvent> events_for_all(const graph::Structure& form, TaskState state) {
-  const graph::Structure& structure = original(form);
+  const graph::Structure& structure = *original(form);
   std::vector<TaskEvent> events;
   events.reserve(structure.tasks.size());
   for (std::size_t task = 0; task < structure.tasks.size(); ++task) {

@@ -39,14 +39,14 @@ std::shared_ptr<void> open_cuda_memory(const IpcHandle& handle, std::size_t offs
                  "opening a memory handle",
                  "it must name a live cudaMalloc allocation of another process, which PyTorch's "
                  "memory is not under expandable_segments or backend:cudaMallocAsync");
-  const std::shared_ptr<void> whole(address, Destroyer<cudaIpcCloseMemHandle>{});
+  std::shared_ptr<void> whole(address, Destroyer<cudaIpcCloseMemHandle>{});
   const std::size_t whole_bytes = bytes_from(address);
   if (offset_bytes > whole_bytes || size_bytes > whole_bytes - offset_bytes) {
     throw Error(ErrorCode::kInvalidArgument,
                 fmt::format("{} bytes at offset {} lie outside the shared allocation of {} bytes",
                             size_bytes, offset_bytes, whole_bytes));
   }
-  return {whole, static_cast<std::byte*>(address) + offset_bytes};
+  return {std::move(whole), static_cast<std::byte*>(address) + offset_bytes};
 }
 
 std::shared_ptr<void> pin_for_cuda(void* address, std::size_t size_bytes) {
