@@ -132,8 +132,12 @@ void add_times(const Evidence& evidence, Facts& facts) {
         std::min(tasks[i].run.length_us(), evidence.spread.timeline.tasks[i].run.length_us());
     sum_us += facts.task_us.emplace_back(std::max(us, 0.0) + kStartUs);
   }
-  const double scale = std::min({1.0, facts.serial.elapsed_us / sum_us,
-                                 facts.spread.elapsed_us / longest_path(tasks, facts.task_us).us});
+  const double path_us = longest_path(tasks, facts.task_us).us;
+  double scale = 1;
+  for (const Layout& run : {facts.serial, facts.spread, facts.chosen}) {
+    if (run.fused_kernels != 0) continue;
+    scale = std::min(scale, run.elapsed_us / (run.streams == 1 ? sum_us : path_us));
+  }
   for (double& us : facts.task_us) us *= scale;
   facts.work = load_of(tasks.size(), [&](std::uint32_t task) { return facts.task_us[task]; });
   facts.path = longest_path(tasks, facts.task_us);

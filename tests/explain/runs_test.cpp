@@ -93,6 +93,15 @@ TEST_P(Explaining, LetsAutoSettleAndEndsInTheRequestedMode) {
   EXPECT_THAT(codes_of(result), HasSubstr("dependency_chain"));
 }
 
+TEST_P(Explaining, ComparesAFusedRunWithUnfusedOnes) {
+  Graph graph;
+  graph.output(graph.op("tanh", {graph.op("mul", {graph.buffer({256}, Random{1}), 2})}));
+  const Explanation result =
+      explain(launcher(), graph, {.run = {.mode = Mode::kSerial, .fusion = Fusion::kOn}});
+  EXPECT_EQ(result.evidence.serial.timeline.tasks.size(), 2U);
+  EXPECT_THAT(report_text(result), HasSubstr("2 tasks into 1 kernel"));
+}
+
 TEST_P(Explaining, PassesOnWhatGoesWrong) {
   Graph graph;
   EXPECT_EQ(error_of([&] { explain(launcher(), graph); }),

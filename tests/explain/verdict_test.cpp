@@ -79,6 +79,13 @@ TEST(ConstructedEvidence, SlowWaitsBetweenStreamsAreNotSaturation) {
   EXPECT_EQ(codes_of(explain(evidence)), "launch_bound");
 }
 
+TEST(ConstructedEvidence, TheWorkIsNoLongerThanARunOnOneStream) {
+  Evidence evidence = branches(2, 32, 1).evidence(Mode::kReplay);
+  evidence.chosen.elapsed_us = 50;
+  for (TimedTask& task : evidence.chosen.timeline.tasks) task.stream = 0;
+  EXPECT_NEAR(explain(evidence).work_us, 50, 1e-6);
+}
+
 TEST(ConstructedEvidence, AGainFromFusingIsNotOverlap) {
   Evidence evidence = saturating(4, 2, 130, 512 << 20).evidence(Mode::kReplay);
   evidence.chosen = saturating(4, 1, 130, 512 << 20).measure(Mode::kReplay);
