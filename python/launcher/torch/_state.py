@@ -255,16 +255,15 @@ class State:
         self._queue += (group["params"] for group in optimizer.param_groups)
 
     def _follow_names(self) -> None:
-        reflects = not self._names.isdisjoint(_REFLECTION)
+        if not self._names.isdisjoint(_REFLECTION):
+            self._queue += (_dict_of(namespace) for namespace, _ in self._namespaces)
+            self._namespaces.clear()
         # What a class defines may later be hidden by a subclass or an instance.
         inherited = {
             n for space, _ in self._namespaces if not isinstance(space, dict) for n in space
-        }
+        } & self._names
         for namespace, followed in self._namespaces:
-            if reflects:
-                self._queue.append(_dict_of(namespace))
-                continue
-            for name in ((inherited | namespace.keys()) & self._names) - followed:
+            for name in (inherited | (namespace.keys() & self._names)) - followed:
                 followed.add(name)
                 self.watch.add_key(_dict_of(namespace), name)
                 self._queue.append(namespace.get(name))
