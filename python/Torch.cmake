@@ -28,7 +28,8 @@ install(FILES ${package}/torch/built_for.txt DESTINATION launcher/torch
 # The part that knows PyTorch and nothing of Python.
 add_library(launcher_pytorch STATIC
   native/torch/copies.cpp native/torch/guards.cpp native/torch/lowering.cpp
-  native/torch/operator.cpp native/torch/program.cpp native/torch/workspaces.cpp)
+  native/torch/operator.cpp native/torch/program.cpp native/torch/results.cpp
+  native/torch/workspaces.cpp)
 target_include_directories(launcher_pytorch PUBLIC native)
 target_include_directories(launcher_pytorch SYSTEM PUBLIC
   ${LAUNCHER_TORCH_DIR}/include ${LAUNCHER_TORCH_DIR}/include/torch/csrc/api/include)
@@ -48,6 +49,7 @@ else()
   target_sources(launcher_pytorch PRIVATE native/torch/no_gpu.cpp)
 endif()
 
-launcher_extension(_native torch .. native/bindings/torch_module.cpp
-                   native/bindings/torch_trace.cpp native/bindings/watch.cpp)
+launcher_extension(_native torch .. native/bindings/torch_autograd.cpp
+                   native/bindings/torch_module.cpp native/bindings/torch_trace.cpp
+                   native/bindings/watch.cpp)
 target_link_libraries(_native PRIVATE launcher_pytorch torch_python)

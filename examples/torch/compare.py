@@ -26,8 +26,8 @@ def median_ms(function: Callable[..., Any], *args: Any, calls: int) -> float:
 
 
 def compare(plain: Callable[..., Any], fast: ParallelFunction[..., Any], *args: Any) -> None:
-    """Checks the values, then prints both times and how the launcher ran it."""
-    ours = median_ms(fast, *args, calls=60 if ON_GPU else 6)
-    torch.testing.assert_close(fast(*args), plain(*args))
-    print(f"eager {median_ms(plain, *args, calls=6):.2f} ms, launcher {ours:.2f} ms on {DEVICE}")
+    """Says whether the work overlaps, checks the values, and prints both times."""
     print(fast.explain(*args))
+    ours = median_ms(fast, *args, calls=100 if ON_GPU else 6)
+    torch.testing.assert_close(fast(*args), plain(*args), rtol=1e-3, atol=1e-3)
+    print(f"eager {median_ms(plain, *args, calls=6):.2f} ms, launcher {ours:.2f} ms on {DEVICE}")

@@ -1,4 +1,4 @@
-"""A hand-written LSTM cell: little width, so most of the gain is from replay."""
+"""A hand-written LSTM cell: little width, so most of the gain is from replay and fusion."""
 
 import torch
 from compare import DEVICE, ON_GPU, compare

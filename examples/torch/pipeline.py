@@ -1,4 +1,4 @@
-"""Pointwise work on large chunks. Memory bandwidth is the limit, so streams cannot help."""
+"""Pointwise work on large chunks. Memory bandwidth is the limit, so only fusion can help."""
 
 import torch
 from compare import DEVICE, ON_GPU, compare

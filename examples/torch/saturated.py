@@ -6,7 +6,7 @@ from torch import Tensor
 
 import launcher.torch
 
-size = 10_240 if ON_GPU else 64
+size = 6_144 if ON_GPU else 64
 x, w1, w2 = torch.rand(3, size, size, device=DEVICE)
 
 

@@ -1,5 +1,6 @@
 """One rank of the DistributedDataParallel test: ddp_rank.py BACKEND RANK RANKS STORE"""
 
+import faulthandler
 import sys
 
 import pytest
@@ -10,6 +11,7 @@ from torch_support import Towers, assert_same_state, twins
 
 from launcher.torch import EagerFallbackWarning, parallelize
 
+faulthandler.dump_traceback_later(15, repeat=True)  # A rank that hangs says where.
 backend, rank, ranks, store = sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), sys.argv[4]
 device = "cuda" if backend == "nccl" else "cpu"
 dist.init_process_group(backend, f"file://{store}", rank=rank, world_size=ranks)

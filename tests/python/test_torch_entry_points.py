@@ -45,6 +45,40 @@ def test_forks_may_be_dropped_or_overlap_but_not_raced(device):
         raced.result()
 
 
+def test_a_fork_that_writes_and_draws_is_finished_by_result(device):
+    norm = nn.BatchNorm1d(16).to(device)
+    fast = parallelize(nn.Sequential(norm, nn.Dropout()), mode="replay")
+    x, count = torch.randn(8, 16, device=device), norm.num_batches_tracked
+    with torch.no_grad():
+        for _ in range(3):
+            fast.fork(x).result().sum().item()
+        version = count._version
+        if device == "cuda":
+            torch.cuda._sleep(400_000_000)
+        pending = fast.fork(x)
+        assert device == "cpu" or not torch.cuda.current_stream().query()
+        assert count._version == version
+        pending.result()
+    assert count.item() == 4 and count._version > version
+
+
+def test_calls_that_meet_an_open_fork_follow_it(device, mode):
+    fast, plain = twins(Towers(extra=lambda: nn.BatchNorm1d(16)), device, mode=mode)
+    step = parallelize(lambda x: fast(x).sum().backward(), mode=mode)
+    for _ in range(3):
+        xs = torch.randn(6, 8, 16, device=device)
+        pending = [fast.fork(xs[0]), fast.fork(xs[1])]
+        last = fast(xs[2])
+        assert_close([p.result() for p in pending] + [last], [plain(x) for x in xs[:3]])
+        held = step.fork(xs[3]), step.fork(xs[4])
+        step.fork(xs[5])
+        for x in xs[3:]:
+            plain(x).sum().backward()
+        assert_same_state(fast, plain, rtol=1e-4, atol=1e-4)
+        assert [p.result() for p in held] == [None, None]
+    assert step.stats.replayed == 7
+
+
 class Branched(Towers):
     python_calls = 0
 
@@ -98,6 +132,9 @@ def test_distributed_data_parallel(backend, ranks, tmp_path):
         pytest.skip("needs a GPU")
     script = Path(__file__).with_name("ddp_rank.py")
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+    environment["OMP_NUM_THREADS"] = "1"  # As torchrun does.
+    if backend == "gloo":
+        environment["CUDA_VISIBLE_DEVICES"] = ""
     processes = [
         subprocess.Popen(
             [sys.executable, script, backend, str(rank), str(ranks), tmp_path / "store"],

@@ -10,4 +10,4 @@ EXAMPLES = Path(__file__).parents[2] / "examples" / "torch"
 def test_an_example_matches_eager_and_is_recorded(name, monkeypatch, capsys):
     monkeypatch.syspath_prepend(EXAMPLES)
     runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
-    assert "last run: " in capsys.readouterr().out
+    assert "serial" in capsys.readouterr().out

@@ -15,18 +15,13 @@ from launcher.torch import Stats, parallelize
 
 @pytest.mark.parametrize("context", [torch.no_grad, torch.inference_mode])
 def test_values_are_eagers_and_stay_valid(device, mode, context):
-    fast, plain = twins(Towers(), device, mode=mode)
+    fast, plain = twins(Towers(), device, mode=mode, fusion="off")
     with context():
         xs = [torch.randn(4, 16, device=device) for _ in range(60 if mode == "auto" else 5)]
         assert_close([fast(x) for x in xs], [plain(x) for x in xs])
-        report = fast.explain(xs[0])
+        report = fast.describe(xs[0])
     assert fast.stats == Stats(replayed=len(xs) - 1, recorded=1)
     assert ("the fastest measured" if mode == "auto" else f"last run: {mode}") in report
-
-
-def test_explain_counts_the_width(device):
-    fast = parallelize(lambda x: (x.sin().exp(), x.cos().exp()))
-    assert "4 operators, 2 on the longest path" in fast.explain(torch.ones(3, device=device))
 
 
 def test_views_and_writes_keep_their_order(device, mode):
@@ -216,6 +211,25 @@ def test_copies_and_cpu_operators_beside_the_gpu(gpu, mode, size):
         return (host * 2).to("cuda") + x.sin(), x.cos().cpu() + later(x), x * host[0]
 
     assert_as_eager(function, lambda: [torch.randn(size), torch.randn(size).cuda()], mode=mode)
+
+
+def test_no_result_is_copied_into_place(gpu):
+    layers = nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(True), nn.MaxPool2d(2), nn.Linear(7, 7)
+    fast = parallelize(nn.Sequential(*layers).to(gpu), mode="replay")
+    x = torch.randn(2, 3, 16, 16, device=gpu)
+    for _ in range(3):
+        fast(x).sum().backward()
+    assert "copied" not in fast.describe(x)
+
+
+def test_replays_are_enqueued_without_waiting(gpu):
+    fast, x = parallelize(lambda x: x * 2 + 1, mode="replay"), torch.zeros(8, device=gpu)
+    for moved in [x + value for value in range(6)]:
+        fast(moved)
+    torch.cuda._sleep(400_000_000)
+    results = [fast(x + value) for value in range(5)]
+    assert not torch.cuda.current_stream().query()
+    assert [result[0].item() for result in results] == [1, 3, 5, 7, 9]
 
 
 def test_a_call_is_ordered_on_the_callers_stream(gpu):

@@ -4,6 +4,7 @@ import gc
 import os
 import random
 import sys
+import time
 import weakref
 
 import numpy as np
@@ -13,7 +14,7 @@ from torch import nn
 from torch.testing import assert_close
 from torch_support import Towers
 
-from launcher.torch import EagerFallbackWarning, MismatchError, parallelize
+from launcher.torch import EagerFallbackWarning, MismatchError, parallelize, temporary_bytes
 
 SCALE = 2.0
 
@@ -47,21 +48,52 @@ CHANGES = {
 }
 
 
+# After a dozen calls, a recording is started before its guards are checked.
+@pytest.mark.parametrize("calls", [2, 12])
 @pytest.mark.parametrize("change", CHANGES)
-def test_a_change_is_noticed(change):
+def test_a_change_is_noticed(change, calls):
     model, settings, x = Towers(), type("Mine", (Settings,), {})(), torch.randn(2, 16)
 
     def function(x):
         return model(x) * SCALE * settings.gain + settings.shift
 
     fast = parallelize(function)
-    fast(x), fast(x)
+    for _ in range(calls):
+        fast(x)
     CHANGES[change](model, settings)
     for _ in range(2):
         got, wanted = fast(x), function(x)
         assert_close(got, wanted)
         assert got.requires_grad == wanted.requires_grad
-    assert fast.stats.replayed >= 2
+    assert fast.stats.replayed >= calls
+
+
+def test_a_stale_recording_never_writes_draws_or_indexes(device):
+    total, settings = torch.zeros((), device=device), Settings()
+    tables = [torch.arange(2.0, device=device)]
+    add = parallelize(lambda: total.add_(settings.gain))
+    draw = parallelize(lambda: torch.rand(3, device=device) * settings.gain)
+    pick = parallelize(lambda i: tables[0][i])
+    for _ in range(12):
+        add(), draw(), pick(torch.tensor([1], device=device))
+    settings.gain, tables[0] = 100.0, torch.arange(9.0, device=device)
+    assert add().item() == 112
+    assert pick(torch.tensor([8], device=device)).item() == 8
+    torch.manual_seed(0)
+    drawn = draw()
+    torch.manual_seed(0)
+    assert_close(drawn, torch.rand(3, device=device) * 100)
+
+
+def test_memory_that_was_given_up_is_not_read(device):
+    weights = [torch.ones(1 << 24, device=device)]
+    fast = parallelize(lambda: weights[0].sum(), mode="threads")
+    for _ in range(12):
+        fast()
+    weights[0].untyped_storage().resize_(0)
+    torch.cuda.empty_cache()
+    weights[0] = torch.ones(3, device=device)
+    assert fast().item() == 3
 
 
 def test_a_rebound_closure_is_noticed_and_unrelated_state_is_not():
@@ -73,6 +105,14 @@ def test_a_rebound_closure_is_noticed_and_unrelated_state_is_not():
             bias = torch.ones(())
         assert fast(torch.ones(())).item() == 1 + bias.item()
     assert fast.stats.recorded == 2
+
+
+def test_an_attribute_read_by_reflection_is_noticed():
+    settings = Settings()
+    fast = parallelize(lambda x, name: x * getattr(settings, name))
+    for settings.gain in (1, 1, 2, 2):
+        assert fast(torch.ones(()), "gain").item() == settings.gain
+    assert fast.stats.replayed == 2
 
 
 def test_side_effects_happen_only_while_recording():
@@ -188,7 +228,7 @@ def test_the_warning_names_the_line():
     fast = parallelize(function)
     with pytest.warns(EagerFallbackWarning, match=f"test_torch_staleness.py:{line} "):
         fast(torch.ones(2))
-    assert f":{line} it reads a tensor's value" in fast.explain(torch.ones(2))
+    assert f":{line} it reads a tensor's value" in fast.describe(torch.ones(2))
 
 
 def test_a_scheduler_stepped_inside_is_not_skipped():
@@ -243,6 +283,18 @@ def test_nothing_outlives_the_function():
     del model, fast, x
     gc.collect()
     assert [reference() for reference in references] == [None, None]
+
+
+def test_a_dropped_function_frees_its_temporaries(device):
+    fast, x = parallelize(lambda x: x.sin().sum(), fusion="off"), torch.ones(1 << 24, device=device)
+    fast(x), fast(x).item()
+    held = temporary_bytes(device)
+    del fast
+    gc.collect()
+    deadline = time.monotonic() + 10
+    while temporary_bytes(device) > held - x.nbytes:
+        assert time.monotonic() < deadline
+        time.sleep(0.001)
 
 
 def test_another_pytorch_gets_a_message(monkeypatch):

@@ -152,7 +152,7 @@ def train_both(device, make_optimizer, zero_first=True, **options):
             scheduler.step()
         assert_same_state(*models, rtol=1e-4, atol=1e-5)
     assert fast.stats.replayed >= 6
-    return fast.explain(x)
+    return fast.describe(x)
 
 
 @pytest.mark.parametrize("zero_first", [True, False])
@@ -192,6 +192,42 @@ def test_backward_inside_accumulates_and_leaves_old_gradients_alone(device, mode
         assert_same_state(model, plain)
     assert_close(*zip(*kept, strict=True))
     assert fast.stats.replayed == 7
+
+
+HOLDERS = {
+    "the tensor": lambda grad: grad,
+    "a view": lambda grad: grad[1:],
+    "its data": lambda grad: grad.data,
+    "its storage": lambda grad: grad.untyped_storage(),
+}
+
+
+@pytest.mark.parametrize("holder", HOLDERS)
+def test_an_old_gradient_is_reused_only_if_nothing_holds_it(device, holder):
+    a, b = (torch.zeros(2, 2, device=device, requires_grad=True) for _ in range(2))
+
+    @parallelize
+    def step(x):
+        a.grad = b.grad = None
+        (a * x + b * x * 2).sum().backward()
+
+    held = []
+    for value in range(6):
+        step(torch.full((2, 2), float(value), device=device))
+        assert_close([a.grad, b.grad], [torch.full_like(a, value * k) for k in (1, 2)])
+        held.append((kept := HOLDERS[holder](a.grad), kept.tolist()))
+        if value == 3:
+            b.grad.t_()
+    assert all(kept.tolist() == values for kept, values in held) and b.grad.is_contiguous()
+
+
+def test_a_used_up_graph_says_so(device):
+    weight = torch.ones(2, device=device, requires_grad=True)
+    fast = parallelize(lambda: weight.exp().sum())
+    fast()
+    (loss := fast()).backward()
+    with pytest.raises(RuntimeError, match="a second time"):
+        loss.backward()
 
 
 def test_a_derivative_taken_inside_is_differentiable(device):

@@ -1,14 +1,15 @@
 """Records a function's backward pass, and replays it as one autograd node."""
 
 import contextlib
+import functools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from launcher.torch import _native, _passes
 from launcher.torch._layout import Framed, Layout
+from launcher.torch._options import Options
 from launcher.torch._recorder import Recorder
 from launcher.torch._refusal import Refusal
 from launcher.torch._rules import Traits
@@ -37,10 +38,14 @@ class Backward:
     """
 
     def __init__(
-        self, recorder: Recorder, outputs: Sequence[Tensor], sources: Sequence[Tensor], mode: str
+        self,
+        recorder: Recorder,
+        outputs: Sequence[Tensor],
+        sources: Sequence[Tensor],
+        options: Options,
     ) -> None:
         self._regions = regions = recorder.regions
-        self._mode = mode
+        self._options = options
         self._first_slot = len(regions.all)
         seeds = [torch.ones_like(output) for output in outputs]
         self._seed_layouts = [
@@ -60,8 +65,8 @@ class Backward:
         #: What the forward pass must leave in its frames.
         self.saved = {s for s in read if s < self._first_slot and not regions[s].is_external}
         self._input_slots = sorted(slot for slot in read if regions[slot].input is not None)
-        #: The forward call's tensors that it reads.
-        self.inputs = [index for s in self._input_slots if (index := regions[s].input) is not None]
+        # The forward call's tensors that it reads.
+        self._inputs = [index for s in self._input_slots if (index := regions[s].input) is not None]
         self._captured = _native.TensorList(
             [tensor for slot in read if (tensor := regions[slot].captured) is not None]
         )
@@ -122,7 +127,7 @@ class Backward:
         self._positions = {
             slot: frame_count + i for i, slot in enumerate(self._input_slots + self._seed_slots)
         }
-        self._program((True,) * len(self._seed_slots))
+        self.whole_program()
 
     def _program(self, given: tuple[bool, ...]) -> tuple[_native.Program, list[bool]]:
         if given not in self._programs:
@@ -136,18 +141,43 @@ class Backward:
             )
             if len(self._programs) == _MAX_PATTERNS:
                 self._programs.popitem()
-            self._programs[given] = layout.load(self._mode), present
+            self._programs[given] = layout.load(self._options), present
         return self._programs[given]
 
-    def describe(self) -> dict[str, Any]:
-        return next(iter(self._programs.values()))[0].describe()
+    def whole_program(self) -> _native.Program:
+        """For when every output has a gradient. Its inputs are saved_from(), then the gradients."""
+        return self._program((True,) * len(self._seed_slots))[0]
 
-    def version(self) -> int:
-        """Changes when a parameter or buffer that it reads is written."""
-        return self._captured.version_sum()
+    def saved_from(self, flight: _native.Flight, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """What it needs of a forward call."""
+        return flight.frames() + [inputs[index] for index in self._inputs]
 
-    def run(self, saved: Sequence[Tensor], grads: Sequence[Tensor | None]) -> list[Tensor | None]:
-        """`saved` is the forward pass's frames, then the tensors that `inputs` names."""
+    def unit_seeds(self) -> list[Tensor]:
+        return [
+            torch.empty_strided(shape, strides, dtype=dtype, device=device).fill_(1)
+            for shape, strides, dtype, device in self._seed_layouts
+        ]
+
+    def attach(
+        self, saved: list[Tensor], outputs: list[Tensor], sources: _native.TensorList
+    ) -> None:
+        """Joins the results of a replayed forward pass to the tensors that they depend on."""
+        run = functools.partial(self._run, self._captured.version_sum())
+        _native.attach(run, saved, outputs, sources)
+
+    def _run(
+        self, version: int, saved: list[Tensor], grads: list[Tensor | None]
+    ) -> tuple[_native.Results, list[bool]]:
+        if torch.is_grad_enabled():
+            raise RuntimeError(
+                "a parallelized function cannot be differentiated twice from outside; move "
+                "autograd.grad(..., create_graph=True) inside it"
+            )
+        if self._captured.version_sum() != version:
+            raise RuntimeError(
+                "a parameter or buffer needed for gradient computation has been modified by an "
+                "inplace operation since the parallelized function ran"
+            )
         program, present = self._program(tuple(grad is not None for grad in grads))
         seeds = []
         for grad, (shape, strides, dtype, device) in zip(grads, self._seed_layouts, strict=True):
@@ -155,33 +185,4 @@ class Backward:
                 seed = torch.empty_strided(shape, strides, dtype=dtype, device=device)
                 grad = seed.zero_() if grad is None else seed.copy_(grad.to_dense())
             seeds.append(grad)
-        results = iter(program.start([*saved, *seeds], False).finish().first(len(present)))
-        return [next(results) if is_present else None for is_present in present]
-
-
-class Replayed(torch.autograd.Function):
-    """Joins the results of a replayed forward pass to the tensors that they depend on."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, backward: Backward, saved: list[Tensor], outputs: list[Tensor], *sources: Tensor
-    ) -> tuple[Tensor, ...]:
-        ctx.recorded = backward
-        ctx.version = backward.version()
-        ctx.set_materialize_grads(False)
-        ctx.save_for_backward(*saved)
-        return tuple(outputs)
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled():
-            raise RuntimeError(
-                "a parallelized function cannot be differentiated twice from outside; move "
-                "autograd.grad(..., create_graph=True) inside it"
-            )
-        if ctx.recorded.version() != ctx.version:
-            raise RuntimeError(
-                "a parameter or buffer needed for gradient computation has been modified by an "
-                "inplace operation since the parallelized function ran"
-            )
-        return None, None, None, *ctx.recorded.run(ctx.saved_tensors, grads)
+        return program.start(saved + seeds, False).finish(), present

@@ -31,11 +31,11 @@ def checked_call(
     """Returns the eager result, and leaves the eager call's effects."""
     written = [t.data for t in recording.written + [inputs[i] for i in recording.written_inputs]]
     gradients = recording.gradients
-    owners = gradients.owners(inputs).first(len(gradients.had_grads)) if gradients else []
+    owners = gradients.owners(inputs).all() if gradients else []
     old_values = [tensor.clone() for tensor in written]
     old_grads = [owner.grad for owner in owners]
 
-    gpus = [torch.cuda.current_device()] if recording.on_gpu else []
+    gpus = [recording.device] if recording.device.type == "cuda" else []
     with torch.random.fork_rng(gpus):
         replayed = recording.finish(recording.program.start(inputs, False), inputs, steps=False)
     got = Leaves()

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 
 from launcher.torch import _native, _passes
+from launcher.torch._options import Options
 from launcher.torch._refusal import Refusal
 from launcher.torch._regions import Regions
 from launcher.torch._trace import Block, Result, Slot, Source, Step, Trace, View, aligned
@@ -76,9 +77,8 @@ class Layout:
         wanted = self._saved.union(view.slot for view in results)
         steps = _passes.drop_unused(steps, regions, wanted)
         self.device = device_of(regions, wanted.union(*(step.operands for step in steps)))
-        self.trace = Trace(
-            steps=[_passes.place(s, regions, self.device.type == "cuda") for s in steps]
-        )
+        placed = (_passes.place(step, regions, self.device.type == "cuda") for step in steps)
+        self.trace = Trace(steps=[_passes.declare(step, regions) for step in placed])
         self._slots: dict[int, Slot] = {}
         self._frames: dict[bool, int] = {}
         self._export(results, first_bulk)
@@ -107,9 +107,9 @@ class Layout:
             for slot in range(len(regions.all))
         ]
 
-    def load(self, mode: str) -> _native.Program:
+    def load(self, options: Options) -> _native.Program:
         try:
-            return _native.Program(engine(self.device), self.trace, mode)
+            return _native.Program(engine(self.device), self.trace, options.mode, options.fuses)
         except (TypeError, RuntimeError) as error:
             raise Refusal(f"runs operators that the launcher cannot load ({error})") from error
 

@@ -27,6 +27,13 @@ class CapturedTensors:
     def overlaps(self, inputs: Sequence[Tensor], /) -> list[int]:
         """The position and address of each input that shares a storage with one of them."""
 
+class Anchors:
+    """Keeps the storages of some tensors alive."""
+
+    def __init__(self, tensors: Sequence[Tensor], /) -> None: ...
+    def hold(self) -> bool:
+        """Whether their memory is still where it was."""
+
 class Watch:
     """Remembers what some containers hold."""
 
@@ -38,14 +45,11 @@ class Watch:
 
 class TensorList:
     def __init__(self, tensors: Sequence[Tensor], /) -> None: ...
-    def joined(self, more: Sequence[Tensor], /) -> TensorList: ...
-    def first(self, count: int, /) -> list[Tensor]: ...
+    def joined(self, more: TensorList, /) -> TensorList: ...
+    def all(self) -> list[Tensor]: ...
     def have_grads(self) -> bytes: ...
     def grads(self) -> list[Tensor]:
         """Those that are not None."""
-
-    def set_grads(self, values: TensorList, choices: Sequence[int], /) -> None:
-        """Each choice is an index into `values`, -1 for None, or -2 to leave the gradient."""
 
     def bump_versions(self) -> None: ...
     def version_sum(self) -> int: ...
@@ -59,14 +63,34 @@ class Engine:
     @property
     def jobs_open(self) -> int: ...
 
+class Results:
+    def first(self, count: int, /) -> list[Tensor]: ...
+    def set_grads(self, owners: TensorList, choices: Sequence[int], /) -> None:
+        """Each choice is a result's position, -1 for None, or -2 to leave the gradient."""
+
 class Flight:
-    def finish(self) -> TensorList: ...
+    def finish(self) -> Results: ...
     def frames(self) -> list[Tensor]: ...
 
 class Program:
-    def __init__(self, engine: Engine, trace: Trace, mode: str, /) -> None: ...
+    def __init__(self, engine: Engine, trace: Trace, mode: str, fuses: bool | None, /) -> None: ...
     def start(self, inputs: Sequence[Tensor], in_background: bool, /) -> Flight: ...
     def describe(self) -> dict[str, Any]: ...
+    def explain(
+        self, inputs: Sequence[Tensor], restore: Callable[[], None], /
+    ) -> tuple[str, str, str]:
+        """Runs it many times, each after `restore`. Gives a report, its JSON and a trace."""
+
+def attach(
+    run: Callable[[list[Tensor], list[Tensor | None]], tuple[Results, list[bool]]],
+    saved: Sequence[Tensor],
+    outputs: Sequence[Tensor],
+    sources: TensorList,
+    /,
+) -> None:
+    """Gives the outputs one autograd node. From `saved` and their gradients, `run` gives those of
+    the sources, and which sources have one.
+    """
 
 class Cut:
     """Hides the history behind a tensor from autograd."""

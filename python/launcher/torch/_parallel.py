@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from launcher.torch._options import Fusion, Mode, Options
 from launcher.torch._runner import Runner
 from launcher.torch._state import Template
 from launcher.torch._tree import Call
-from launcher.torch._wrappers import Mode
 
 _MAX_CALL_SITES = 256
 
@@ -71,12 +71,12 @@ def _run_all(*branches: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 @functools.lru_cache(maxsize=_MAX_CALL_SITES)
-def _runner(site: tuple[int, ...], mode: Mode, check: bool) -> Runner:
-    return Runner(_run_all, "parallel()", mode, check)
+def _runner(site: tuple[int, ...], mode: Mode, fusion: Fusion, check: bool) -> Runner:
+    return Runner(_run_all, "parallel()", Options(mode, fusion, check))
 
 
 def parallel(
-    *branches: Callable[[], Any], mode: Mode = "auto", check: bool = False
+    *branches: Callable[[], Any], mode: Mode = "auto", fusion: Fusion = "auto", check: bool = False
 ) -> tuple[Any, ...]:
     """Calls each branch, with their independent operators at once, and returns their results.
 
@@ -92,5 +92,5 @@ def parallel(
     call = Call(tuple(map(_take_apart, branches)), {})
     # Each layer that runs this code has recordings of its own.
     site = tuple(id(thing) for thing in call.objects if isinstance(thing, Template | nn.Module))
-    results: tuple[Any, ...] = _runner(site, mode, check).run(call)
+    results: tuple[Any, ...] = _runner(site, mode, fusion, check).run(call)
     return results

@@ -4,11 +4,29 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+import torch
+
+from launcher.torch._formulas import formula_of
 from launcher.torch._regions import Regions
-from launcher.torch._trace import Step, StepKind, View, aligned
+from launcher.torch._trace import Extent, Step, StepKind, View, aligned
 
 # Below this, the driver's own way of copying is as fast.
 _MIN_STAGED_BYTES = 1 << 16
+_LARGEST_ELEMENT_BYTES = 16
+
+
+def split_bias(convolution: Step) -> list[Step]:
+    """The addition as a step of its own, which can be fused with what follows."""
+    bias, output = convolution.arguments[2], convolution.products[0].view
+    assert isinstance(bias, View)
+    arguments = [*convolution.arguments[:2], None, *convolution.arguments[3:]]
+    reads = sorted({view.slot for view in _views_in(arguments)}.intersection(convolution.reads))
+    ones = (1,) * (len(output.sizes) - 2)
+    by_channel = bias._replace(sizes=bias.sizes + ones, strides=bias.strides + ones)
+    slots = sorted({output.slot, bias.slot})
+    addition = Step("aten::add_", "Tensor", [output, by_channel, 1], slots, slots, [output.slot])
+    addition.origin = convolution.origin
+    return [replace(convolution, arguments=arguments, reads=reads), addition]
 
 
 def drop_unused(steps: Sequence[Step], regions: Regions, wanted: Iterable[int]) -> list[Step]:
@@ -65,7 +83,9 @@ def _as_transfer(step: Step, regions: Regions) -> Step | None:
         return None
     kind = StepKind.UPLOAD if regions[target.slot].device.type == "cuda" else StepKind.DOWNLOAD
     arguments: list[object] = [target, source, False]
-    return Step("aten::copy_", "", arguments, step.operands, step.reads, step.writes, kind=kind)
+    return replace(
+        step, name="aten::copy_", overload="", arguments=arguments, products=[], kind=kind
+    )
 
 
 def place(step: Step, regions: Regions, on_gpu: bool) -> Step:
@@ -84,6 +104,45 @@ def _views_in(value: object) -> list[View]:
     if isinstance(value, list):
         return [view for item in value for view in _views_in(item)]
     return [value] if isinstance(value, View) else []
+
+
+def _extent_read(step: Step, slot: int, regions: Regions) -> Extent:
+    """Narrower than the slot only where no edge depends on it, as a measure of traffic."""
+    region = regions[slot]
+    views = [view for view in _views_in(step.arguments) if view.slot == slot]
+    is_fixed = region.is_external and not region.is_written
+    if not is_fixed or not views or any(0 in view.sizes for view in views):
+        return Extent(slot, 0, region.size_bytes)
+    start = min(view.offset * view.dtype.itemsize for view in views)
+    start -= start % _LARGEST_ELEMENT_BYTES
+    end = max(
+        (view.offset + 1 + sum((n - 1) * s for n, s in zip(view.sizes, view.strides, strict=True)))
+        * view.dtype.itemsize
+        for view in views
+    )
+    return Extent(slot, start, end - start)
+
+
+def declare(step: Step, regions: Regions) -> Step:
+    """Adds what the launcher is told of a placed step beyond its slots."""
+    extents = [_extent_read(step, slot, regions) for slot in step.reads]
+    formula = formula_of(step) if step.kind is StepKind.DEVICE else None
+    return replace(step, extents=extents, formula=formula)
+
+
+def is_harmless(step: Step) -> bool:
+    """Whether it has no effect beyond what it writes, and cannot fault whatever it reads."""
+    may_index = "pool" not in step.name or "unpool" in step.name
+    return not (
+        step.kind is not StepKind.DEVICE
+        or step.draws_on_host
+        or step.random_offset is not None
+        or any(word in step.name for word in ("assert", "binary_cross_entropy", "multinomial"))
+        or (
+            may_index
+            and any(v.dtype in (torch.int32, torch.int64) for v in _views_in(step.arguments))
+        )
+    )
 
 
 def without_gradients(

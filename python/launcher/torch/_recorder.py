@@ -9,7 +9,8 @@ from torch._C import DispatchKey
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from launcher.torch import _native, _rules
+from launcher.torch import _native, _passes, _rules
+from launcher.torch._origins import Origins
 from launcher.torch._randomness import Randomness
 from launcher.torch._refusal import Refusal
 from launcher.torch._regions import Regions
@@ -40,7 +41,7 @@ class Recorder(TorchDispatchMode):
     After a refusal it only passes operators on.
     """
 
-    def __init__(self, regions: Regions) -> None:
+    def __init__(self, regions: Regions, origins: Origins) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.regions = regions
         self.steps: list[Step] = []
@@ -52,6 +53,7 @@ class Recorder(TorchDispatchMode):
         self.vet: Callable[[Step, _rules.Traits], None] = lambda step, traits: None
         #: The pass is ours, not the user's, so a refusal ends it.
         self.is_trial = False
+        self._origins = origins
         self._settings = _native.kernel_settings()
 
     def refuse(self, refusal: Refusal) -> None:
@@ -133,6 +135,7 @@ class Recorder(TorchDispatchMode):
             reads=[] if traits.only_reads_shape else sorted(operands),
             writes=[] if traits.changes_layout else sorted(changed),
             grad_enabled=torch.is_grad_enabled(),
+            origin=self._origins.current(),
         )
         if traits.works_on_host or _rules.has_mask_index(values):
             step.kind = StepKind.MIXED
@@ -206,6 +209,8 @@ class Recorder(TorchDispatchMode):
             if result is not None:
                 raise Refusal(f"reads a value into Python through {step.name}")
         self._add(step, allocations)
+        if _rules.adds_bias_apart(traits, values):
+            self.steps[-1:] = _passes.split_bias(step)
 
     def _add(self, step: Step, allocations: _Allocations) -> None:
         for slot in step.reads:

@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from launcher.torch import _native
-from launcher.torch._backward import Backward, Replayed
+from launcher.torch._backward import Backward
 from launcher.torch._tree import Structure, rebuild
 
-#: Choices for TensorList.set_grads().
+#: Choices for Results.set_grads().
 NO_GRAD = -1
 SAME_GRAD = -2
 
@@ -50,7 +50,7 @@ class Gradients:
     def owners(self, tensors: Sequence[Tensor]) -> _native.TensorList:
         if not self.argument_leaves:
             return self.leaves
-        return self.leaves.joined([tensors[index] for index in self.argument_leaves])
+        return self.leaves.joined(_native.TensorList([tensors[i] for i in self.argument_leaves]))
 
 
 @dataclass
@@ -60,7 +60,7 @@ class Recording:
     captured: _native.CapturedTensors
     overlaps: list[int]
     program: _native.Program
-    on_gpu: bool
+    device: torch.device
     structure: Structure
     #: For each tensor of the output, a position among the program's results, or where else it is.
     outputs: list[int | Borrowed]
@@ -68,18 +68,25 @@ class Recording:
     result_count: int
     #: The variables that it reads or writes, and their memory.
     used: _native.TensorList
-    kept: list[torch.UntypedStorage]
+    anchors: _native.Anchors
+    #: The keys of those storages, and of the ones whose values or gradients it changes.
+    used_storages: frozenset[int]
+    changed_storages: frozenset[int]
     written: list[Tensor]
     written_inputs: list[int]
     #: Those among them whose version an eager call advances.
     bumped: _native.TensorList
     bumped_inputs: list[int]
+    #: A run has no effect but its results, so one may start before it is known to be wanted.
+    is_harmless: bool
+    #: How many calls in a row it has answered, of those with its signature.
+    streak: int = 0
     gradients: Gradients | None = None
     backward: Backward | None = None
     #: The results that have gradients, and the tensors that they depend on.
     differentiable: list[int] = field(default_factory=list)
     source_inputs: list[int] = field(default_factory=list)
-    source_variables: list[Tensor] = field(default_factory=list)
+    source_variables: _native.TensorList = field(default_factory=lambda: _native.TensorList([]))
 
     def admit(self, tensors: list[Tensor]) -> list[Tensor] | None:
         """The program's inputs, if it stands for a call that has the recorded signature."""
@@ -100,34 +107,23 @@ class Recording:
         """Completes a call. Without `steps`, the eager optimizer steps are left out."""
         results = flight.finish()
         if self.written or self.written_inputs:
-            self.bumped.joined([inputs[index] for index in self.bumped_inputs]).bump_versions()
+            self.bumped.bump_versions()
+            _native.TensorList([inputs[index] for index in self.bumped_inputs]).bump_versions()
         if gradients := self.gradients:
             owners = gradients.owners(inputs)
             for optimizer, choices in gradients.steps:
-                owners.set_grads(results, choices)
+                results.set_grads(owners, choices)
                 if steps:
                     optimizer.step()
-            owners.set_grads(results, gradients.final)
+            results.set_grads(owners, gradients.final)
         tensors = results.first(self.result_count)
-        if self.backward:
-            self._attach(self.backward, flight, inputs, tensors)
+        if backward := self.backward:
+            sources = self.source_variables
+            if self.source_inputs:
+                sources = _native.TensorList([inputs[i] for i in self.source_inputs]).joined(
+                    sources
+                )
+            differentiable = [tensors[index] for index in self.differentiable]
+            backward.attach(backward.saved_from(flight, inputs), differentiable, sources)
         outputs = (tensors[o] if isinstance(o, int) else o.of(inputs) for o in self.outputs)
         return rebuild(self.structure, outputs)
-
-    def _attach(
-        self,
-        backward: Backward,
-        flight: _native.Flight,
-        inputs: list[Tensor],
-        tensors: list[Tensor],
-    ) -> None:
-        with torch.enable_grad():
-            attached = Replayed.apply(  # type: ignore[no-untyped-call]
-                backward,
-                flight.frames() + [inputs[index] for index in backward.inputs],
-                [tensors[index] for index in self.differentiable],
-                *(inputs[index] for index in self.source_inputs),
-                *self.source_variables,
-            )
-        for index, tensor in zip(self.differentiable, attached, strict=True):
-            tensors[index] = tensor

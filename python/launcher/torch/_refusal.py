@@ -27,6 +27,11 @@ def is_library(filename: str) -> bool:
     return filename.startswith(_LIBRARIES) or "/site-packages/" in filename
 
 
+def is_ours(filename: str) -> bool:
+    """Whether the file is PyTorch's or this package's, or glue that they call through."""
+    return filename.startswith(_OURS) or filename.endswith("/contextlib.py")
+
+
 class Refusal(Exception):
     """`reason` completes "it ...". The place is the innermost line outside PyTorch and us."""
 
@@ -37,7 +42,7 @@ class Refusal(Exception):
         frame: FrameType | None = inspect.currentframe()
         while frame is not None:
             filename = frame.f_code.co_filename
-            if not filename.startswith(_OURS) and not filename.endswith("/contextlib.py"):
+            if not is_ours(filename):
                 self.filename, self.line = filename, frame.f_lineno
                 break
             frame = frame.f_back

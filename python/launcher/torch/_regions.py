@@ -55,8 +55,8 @@ class Regions:
 
     def __init__(self, reachable: Sequence[Tensor]) -> None:
         self.all: list[Region] = []
-        #: The captured storages, which must outlive a call even if their tensors move on.
-        self.kept: list[torch.UntypedStorage] = []
+        # The captured storages must outlive a backward pass even if their tensors move on.
+        self._kept: list[torch.UntypedStorage] = []
         self._reachable = {storage_key(tensor): tensor for tensor in reachable}
         self._slots: dict[int, int] = {}
         # A weak reference frees the bytes but not the key, which so names one storage only.
@@ -77,7 +77,7 @@ class Regions:
     def add_captured(self, tensor: Tensor) -> int:
         slot = self.add(tensor)
         self.all[slot].captured = tensor
-        self.kept.append(tensor.untyped_storage())
+        self._kept.append(tensor.untyped_storage())
         self.all[slot].has_contents = True
         return slot
 

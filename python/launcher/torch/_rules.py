@@ -110,6 +110,14 @@ def has_mask_index(values: Mapping[str, Any]) -> bool:
     )
 
 
+def adds_bias_apart(traits: Traits, values: Mapping[str, Any]) -> bool:
+    """Whether it is a convolution that PyTorch runs without its bias, and then adds that."""
+    if traits.name != "convolution" or values["bias"] is None or not values["input"].is_cuda:
+        return False
+    backend = torch._C._select_conv_backend(*values.values(), None)
+    return backend.name in ("Cudnn", "CudnnTranspose")
+
+
 def require_recordable(op: OpOverload, traits: Traits, values: Mapping[str, Any]) -> None:
     if op.namespace != "aten":
         raise Refusal(f"calls {op}, which is not an ATen operator")

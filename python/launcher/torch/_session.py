@@ -7,14 +7,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from launcher.torch import _native
+from launcher.torch import _native, _passes
 from launcher.torch._backward import Backward
 from launcher.torch._layout import Layout
 from launcher.torch._observer import Observer, history
+from launcher.torch._options import Options
+from launcher.torch._origins import Origins
 from launcher.torch._recorder import Recorder
 from launcher.torch._recording import NO_GRAD, SAME_GRAD, Borrowed, Gradients, Recording
 from launcher.torch._refusal import Refusal, Unsettled
-from launcher.torch._regions import Regions
+from launcher.torch._regions import Regions, storage_key
 from launcher.torch._state import State
 from launcher.torch._trace import View
 from launcher.torch._tree import Call, Leaves
@@ -44,6 +46,8 @@ class Session:
         self.has_side_effects = False
         #: After build(): equal for two calls that did the same.
         self.fingerprint: object = None
+        #: After build(): what the recording's program would have been given for this call.
+        self.program_inputs: list[Tensor] = []
         self._function = function
         self._call = call
         self._variables = variables = self.state.tensors
@@ -65,7 +69,7 @@ class Session:
             raise Refusal("can reach a parameter whose gradient is sparse or otherwise special")
         self._regions = Regions(variables)
         self._regions.add_inputs(self._inputs)
-        self._recorder = Recorder(self._regions)
+        self._recorder = Recorder(self._regions, Origins(function, call.objects))
         self._observer = Observer(self._recorder, self.state.optimizers, self._leaves)
         self._results: list[View] = []
 
@@ -79,7 +83,7 @@ class Session:
         ):
             return self._function(*self._call.args, **self._call.kwargs)
 
-    def build(self, output: Any, mode: str) -> Recording:
+    def build(self, output: Any, options: Options) -> Recording:
         """Raises a Refusal if later calls cannot be answered from this one."""
         self._require_repeatable()
         regions, recorder = self._regions, self._recorder
@@ -102,7 +106,9 @@ class Session:
         if source_inputs or source_variables:
             sources = [self._call.tensors[i] for i in source_inputs] + source_variables
             with torch.autograd.set_multithreading_enabled(False):
-                backward = Backward(recorder, [results[i] for i in differentiable], sources, mode)
+                backward = Backward(
+                    recorder, [results[i] for i in differentiable], sources, options
+                )
             count = len(source_inputs)
             source_variables = [sources[t] for t in backward.targets if t >= count]
             source_inputs = [source_inputs[t] for t in backward.targets if t < count]
@@ -118,7 +124,7 @@ class Session:
             gradients.signature = self._signature
         elif uses_old_grads:
             raise Refusal("uses a parameter's gradient other than through .grad")
-        inputs = self._inputs if uses_old_grads else self._call.tensors
+        self.program_inputs = inputs = self._inputs if uses_old_grads else self._call.tensors
 
         everything = [*self._variables, *self._call.tensors]
         bumped = [a != b for a, b in zip(self._versions, _versions(everything), strict=True)]
@@ -126,27 +132,33 @@ class Session:
         written_inputs = [i for i, tensor in enumerate(inputs) if self._is_written(tensor)]
         bumped_ids = {id(t) for t, is_bumped in zip(everything, bumped, strict=True) if is_bumped}
         self.fingerprint = (structure, layout.trace.steps, self._constants())
+        used = [region.captured for region in regions.all if region.captured is not None]
+        leaves_set = [tensor for tensor in used if gradients and tensor.requires_grad]
         return Recording(
             watch=self.state.watch,
             arrays=self.state.arrays,
             captured=self._captured,
             overlaps=self._captured.overlaps(inputs),
-            program=layout.load(mode),
-            on_gpu=layout.device.type == "cuda",
+            program=layout.load(options),
+            device=layout.device,
             structure=structure,
             outputs=outputs,
             result_count=len(results),
-            used=_native.TensorList([r.captured for r in regions.all if r.captured is not None]),
-            kept=regions.kept,
+            used=_native.TensorList(used),
+            anchors=_native.Anchors(used),
+            used_storages=frozenset(map(storage_key, used)),
+            changed_storages=frozenset(map(storage_key, written + leaves_set)),
             written=written,
             written_inputs=written_inputs,
             bumped=_native.TensorList([tensor for tensor in written if id(tensor) in bumped_ids]),
             bumped_inputs=[i for i in written_inputs if id(inputs[i]) in bumped_ids],
+            is_harmless=not (written or written_inputs or uses_old_grads)
+            and all(map(_passes.is_harmless, layout.trace.steps)),
             gradients=gradients,
             backward=backward,
             differentiable=differentiable,
             source_inputs=source_inputs,
-            source_variables=source_variables,
+            source_variables=_native.TensorList(source_variables),
         )
 
     def _constants(self) -> list[object]:

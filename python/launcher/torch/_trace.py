@@ -60,6 +60,31 @@ class Product(NamedTuple):
     ordinal: int = 0
 
 
+class Extent(NamedTuple):
+    slot: int
+    offset_bytes: int
+    size_bytes: int
+
+
+class Term(NamedTuple):
+    """An earlier one of a formula's terms."""
+
+    position: int
+
+
+class Applied(NamedTuple):
+    op: str
+    dtype: torch.dtype
+    arguments: list[Term | float]
+
+
+class Formula(NamedTuple):
+    """As the class Pointwise of include/launcher/pointwise.hpp."""
+
+    output: View
+    terms: list[View | Applied]
+
+
 @dataclass
 class Step:
     name: str
@@ -75,6 +100,10 @@ class Step:
     uses_blas: bool = False
     draws_on_host: bool = False
     random_offset: int | None = None
+    origin: str = field(default="", compare=False)
+    #: These two are set last. There is an extent for each slot in `reads`.
+    extents: list[Extent] = field(default_factory=list)
+    formula: Formula | None = None
 
 
 class Result(NamedTuple):

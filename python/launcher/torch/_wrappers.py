@@ -2,17 +2,18 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, Generic, Literal, ParamSpec, Protocol, TypeVar, overload
+from typing import Any, Generic, ParamSpec, Protocol, TypeVar, overload
 
 from torch import nn
 
-from launcher.torch._runner import Pending, Runner, Stats
+from launcher.torch._explain import Explanation
+from launcher.torch._forks import Pending
+from launcher.torch._options import Fusion, Mode, Options
+from launcher.torch._runner import Runner, Stats
 from launcher.torch._state import Transparent
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
-
-Mode = Literal["auto", "serial", "threads", "replay"]
 
 
 class ParallelFunction(Transparent, Generic[_P, _R]):
@@ -30,9 +31,13 @@ class ParallelFunction(Transparent, Generic[_P, _R]):
         """Starts a call. If it has a recording, native threads launch it while Python goes on."""
         return self._runner.fork(self._bound + args, kwargs)
 
-    def explain(self, *args: _P.args, **kwargs: _P.kwargs) -> str:
-        """How such a call runs, or why it is eager. With no recording yet, it makes the call."""
+    def explain(self, *args: _P.args, **kwargs: _P.kwargs) -> Explanation:
+        """Makes one call, and measures whether its work overlaps and, if not, why."""
         return self._runner.explain(self._bound + args, kwargs)
+
+    def describe(self, *args: _P.args, **kwargs: _P.kwargs) -> str:
+        """How such calls have run so far, or why they are eager. It runs nothing."""
+        return self._runner.describe(self._bound + args, kwargs)
 
     @property
     def stats(self) -> Stats:
@@ -52,10 +57,10 @@ class ParallelModule(Transparent, nn.Module):
     _module: nn.Module
     _runner: Runner
 
-    def __init__(self, module: nn.Module, mode: Mode = "auto", check: bool = False) -> None:
+    def __init__(self, module: nn.Module, options: Options) -> None:
         object.__setattr__(self, "__dict__", vars(module))
         object.__setattr__(self, "_module", module)
-        object.__setattr__(self, "_runner", Runner(module, type(module).__name__, mode, check))
+        object.__setattr__(self, "_runner", Runner(module, type(module).__name__, options))
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         return self._runner.call(args, kwargs)
@@ -67,9 +72,13 @@ class ParallelModule(Transparent, nn.Module):
         """As ParallelFunction.fork()."""
         return self._runner.fork(args, kwargs)
 
-    def explain(self, *args: Any, **kwargs: Any) -> str:
+    def explain(self, *args: Any, **kwargs: Any) -> Explanation:
         """As ParallelFunction.explain()."""
         return self._runner.explain(args, kwargs)
+
+    def describe(self, *args: Any, **kwargs: Any) -> str:
+        """As ParallelFunction.describe()."""
+        return self._runner.describe(args, kwargs)
 
     @property
     def stats(self) -> Stats:
@@ -100,7 +109,7 @@ class ParallelModule(Transparent, nn.Module):
         return f"parallelize({self._module!r})"
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
-        return ParallelModule, (self._module, self._runner.mode, self._runner.check)
+        return ParallelModule, (self._module, self._runner.options)
 
     def _wrapped_callable(self) -> object:
         return self._module
@@ -112,29 +121,40 @@ class _Decorator(Protocol):
 
 @overload
 def parallelize(  # type: ignore[overload-overlap]
-    function: nn.Module, /, *, mode: Mode = "auto", check: bool = False
+    function: nn.Module, /, *, mode: Mode = "auto", fusion: Fusion = "auto", check: bool = False
 ) -> ParallelModule: ...
 @overload
 def parallelize(
-    function: Callable[_P, _R], /, *, mode: Mode = "auto", check: bool = False
+    function: Callable[_P, _R],
+    /,
+    *,
+    mode: Mode = "auto",
+    fusion: Fusion = "auto",
+    check: bool = False,
 ) -> ParallelFunction[_P, _R]: ...
 @overload
-def parallelize(*, mode: Mode = "auto", check: bool = False) -> _Decorator: ...
-def parallelize(function: Any = None, /, *, mode: Mode = "auto", check: bool = False) -> Any:
+def parallelize(
+    *, mode: Mode = "auto", fusion: Fusion = "auto", check: bool = False
+) -> _Decorator: ...
+def parallelize(
+    function: Any = None, /, *, mode: Mode = "auto", fusion: Fusion = "auto", check: bool = False
+) -> Any:
     """Makes the independent operators of a function or module run at once.
 
     The result gives the same values and gradients. Python code in it runs only while a call is
     being recorded. With `check`, each replayed call is also run eagerly, and a difference raises
-    MismatchError.
+    MismatchError. `fusion` says whether connected pointwise operators run as one kernel: with
+    "auto", if the mode is "auto" too and that measures faster.
     """
+    options = Options(mode, fusion, check)
     if function is None:
-        return functools.partial(parallelize, mode=mode, check=check)
+        return functools.partial(parallelize, mode=mode, fusion=fusion, check=check)
     if isinstance(function, nn.Module):
-        return ParallelModule(function, mode, check)
+        return ParallelModule(function, options)
     if not callable(function):
         raise TypeError(
             f"parallelize() takes a function or a module, not {type(function).__name__}"
         )
     name = getattr(function, "__qualname__", type(function).__name__)
-    wrapper: ParallelFunction[..., Any] = ParallelFunction(Runner(function, name, mode, check))
+    wrapper: ParallelFunction[..., Any] = ParallelFunction(Runner(function, name, options))
     return functools.update_wrapper(wrapper, function, updated=())

@@ -5,6 +5,7 @@ from typing import Any
 
 from torch.fx import GraphModule
 
+from launcher.torch._options import Options
 from launcher.torch._runner import Runner
 
 
@@ -15,11 +16,12 @@ def compile_graph(
     mode: str = "auto",
     options: Mapping[str, Any] | None = None,
 ) -> Callable[..., Any]:
-    """Runs one of Dynamo's graphs as parallelize() would. The one option is "check"."""
-    unknown = set(options or ()) - {"check"}
-    if unknown:
-        raise ValueError(f'unknown option {min(unknown)!r}; the launcher backend takes "check"')
+    """Runs one of Dynamo's graphs as parallelize() would, with its "fusion" and "check"."""
+    if unknown := set(options or ()) - {"fusion", "check"}:
+        raise ValueError(
+            f'unknown option {min(unknown)!r}; the launcher backend takes "fusion" and "check"'
+        )
     graph.recompile()
-    check = bool((options or {}).get("check"))
-    runner = Runner(graph.forward, "a graph from torch.compile", mode, check)
+    chosen = Options("auto" if mode == "default" else mode, **(options or {}))
+    runner = Runner(graph.forward, "a graph from torch.compile", chosen)
     return lambda *args: runner.call(args, {})

@@ -4,14 +4,16 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
-#include <torch/csrc/autograd/function.h>
 
 #include "bindings/tensor_caster.hpp"
+#include "bindings/torch_autograd.hpp"
 #include "bindings/torch_trace.hpp"
 #include "bindings/watch.hpp"
 #include "torch/guards.hpp"
 #include "torch/program.hpp"
+#include "torch/sweep.hpp"
 
 namespace launcher::python {
 namespace {
@@ -19,6 +21,7 @@ namespace {
 namespace nb = nanobind;
 using pytorch::CapturedTensors;
 using pytorch::Flight;
+using pytorch::Results;
 using pytorch::TensorProgram;
 using Tensors = std::vector<at::Tensor>;
 
@@ -40,17 +43,6 @@ struct Unlocked {
 struct Engine {
   std::shared_ptr<Launcher> launcher;
   c10::Device device;
-};
-
-// Tensors that stay out of Python, where each would cost an object on every call.
-struct TensorList {
-  Tensors tensors;
-};
-
-// Hides the history behind a tensor from autograd, until it is undone.
-struct Cut {
-  std::shared_ptr<torch::autograd::Node> node;
-  torch::autograd::edge_list edges;
 };
 
 nb::bytes to_bytes(const std::string& text) { return nb::bytes(text.data(), text.size()); }
@@ -87,6 +79,9 @@ void bind_guards(nb::module_& module) {
       .def("overlaps", [](const CapturedTensors& self, const Tensors& inputs) {
         return self.overlaps(inputs);
       });
+  nb::class_<pytorch::Anchors>(module, "Anchors")
+      .def(nb::init<Tensors>())
+      .def("hold", &pytorch::Anchors::hold);
   static const std::array<PyType_Slot, 3> kCollected{
       {{Py_tp_traverse, reinterpret_cast<void*>(&Watch::traverse)},
        {Py_tp_clear, reinterpret_cast<void*>(&Watch::clear)},
@@ -99,34 +94,22 @@ void bind_guards(nb::module_& module) {
       .def("drop_changed", &Watch::drop_changed);
 }
 
-void set_grads(const TensorList& owners, const TensorList& values,
-               const std::vector<int>& choices) {
-  constexpr int kClear = -1;
-  for (std::size_t i = 0; i < choices.size(); ++i) {
-    if (choices[i] < kClear) continue;
-    owners.tensors.at(i).mutable_grad() =
-        choices[i] == kClear ? at::Tensor() : values.tensors.at(choices[i]);
-  }
-}
-
 void bind_tensor_list(nb::module_& module) {
   nb::class_<TensorList>(module, "TensorList")
       .def(nb::init<Tensors>())
       .def("joined",
-           [](TensorList self, const Tensors& more) {
-             self.tensors.insert(self.tensors.end(), more.begin(), more.end());
+           [](TensorList self, const TensorList& more) {
+             self.tensors.insert(self.tensors.end(), more.tensors.begin(), more.tensors.end());
              return self;
            })
-      .def("first",
-           [](const TensorList& self, std::size_t count) {
-             const auto part = std::span(self.tensors).first(std::min(count, self.tensors.size()));
-             return Tensors(part.begin(), part.end());
-           })
+      .def("all", [](const TensorList& self) { return self.tensors; })
       .def("have_grads",
            [](const TensorList& self) {
              std::string flags;
-             for (const at::Tensor& owner : self.tensors)
-               flags += owner.grad().defined() ? '1' : '0';
+             for (std::size_t i = 0; i < self.tensors.size(); ++i) {
+               pytorch::fetch_ahead(self.tensors, i);
+               flags += self.tensors[i].grad().defined() ? '1' : '0';
+             }
              return to_bytes(flags);
            })
       .def("grads",
@@ -137,11 +120,12 @@ void bind_tensor_list(nb::module_& module) {
              }
              return grads;
            })
-      .def("set_grads", &set_grads)
       .def("version_sum",
            [](const TensorList& self) {
              std::int64_t sum = 0;
-             for (const at::Tensor& tensor : self.tensors) {
+             for (std::size_t i = 0; i < self.tensors.size(); ++i) {
+               pytorch::fetch_ahead(self.tensors, i);
+               const at::Tensor& tensor = self.tensors[i];
                if (!tensor.is_inference()) sum += tensor._version();
              }
              return sum;
@@ -154,13 +138,12 @@ void bind_tensor_list(nb::module_& module) {
 }
 
 nb::dict describe(TensorProgram& program) {
-  PlanSummary plan;
-  std::optional<JobResult> last;
+  pytorch::Facts known;
   {
     const nb::gil_scoped_release released;
-    plan = program.plan();
-    last = program.last_result();
+    known = program.facts();
   }
+  const PlanSummary& plan = known.plan;
   std::vector<std::size_t> depths;
   std::size_t longest = 0;
   for (const PlannedTask& task : plan.tasks) {
@@ -174,13 +157,34 @@ nb::dict describe(TensorProgram& program) {
   facts["streams"] = plan.streams;
   facts["waits"] = plan.waits;
   facts["temporary_bytes"] = plan.peak_bytes;
-  if (last) {
+  facts["fused_tasks"] = known.fusion.groups.empty() ? plan.tasks.size() : known.fusion.tasks;
+  facts["copied"] = known.copied;
+  facts["direct_calls"] = known.direct_calls;
+  nb::list trials;
+  for (const Trial& trial : known.trials) {
+    if (trial.runs != 0)
+      trials.append(nb::make_tuple(trial.description, trial.fused, trial.elapsed_us));
+  }
+  facts["trials"] = trials;
+  if (const auto& last = known.last) {
+    facts["fused"] = last->fused;
     facts["mode"] = std::string(to_string(last->mode));
     facts["settled"] = last->settled;
     facts["elapsed_us"] = last->elapsed.count();
     facts["warnings"] = last->warnings;
   }
   return facts;
+}
+
+std::tuple<std::string, std::string, std::string> explain(TensorProgram& program,
+                                                          const Tensors& inputs,
+                                                          const nb::callable& restore) {
+  const nb::gil_scoped_release released;
+  const Explanation found = program.explain(inputs, [&] {
+    const nb::gil_scoped_acquire locked;
+    restore();
+  });
+  return {report_text(found), report_json(found), chrome_trace(found.evidence.chosen.timeline)};
 }
 
 void bind_programs(nb::module_& module) {
@@ -195,22 +199,41 @@ void bind_programs(nb::module_& module) {
       .def_prop_ro("device_bytes",
                    [](Engine& self) { return self.launcher->status().device_bytes; })
       .def_prop_ro("jobs_open", [](Engine& self) { return self.launcher->status().jobs_open; });
+  nb::class_<Results>(module, "Results")
+      .def("first",
+           [](Results& self, std::size_t count) {
+             Tensors tensors;
+             while (tensors.size() < count) tensors.push_back(self.get(tensors.size()));
+             return tensors;
+           })
+      .def("set_grads",
+           [](Results& self, const TensorList& owners, const std::vector<int>& choices) {
+             self.set_grads(owners.tensors, choices);
+           });
   nb::class_<Unlocked<Flight>>(module, "Flight")
       .def(
-          "finish", [](Unlocked<Flight>& self) { return TensorList{self.object->finish()}; },
-          unlocked)
+          "finish", [](Unlocked<Flight>& self) { return self.object->finish(); }, unlocked)
       .def("frames", [](Unlocked<Flight>& self) { return self.object->frames(); });
   using Program = Unlocked<TensorProgram>;
   nb::class_<Program>(module, "Program")
-      .def("__init__",
-           [](Program* self, const Engine& engine, nb::handle trace, const std::string& mode) {
-             new (self) Program(std::make_unique<TensorProgram>(engine.launcher, engine.device,
-                                                                to_trace(trace), parse_mode(mode)));
-           })
+      .def(
+          "__init__",
+          [](Program* self, const Engine& engine, nb::handle trace, const std::string& mode,
+             std::optional<bool> fuse) {
+            const Fusion asked = fuse.value_or(false) ? Fusion::kOn : Fusion::kOff;
+            new (self) Program(std::make_unique<TensorProgram>(engine.launcher, engine.device,
+                                                               to_trace(trace), parse_mode(mode),
+                                                               fuse ? asked : Fusion::kAuto));
+          },
+          nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def("start",
            [](Program& self, Tensors inputs, bool in_background) {
              const nb::gil_scoped_release released;
              return Unlocked(self.object->start(std::move(inputs), in_background));
+           })
+      .def("explain",
+           [](Program& self, const Tensors& inputs, const nb::callable& restore) {
+             return explain(*self.object, inputs, restore);
            })
       .def("describe", [](Program& self) { return describe(*self.object); });
 }
@@ -222,15 +245,6 @@ void bind_recording(nb::module_& module) {
         pytorch::gpu::observe(static_cast<c10::DeviceIndex>(device), [&] { result = work(); });
     return nb::make_tuple(result, seen.allocations, seen.uses_blas);
   });
-  nb::class_<Cut>(module, "Cut")
-      .def("__init__",
-           [](Cut* self, const at::Tensor& tensor) {
-             const auto& node = tensor.grad_fn();
-             if (!node) throw nb::value_error("a leaf has no history to cut");
-             const torch::autograd::edge_list none(node->num_outputs());
-             new (self) Cut{node, std::exchange(node->next_edges(), none)};
-           })
-      .def("undo", [](Cut& self) { self.node->next_edges() = self.edges; });
 }
 
 }  // namespace
@@ -243,4 +257,5 @@ NB_MODULE(_native, module) {
   launcher::python::bind_tensor_list(module);
   launcher::python::bind_programs(module);
   launcher::python::bind_recording(module);
+  launcher::python::bind_autograd(module);
 }

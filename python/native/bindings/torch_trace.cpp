@@ -11,6 +11,7 @@
 #include <torch/csrc/MemoryFormat.h>
 
 #include "bindings/tensor_caster.hpp"
+#include "launcher/error.hpp"
 #include "torch/operator.hpp"
 
 namespace launcher::python {
@@ -115,18 +116,84 @@ Argument to_argument(nb::handle value, c10::TypePtr type) {
   return list;
 }
 
+DType to_dtype(nb::handle source) {
+  switch (field<at::ScalarType>(source, "dtype")) {
+    case at::kHalf:
+      return DType::kFloat16;
+    case at::kBFloat16:
+      return DType::kBFloat16;
+    case at::kFloat:
+      return DType::kFloat32;
+    case at::kDouble:
+      return DType::kFloat64;
+    case at::kInt:
+      return DType::kInt32;
+    case at::kLong:
+      return DType::kInt64;
+    case at::kBool:
+    case at::kByte:
+      return DType::kUInt8;
+    default:
+      throw nb::type_error("a formula of a type that the launcher lacks");
+  }
+}
+
+Strided to_strided(nb::handle source, std::size_t buffer, std::int64_t skipped_bytes) {
+  View view = to_view(source);
+  const auto element_bytes = static_cast<std::int64_t>(c10::elementSize(view.dtype));
+  return {buffer,
+          {std::move(view.sizes), to_dtype(source)},
+          view.offset - (skipped_bytes / element_bytes),
+          std::move(view.strides)};
+}
+
+Pointwise to_formula(nb::handle source, const Step& step) {
+  Pointwise formula(to_strided(source.attr("output"), 0, 0));
+  for (const nb::handle term : source.attr("terms")) {
+    if (nb::hasattr(term, "slot")) {
+      const auto read =
+          std::ranges::find(step.reads, field<std::size_t>(term, "slot"), &Extent::slot);
+      const auto position = static_cast<std::size_t>(read - step.reads.begin());
+      formula.read(to_strided(term, position, step.reads.at(position).offset_bytes));
+      continue;
+    }
+    std::vector<Pointwise::Argument> arguments;
+    for (const nb::handle value : term.attr("arguments")) {
+      if (PyFloat_Check(value.ptr())) {
+        arguments.emplace_back(nb::cast<double>(value));
+      } else {
+        arguments.emplace_back(
+            static_cast<Pointwise::Term>(field<std::uint32_t>(value, "position")));
+      }
+    }
+    formula.apply(field<std::string>(term, "op"), to_dtype(term), std::move(arguments));
+  }
+  return formula;
+}
+
 Step to_step(nb::handle source) {
   Step step{.name = field<std::string>(source, "name"),
             .overload = field<std::string>(source, "overload"),
             .operands = field<std::vector<std::size_t>>(source, "operands"),
-            .reads = field<std::vector<std::size_t>>(source, "reads"),
             .writes = field<std::vector<std::size_t>>(source, "writes"),
             .kind = enum_field<StepKind>(source, "kind"),
             .grad_enabled = field<bool>(source, "grad_enabled"),
             .scratch_bytes = field<std::int64_t>(source, "scratch_bytes"),
             .uses_blas = field<bool>(source, "uses_blas"),
             .draws_on_host = field<bool>(source, "draws_on_host"),
-            .random_offset = field<std::optional<std::uint64_t>>(source, "random_offset")};
+            .random_offset = field<std::optional<std::uint64_t>>(source, "random_offset"),
+            .origin = field<std::string>(source, "origin")};
+  for (const nb::handle read : source.attr("extents")) {
+    step.reads.push_back({field<std::size_t>(read, "slot"),
+                          field<std::int64_t>(read, "offset_bytes"),
+                          field<std::int64_t>(read, "size_bytes")});
+  }
+  if (const nb::object formula = source.attr("formula"); !formula.is_none()) {
+    try {
+      step.formula = to_formula(formula, step);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it stays an ordinary operator.
+    }
+  }
   const auto& formals = find_schema(step.name, step.overload).arguments();
   for (const nb::handle value : source.attr("arguments")) {
     step.arguments.push_back(to_argument(value, formals.at(step.arguments.size()).type()));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <c10/core/Device.h>
+#include <c10/core/Stream.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -20,8 +21,14 @@ bool is_built() noexcept;
 /// PyTorch's current stream on this thread.
 Stream current_stream(c10::DeviceIndex device);
 
+/// One of PyTorch's streams that is unlikely to hold any work.
+Stream spare_stream(c10::DeviceIndex device);
+
 /// Whether work given to `stream` is being recorded and not run.
 bool is_capturing(Stream stream);
+
+/// Waits for the stream's work, without disturbing a capture. It ignores a fault.
+void drain(c10::Stream stream) noexcept;
 
 /// The memory that PyTorch gives cuBLAS for each stream.
 std::size_t blas_workspace_bytes();

@@ -8,6 +8,7 @@
 #include <c10/util/flat_hash_map.h>
 
 #include "torch/gpu.hpp"
+#include "torch/sweep.hpp"
 
 namespace at::autocast {
 // From ATen/autocast_mode.h, which would bring in every operator's declaration.
@@ -88,6 +89,7 @@ std::optional<std::string> signature(std::span<const at::Tensor> tensors) {
 
   ska::flat_hash_map<const void*, std::size_t> first_with;
   for (std::size_t i = 0; i < tensors.size(); ++i) {
+    fetch_ahead(tensors, i);
     const at::Tensor& tensor = tensors[i];
     if (!is_plain(tensor) || tensor._fw_grad(0).defined()) return std::nullopt;
     describe(tensor, [&](std::int64_t value) { append(key, value); });
@@ -111,7 +113,9 @@ bool CapturedTensors::are_unchanged() const {
   auto expected = layouts_.begin();
   bool same = true;
   const auto compare = [&](std::int64_t value) { same = same && value == *expected++; };
-  for (const at::Tensor& tensor : tensors_) {
+  for (std::size_t i = 0; i < tensors_.size(); ++i) {
+    fetch_ahead(tensors_, i);
+    const at::Tensor& tensor = tensors_[i];
     if (!same || !tensor.has_storage()) return false;
     compare(address_of(tensor));
     describe(tensor, compare);
@@ -126,6 +130,26 @@ std::vector<std::uintptr_t> CapturedTensors::overlaps(std::span<const at::Tensor
     found.insert(found.end(), {i, static_cast<std::uintptr_t>(address_of(inputs[i]))});
   }
   return found;
+}
+
+Anchors::Anchors(std::span<const at::Tensor> tensors) {
+  for (const at::Tensor& tensor : tensors) {
+    storages_.emplace_back(tensor.storage(), tensor.storage().data());
+  }
+}
+
+bool Anchors::hold() const {
+  constexpr std::size_t kLead = 16;
+  for (std::size_t i = 0; i < storages_.size(); ++i) {
+    if (i + kLead < storages_.size()) {
+      __builtin_prefetch(
+          &storages_[i + kLead].first.unsafeGetStorageImpl()->_mutable_data_ptr_no_checks());
+    }
+    const auto& [storage, address] = storages_[i];
+    if (storage.unsafeGetStorageImpl()->_mutable_data_ptr_no_checks().get() != address)
+      return false;
+  }
+  return true;
 }
 
 }  // namespace launcher::pytorch

@@ -35,6 +35,18 @@ class CapturedTensors {
   std::unordered_set<const c10::StorageImpl*> storages_;
 };
 
+/// Keeps some storages alive, and remembers where their memory is.
+class Anchors {
+ public:
+  explicit Anchors(std::span<const at::Tensor> tensors);
+
+  /// Whether none has been resized or moved, so that those addresses may still be read.
+  [[nodiscard]] bool hold() const;
+
+ private:
+  std::vector<std::pair<c10::Storage, const void*>> storages_;
+};
+
 /// Whether a tensor is dense, ordinary, and on the CPU or a CUDA device.
 bool is_plain(const at::Tensor& tensor);
 

@@ -29,7 +29,7 @@ class StepTask {
 
   void run_on_host(const Places& places) const {
     noting_failure(true, [&] {
-      operator_.call([&](std::size_t slot) {
+      call([&](std::size_t slot) {
         return std::ranges::lower_bound(places, slot, {}, &Places::value_type::first)->second;
       });
     });
@@ -56,7 +56,10 @@ class StepTask {
     if (workspace) environment.blas_workspace = context.data(*workspace);
     // A failed capture does not fail the call: the launcher goes on without replay.
     const bool is_final = !gpu::is_capturing(context.stream);
-    noting_failure(is_final, [&] { gpu::run_in(environment, [&] { call(context.addresses); }); });
+    noting_failure(is_final, [&] {
+      gpu::run_in(environment,
+                  [&] { call([&](std::size_t slot) { return locate(slot, context.addresses); }); });
+    });
   }
 
   std::optional<BufferId> scratch;
@@ -69,8 +72,10 @@ class StepTask {
             script_->device_of(script_->trace.blocks[slot.block])};
   }
 
-  void call(std::span<void* const> addresses) const {
-    operator_.call([&](std::size_t slot) { return locate(slot, addresses); });
+  void call(c10::function_ref<Place(std::size_t)> place_of) const {
+    const auto index = static_cast<std::size_t>(step_ - script_->trace.steps.data());
+    script_->copies[index].store(operator_.call(place_of), std::memory_order_relaxed);
+    if (step_->draws_on_host) ++script_->call->host_draws;
   }
 
   template <typename Work>
@@ -97,8 +102,8 @@ std::vector<WorkspaceUse> workspace_uses(const Trace& trace) {
   std::vector<std::optional<std::size_t>> writers(trace.slots.size());
   for (const Step& step : trace.steps) {
     WorkspaceUse use{.needs_one = step.uses_blas};
-    for (const std::size_t slot : step.reads) {
-      if (const auto& writer = writers[slot]) use.parents.push_back(*writer);
+    for (const Extent& read : step.reads) {
+      if (const auto& writer = writers[read.slot]) use.parents.push_back(*writer);
     }
     for (const std::size_t slot : step.writes) writers[slot] = uses.size();
     uses.push_back(std::move(use));
@@ -111,7 +116,7 @@ class Lowering {
   explicit Lowering(const std::shared_ptr<const Script>& script)
       : script_(script), trace_(script->trace) {}
 
-  Graph build() && {
+  Lowered build() && {
     for (const Block& block : trace_.blocks) add_block(block);
     for (const Slot& slot : trace_.slots) {
       const auto block = static_cast<BufferId>(slot.block);
@@ -126,7 +131,7 @@ class Lowering {
                           [script = script_](const Error& error) {
                             script->call->fail(std::make_exception_ptr(error));
                           }});
-    return std::move(graph_);
+    return {std::move(graph_), std::move(scratch_)};
   }
 
  private:
@@ -142,7 +147,14 @@ class Lowering {
   }
 
   BufferId temporary(std::int64_t size_bytes) {
-    return graph_.add_buffer({.type = bytes(size_bytes), .contents = Temporary{}});
+    return scratch_.emplace_back(
+        graph_.add_buffer({.type = bytes(size_bytes), .contents = Temporary{}}));
+  }
+
+  BufferId buffer_of(const Extent& extent) {
+    const BufferId slot = slots_[extent.slot];
+    if (extent.size_bytes == trace_.slots[extent.slot].size_bytes) return slot;
+    return graph_.view(slot, extent.offset_bytes, bytes(extent.size_bytes));
   }
 
   // The bytes of a tensor that has no gaps.
@@ -162,8 +174,10 @@ class Lowering {
                                      : graph_.download(from, to, std::move(id));
       return;
     }
-    TaskSpec spec{.id = std::move(id), .traits = {.replayable = step.kind == StepKind::kDevice}};
-    for (const std::size_t slot : step.reads) spec.reads.push_back(slots_[slot]);
+    TaskSpec spec{.id = std::move(id),
+                  .traits = {.replayable = step.kind == StepKind::kDevice},
+                  .pointwise = step.formula};
+    for (const Extent& read : step.reads) spec.reads.push_back(buffer_of(read));
     for (const std::size_t slot : step.writes) spec.writes.push_back(slots_[slot]);
     if (step.draws_on_host && last_draw_) spec.after.push_back(*last_draw_);
 
@@ -202,11 +216,12 @@ class Lowering {
   Graph graph_;
   std::vector<BufferId> slots_;
   std::vector<BufferId> workspaces_;
+  std::vector<BufferId> scratch_;
   std::optional<TaskId> last_draw_;
 };
 
 }  // namespace
 
-Graph lower(const std::shared_ptr<const Script>& script) { return Lowering(script).build(); }
+Lowered lower(const std::shared_ptr<const Script>& script) { return Lowering(script).build(); }
 
 }  // namespace launcher::pytorch

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <atomic>
 #include <exception>
 #include <memory>
 #include <mutex>
+#include <vector>
 
 #include "launcher/graph.hpp"
 #include "torch/gpu.hpp"
@@ -25,6 +27,8 @@ class CallState {
 
   bool lends_thread = false;
   gpu::Draws draws;
+  /// How many steps have drawn from the CPU's generator so far.
+  std::atomic<std::size_t> host_draws = 0;
 
  private:
   mutable std::mutex mutex_;
@@ -39,13 +43,21 @@ struct Script {
   std::int64_t* draws_on_device = nullptr;
   /// Replaced only while no job of the graph is open.
   std::shared_ptr<CallState> call;
+  /// For each step, how many of its products were copied into place when it was last called.
+  mutable std::vector<std::atomic<std::size_t>> copies;
 
   [[nodiscard]] c10::Device device_of(const Block& block) const {
     return block.on_host ? c10::Device(c10::kCPU) : device;
   }
 };
 
-/// One task for each step. Block i is buffer i.
-Graph lower(const std::shared_ptr<const Script>& script);
+struct Lowered {
+  /// One task for each step. Block i is buffer i.
+  Graph graph;
+  /// The buffers that hold no tensor of the recording.
+  std::vector<BufferId> scratch;
+};
+
+Lowered lower(const std::shared_ptr<const Script>& script);
 
 }  // namespace launcher::pytorch

@@ -57,7 +57,7 @@ bool is_at(const at::Tensor& tensor, const Place& place, const View& view) {
 }
 
 // Copies the products that were not allocated in their slots.
-void settle(const Step& step, Tensors& returned, Locate locate) {
+std::size_t settle(const Step& step, Tensors& returned, Locate locate) {
   c10::SmallVector<const Product*, 4> strays;
   for (const Product& product : step.products) {
     const View& view = product.view;
@@ -78,6 +78,7 @@ void settle(const Step& step, Tensors& returned, Locate locate) {
     make_tensor(borrow(locate(product->view.slot)), product->view)
         .copy_(returned[product->position]);
   }
+  return strays.size();
 }
 
 }  // namespace
@@ -104,7 +105,7 @@ Operator::Operator(const Step& step)
     : step_(&step),
       handle_(std::make_shared<c10::OperatorHandle>(find_operator(step.name, step.overload))) {}
 
-void Operator::call(Locate locate) const {
+std::size_t Operator::call(Locate locate) const {
   const c10::InferenceMode ordinary_tensors(false);
   const c10::AutoGradMode grad_mode(step_->grad_enabled);
   const c10::impl::ForceDispatchKeyGuard kernels_only(
@@ -117,7 +118,7 @@ void Operator::call(Locate locate) const {
   handle_->callBoxed(stack);
   Tensors returned;
   for (const c10::IValue& value : stack) spread(value, returned);
-  settle(*step_, returned, locate);
+  return settle(*step_, returned, locate);
 }
 
 }  // namespace launcher::pytorch

@@ -24,19 +24,11 @@ std::byte* bytes_of(const at::Tensor& tensor) {
       const_cast<void*>(tensor.const_data_ptr()));  // NOLINT(*-const-cast)
 }
 
-// A storage of its own for a part of `whole`, which it keeps alive.
-c10::Storage part_of(const at::Tensor& whole, std::int64_t offset_bytes, std::int64_t size_bytes) {
-  if (size_bytes == whole.numel()) return whole.storage();
-  const auto release = [](void* owner) { delete static_cast<c10::Storage*>(owner); };
-  return {c10::Storage::use_byte_size_t(), static_cast<std::size_t>(size_bytes),
-          c10::DataPtr(bytes_of(whole) + offset_bytes, new c10::Storage(whole.storage()), release,
-                       whole.device())};
-}
-
 std::shared_ptr<Script> make_script(c10::Device device, Trace trace) {
   auto script = std::make_shared<Script>();
   script->trace = std::move(trace);
   script->device = device;
+  script->copies = std::vector<std::atomic<std::size_t>>(script->trace.steps.size());
   return script;
 }
 
@@ -61,9 +53,11 @@ void Flight::join() {
   if (error) throw Error(*error);
 }
 
-std::vector<at::Tensor> Flight::finish() {
-  if (!job_) throw Error(ErrorCode::kInvalidArgument, "the call has already been finished");
-  join();
+Results Flight::finish() {
+  if (std::exchange(is_finished_, true)) {
+    throw Error(ErrorCode::kInvalidArgument, "the call has already been finished");
+  }
+  if (job_) join();
   const Trace& trace = script_->trace;
   std::vector<at::Tensor> exported;
   Copies copies;
@@ -80,21 +74,7 @@ std::vector<at::Tensor> Flight::finish() {
                bytes_of(block) + range.offset_bytes);
   }
   copies.flush();
-
-  std::vector<at::Tensor> results;
-  results.reserve(trace.results.size());
-  std::vector<c10::Storage> storages(trace.slots.size());
-  for (const Result& result : trace.results) {
-    const Slot& slot = trace.slots[result.view.slot];
-    c10::Storage& storage = storages[result.view.slot];
-    if (!storage) {
-      storage =
-          part_of(exported[result.exported],
-                  slot.offset_bytes - trace.exports[result.exported].offset_bytes, slot.size_bytes);
-    }
-    results.push_back(make_tensor(storage, result.view));
-  }
-  return results;
+  return {std::shared_ptr<const Trace>(script_, &trace), std::move(exported)};
 }
 
 std::vector<at::Tensor> Flight::frames() const {
@@ -106,12 +86,12 @@ std::vector<at::Tensor> Flight::frames() const {
 }
 
 TensorProgram::TensorProgram(std::shared_ptr<Launcher> launcher, c10::Device device, Trace trace,
-                             Mode mode)
+                             Mode mode, Fusion fusion)
     : launcher_(std::move(launcher)),
       script_(make_script(device, std::move(trace))),
-      mode_(mode),
-      graph_(lower(script_)),
-      program_(launcher_->prepare(graph_)),
+      usual_{.mode = mode, .fusion = fusion},
+      lowered_(lower(script_)),
+      program_(launcher_->prepare(lowered_.graph)),
       uses_host_memory_(device.is_cpu()) {
   const Trace& recorded = script_->trace;
   for (std::size_t i = 0; i < recorded.blocks.size(); ++i) {
@@ -119,8 +99,8 @@ TensorProgram::TensorProgram(std::shared_ptr<Launcher> launcher, c10::Device dev
     uses_host_memory_ |= recorded.blocks[i].on_host;
     if (source != Source::kTemporary && source != Source::kCaptured) bindings_.push_back({i});
   }
-  draws_numbers_ =
-      recorded.random_total != 0 || std::ranges::any_of(recorded.steps, &Step::draws_on_host);
+  host_draws_ =
+      static_cast<std::size_t>(std::ranges::count_if(recorded.steps, &Step::draws_on_host));
   if (recorded.random_total != 0) {
     const c10::InferenceMode ordinary_tensors(false);
     draws_ = at::empty({2}, at::TensorOptions(device).dtype(at::kLong));
@@ -130,19 +110,36 @@ TensorProgram::TensorProgram(std::shared_ptr<Launcher> launcher, c10::Device dev
 
 TensorProgram::~TensorProgram() {
   if (last_job_) last_job_->wait();
+  if (direct_calls_ != 0) gpu::drain(*last_stream_);
+  last_job_.reset();
+  program_.reset();
+  try {
+    // The launcher looks for memory to free when a plan leaves its cache, and ours keeps none.
+    launcher_->prepare(Graph());
+  } catch (...) {  // NOLINT(bugprone-empty-catch): the next job's end frees it, then.
+  }
 }
 
-std::optional<JobResult> TensorProgram::last_result() {
+Facts TensorProgram::facts() {
   const std::scoped_lock lock(mutex_);
-  return last_job_ ? std::optional(last_job_->wait()) : std::nullopt;
+  Facts facts{.plan = describe_plan(lowered_.graph),
+              .fusion = describe_fusion(lowered_.graph),
+              .last = last_job_ ? last_job_->wait() : last_result_,
+              .direct_calls = direct_calls_};
+  facts.trials = launcher_->trials(*program_);
+  for (std::size_t i = 0; i < script_->copies.size(); ++i) {
+    facts.copied.insert(facts.copied.end(), script_->copies[i], script_->trace.steps[i].name);
+  }
+  return facts;
 }
 
 void TensorProgram::await_previous_call() {
   if (last_job_) {
-    const JobResult result = std::exchange(last_job_, std::nullopt)->wait();
-    if (result.error && !script_->call->failure() && !uses_host_memory_) {
-      throw Error(result.error->code(),
-                  std::string("the previous call failed on the device: ") + result.error->what());
+    last_result_ = std::exchange(last_job_, std::nullopt)->wait();
+    const std::optional<Error>& error = last_result_->error;
+    if (error && !script_->call->failure() && !uses_host_memory_) {
+      throw Error(error->code(),
+                  std::string("the previous call failed on the device: ") + error->what());
     }
   }
   if (script_->device.is_cpu()) return;
@@ -186,7 +183,44 @@ void* TensorProgram::bind_input(Binding& binding, const at::Tensor& input, Copie
   return fixed;
 }
 
-std::unique_ptr<Flight> TensorProgram::start(std::vector<at::Tensor> inputs, bool in_background) {
+RunOptions TensorProgram::bind(Flight& flight) {
+  RunOptions options{.read_outputs = false};
+  Copies copies;
+  for (Binding& binding : bindings_) {
+    const Block& block = script_->trace.blocks[binding.block];
+    void* address = nullptr;
+    if (block.source == Source::kFrame || block.source == Source::kFresh) {
+      at::Tensor memory = block.source == Source::kFrame ? lend_frame(binding) : allocate(block);
+      address = bytes_of(memory);
+      flight.blocks_.emplace_back(binding.block, std::move(memory));
+    } else {
+      address = bind_input(binding, flight.inputs_.at(block.input), copies);
+    }
+    options.bind.emplace_back(static_cast<BufferId>(binding.block), address);
+  }
+  copies.flush();
+
+  if (draws_.defined()) {
+    const gpu::Draws draws =
+        gpu::reserve_draws(script_->device.index(), script_->trace.random_total);
+    flight.call_->draws = draws;
+    draws_[0].fill_(static_cast<std::int64_t>(draws.seed));
+    draws_[1].fill_(static_cast<std::int64_t>(draws.offset));
+  }
+  return options;
+}
+
+// Operators use the generators while they are called, so the caller must not meanwhile.
+void TensorProgram::await_draws(const Flight& flight) const {
+  constexpr std::chrono::microseconds kPollPeriod{20};
+  // This returns once all is launched, which for a replay is at once.
+  if (draws_.defined()) flight.job_->order_before(gpu::spare_stream(script_->device.index()));
+  while (flight.call_->host_draws < host_draws_ && !flight.job_->wait_for(kPollPeriod)) {
+  }
+}
+
+std::unique_ptr<Flight> TensorProgram::launch(std::vector<at::Tensor> inputs, const Probe& how,
+                                              bool in_background, bool as_job) {
   auto flight = std::make_unique<Flight>();
   flight->script_ = script_;
   flight->uses_host_memory_ = uses_host_memory_;
@@ -197,35 +231,44 @@ std::unique_ptr<Flight> TensorProgram::start(std::vector<at::Tensor> inputs, boo
   const std::scoped_lock lock(mutex_);
   await_previous_call();
   script_->call = flight->call_;
-  RunOptions options{.mode = mode_, .read_outputs = false};
-  Copies copies;
-  for (Binding& binding : bindings_) {
-    const Block& block = script_->trace.blocks[binding.block];
-    void* address = nullptr;
-    if (block.source == Source::kFrame || block.source == Source::kFresh) {
-      at::Tensor memory = block.source == Source::kFrame ? lend_frame(binding) : allocate(block);
-      address = bytes_of(memory);
-      flight->blocks_.emplace_back(binding.block, std::move(memory));
-    } else {
-      address = bind_input(binding, flight->inputs_.at(block.input), copies);
+  RunOptions options = bind(*flight);
+  options.mode = how.mode;
+  options.fusion = how.fusion;
+  options.trace = how.trace;
+  if (script_->device.is_cuda()) {
+    const Stream stream = gpu::current_stream(script_->device.index());
+    if (!as_job && !uses_host_memory_ && launcher_->try_replay(*program_, options, stream)) {
+      ++direct_calls_;
+      return flight;
     }
-    options.bind.emplace_back(static_cast<BufferId>(binding.block), address);
+    options.after_stream = stream;
   }
-  copies.flush();
-
-  if (draws_.defined()) {
-    const gpu::Draws draws =
-        gpu::reserve_draws(script_->device.index(), script_->trace.random_total);
-    flight->call_->draws = draws;
-    draws_[0].fill_(static_cast<std::int64_t>(draws.seed));
-    draws_[1].fill_(static_cast<std::int64_t>(draws.offset));
-  }
-  if (script_->device.is_cuda())
-    options.after_stream = gpu::current_stream(script_->device.index());
-  last_job_ = flight->job_ = launcher_->submit(program_, std::move(options));
-  // Operators use the generators while they are launched, so the caller must not meanwhile.
-  if (in_background && draws_numbers_) last_job_->wait();
+  last_job_ = flight->job_ = launcher_->submit(*program_, std::move(options));
+  direct_calls_ = 0;
+  if (in_background) await_draws(*flight);
   return flight;
+}
+
+std::unique_ptr<Flight> TensorProgram::start(std::vector<at::Tensor> inputs, bool in_background) {
+  return launch(std::move(inputs), usual_, in_background, in_background);
+}
+
+Explanation TensorProgram::explain(const std::vector<at::Tensor>& inputs,
+                                   const std::function<void()>& restore) {
+  ExplainOptions options{.run = {.mode = usual_.mode, .fusion = usual_.fusion},
+                         .scratch = lowered_.scratch};
+  for (const Step& step : script_->trace.steps) options.labels.push_back(step.origin);
+  const auto run_once = [&](const Probe& probe) {
+    restore();
+    const c10::Device device = script_->device;
+    // Or the time of the caller's own work would count as the run's.
+    if (device.is_cuda()) c10::impl::VirtualGuardImpl(c10::kCUDA).getStream(device).synchronize();
+    const std::unique_ptr<Flight> flight = launch(inputs, probe, false, true);
+    const Job job = *flight->job_;
+    flight->join();
+    return job.wait();
+  };
+  return launcher::explain(*launcher_, lowered_.graph, *program_, run_once, options);
 }
 
 }  // namespace launcher::pytorch

@@ -1,12 +1,15 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
 
+#include "launcher/explain.hpp"
 #include "launcher/launcher.hpp"
 #include "torch/copies.hpp"
 #include "torch/lowering.hpp"
+#include "torch/results.hpp"
 
 namespace launcher::pytorch {
 
@@ -23,7 +26,7 @@ class Flight {
   /// Gives the trace's results, which are the caller's own and ready on its current stream. It
   /// waits for the device only if host memory is involved. Throws what an operator threw.
   /// Call it once.
-  std::vector<at::Tensor> finish();
+  Results finish();
   /// The call's frames, in the order of their blocks. No other call gets one while it is held.
   [[nodiscard]] std::vector<at::Tensor> frames() const;
 
@@ -33,30 +36,48 @@ class Flight {
 
   std::shared_ptr<const Script> script_;
   std::shared_ptr<CallState> call_;
+  /// Absent if the call is a replay on the caller's own stream.
   std::optional<Job> job_;
+  bool is_finished_ = false;
   bool uses_host_memory_ = false;
   std::vector<at::Tensor> inputs_;
   /// The frames and fresh blocks, with their numbers, in order.
   std::vector<std::pair<std::size_t, at::Tensor>> blocks_;
 };
 
+/// How a program runs.
+struct Facts {
+  PlanSummary plan;
+  FusionSummary fusion;
+  std::vector<Trial> trials;
+  /// Of the last call that was a job.
+  std::optional<JobResult> last;
+  /// The calls since then, each a replay on the caller's own stream.
+  std::size_t direct_calls = 0;
+  /// The operator behind each product that has to be copied into place.
+  std::vector<std::string> copied;
+};
+
 /// A trace that is loaded on a launcher. Any thread may call it, without the GIL.
 class TensorProgram {
  public:
-  TensorProgram(std::shared_ptr<Launcher> launcher, c10::Device device, Trace trace, Mode mode);
+  TensorProgram(std::shared_ptr<Launcher> launcher, c10::Device device, Trace trace, Mode mode,
+                Fusion fusion);
   TensorProgram(const TensorProgram&) = delete;
   TensorProgram& operator=(const TensorProgram&) = delete;
-  /// Waits for the last call.
+  /// Waits for the last call, and has the launcher free the temporaries.
   ~TensorProgram();
 
-  /// Starts a call after the work on the caller's current stream. It first waits for the previous
-  /// call to leave the device, since all calls share one set of temporaries.
-  /// With `in_background`, workers do all the launching.
+  /// Starts a call after the work on the caller's current stream. All calls share one set of
+  /// temporaries, so if the previous one was a job, it first waits for that to leave the device.
+  /// With `in_background`, it returns as soon as the caller may use the random generators.
   std::unique_ptr<Flight> start(std::vector<at::Tensor> inputs, bool in_background);
 
-  [[nodiscard]] PlanSummary plan() const { return describe_plan(graph_); }
-  /// Waits for the last call, if there was one.
-  [[nodiscard]] std::optional<JobResult> last_result();
+  /// Makes many calls and drops their results. Before each, `restore` undoes the one before.
+  Explanation explain(const std::vector<at::Tensor>& inputs, const std::function<void()>& restore);
+
+  /// Waits for the last job, if there was one.
+  [[nodiscard]] Facts facts();
 
  private:
   // A block whose address is given on each call.
@@ -68,24 +89,30 @@ class TensorProgram {
     std::vector<at::Tensor> memory;
   };
 
+  std::unique_ptr<Flight> launch(std::vector<at::Tensor> inputs, const Probe& how,
+                                 bool in_background, bool as_job);
   void await_previous_call();
+  RunOptions bind(Flight& flight);
+  void await_draws(const Flight& flight) const;
   void* bind_input(Binding& binding, const at::Tensor& input, Copies& copies);
   at::Tensor lend_frame(Binding& binding);
   [[nodiscard]] at::Tensor allocate(const Block& block) const;
 
   std::shared_ptr<Launcher> launcher_;
   std::shared_ptr<Script> script_;
-  Mode mode_;
+  Probe usual_;
   at::Tensor draws_;
-  Graph graph_;
-  Program program_;
+  Lowered lowered_;
+  std::optional<Program> program_;
   bool uses_host_memory_ = false;
-  bool draws_numbers_ = false;
+  std::size_t host_draws_ = 0;
 
   std::mutex mutex_;
   // The rest is under mutex_.
   std::vector<Binding> bindings_;
   std::optional<Job> last_job_;
+  std::optional<JobResult> last_result_;
+  std::size_t direct_calls_ = 0;
   std::optional<c10::Stream> last_stream_;
 };
 

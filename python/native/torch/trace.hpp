@@ -11,6 +11,8 @@
 #include <variant>
 #include <vector>
 
+#include "launcher/pointwise.hpp"
+
 namespace launcher::pytorch {
 
 /// Who provides a block's memory.
@@ -79,6 +81,13 @@ enum class StepKind : std::uint8_t {
   kDownload,  ///< The reverse.
 };
 
+/// A range of a slot.
+struct Extent {
+  std::size_t slot = 0;
+  std::int64_t offset_bytes = 0;
+  std::int64_t size_bytes = 0;
+};
+
 /// One call of an operator.
 struct Step {
   /// For example "aten::add" and "Tensor".
@@ -88,8 +97,8 @@ struct Step {
   std::vector<Product> products;
   /// The slots of all its arguments and products, sorted.
   std::vector<std::size_t> operands;
-  /// Those among them whose earlier contents matter, and those that it changes.
-  std::vector<std::size_t> reads;
+  /// The bytes among them whose earlier contents matter, and the slots that it changes.
+  std::vector<Extent> reads;
   std::vector<std::size_t> writes;
   StepKind kind = StepKind::kDevice;
   /// A few kernels leave out what only a backward pass needs.
@@ -101,6 +110,10 @@ struct Step {
   bool draws_on_host = false;
   /// If it draws from the GPU's generator, how far the call has advanced that by then.
   std::optional<std::uint64_t> random_offset;
+  /// Set if it is pointwise. Its arrays are by position in `reads` and `writes`.
+  std::optional<Pointwise> formula;
+  /// The user's module and source line.
+  std::string origin;
 };
 
 /// A tensor that a call gives back.

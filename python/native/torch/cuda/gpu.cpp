@@ -191,10 +191,24 @@ Stream current_stream(c10::DeviceIndex device) {
   return c10::cuda::getCurrentCUDAStream(device).stream();
 }
 
+Stream spare_stream(c10::DeviceIndex device) {
+  return c10::cuda::getStreamFromPool(/*isHighPriority=*/true, device).stream();
+}
+
 bool is_capturing(Stream stream) {
   cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
   C10_CUDA_CHECK(cudaStreamIsCapturing(stream, &status));
   return status != cudaStreamCaptureStatusNone;
+}
+
+void drain(c10::Stream stream) noexcept {
+  try {
+    const c10::cuda::CUDAStream known(stream);
+    const c10::cuda::CUDAGuard on_device(known.device_index());
+    const c10::cuda::CUDAStreamCaptureModeGuard relaxed(cudaStreamCaptureModeRelaxed);
+    if (!is_capturing(known.stream())) C10_CUDA_CHECK(cudaStreamSynchronize(known.stream()));
+  } catch (...) {  // NOLINT(bugprone-empty-catch): PyTorch's next call reports it.
+  }
 }
 
 std::size_t blas_workspace_bytes() {

@@ -1,0 +1,123 @@
+"""Each operator that declares a formula gives eager's values when it is fused."""
+
+import re
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.testing import assert_close
+from torch_support import assert_as_eager, assert_same_state, twins
+
+from launcher.torch import _rules, parallelize
+
+aten = torch.ops.aten
+SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.1, 3e4, float("inf"), -float("inf"), float("nan")]
+
+OPERATORS = {
+    "arithmetic": lambda a, b: [a + b, a.sub(b, alpha=3), 2 - a, a * 0.1, a / b, -a, a.abs()],
+    "in place": lambda a, b: [a.clone().mul_(b).add_(1, alpha=2).relu_(), b.clone().copy_(a[0])],
+    "powers": lambda a, b: [a**k for k in (1, 2, 3, -1, -2, 2.5)] + [a**b, 2**a],
+    "roots": lambda a, b: [a.float() ** 0.5, b.float() ** -0.5],
+    "functions": lambda a, b: [a.exp(), a.log(), a.sqrt(), a.rsqrt(), a.reciprocal(), a.erf()],
+    "waves": lambda a, b: [a.sin(), a.cos(), a.tanh(), a.sigmoid()],
+    "activations": lambda a, b: [F.silu(a), F.leaky_relu(a, 0.2), F.relu6(a)],
+    "gelu": lambda a, b: [F.gelu(a.clamp(-9, 9), approximate=way) for way in ("none", "tanh")],
+    "bounds": lambda a, b: [a.maximum(b), a.minimum(b), a.clamp(max=0.5), a.clamp_min(0.1)],
+    "products": lambda a, b: [a.addcmul(a, b, value=0.5), a.addcdiv(a, b, value=-2)],
+    "masks": lambda a, b: [a < b, a <= 0.1, a > 0.1, a >= b, a == 0.1, a != b, a * (b > 0)],
+    "choices": lambda a, b: [torch.where(a > b, a, b), a.masked_fill(b < 0, -7)],
+    "layouts": lambda a, b: [a.t() * b, a[::2, 1:] + b[0, 1:], a.t().contiguous(), a[2, 3] * b],
+    "casts": lambda a, b: [a.double() + b, a.bfloat16(), (a > 0).half()],
+    "backward": lambda a, b: [
+        aten.tanh_backward(a, b.tanh()),
+        aten.sigmoid_backward(a, b.sigmoid()),
+        aten.silu_backward(a.clamp(-9, 9), b),
+        aten.gelu_backward(a.clamp(-9, 9), b.clamp(-9, 9)),
+        aten.gelu_backward(a.clamp(-9, 9), b.clamp(-9, 9), approximate="tanh"),
+        aten.threshold_backward(a, b, 0),
+        aten.leaky_relu_backward(a, b, 0.2, False),
+        aten.native_dropout_backward(a, b > 0, 2.0),
+    ],
+}
+
+
+def tasks_of(fast, *args):
+    """How many there are without fusion and with it, and whether the last run was fused."""
+    text = fast.describe(*args)
+    counts = (int(re.search(rf"(\d+) {what}", text)[1]) for what in ("operators", "tasks if"))
+    return *counts, bool(re.search(r"last run: \w+, fused", text))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@pytest.mark.parametrize("name", OPERATORS)
+def test_a_fused_operator_gives_eagers_values(device, name, dtype):
+    def function(a, b):
+        # Each result feeds a cast, so none is left out of a group for want of a neighbour.
+        return [result.to(torch.float64, copy=True) for result in OPERATORS[name](a, b)]
+
+    values = torch.cat([torch.tensor(SPECIAL), torch.randn(7)]).to(device, dtype)
+    a, b = (side.contiguous() for side in torch.meshgrid(values, values, indexing="ij"))
+    fast = parallelize(function, mode="threads", fusion="on")
+    wanted = fast(a, b)
+    tolerance = 1e-5 if dtype == torch.float32 else 4e-3
+    assert_close(fast(a, b), wanted, rtol=tolerance, atol=tolerance, equal_nan=True)
+    _, fused_tasks, was_fused = tasks_of(fast, a, b)
+    assert was_fused and fused_tasks <= len(wanted)
+
+
+def test_what_has_no_formula_is_left_alone(device):
+    def function(x, whole):
+        return x.div(0.3, rounding_mode="floor") + 1, whole * 3 + 1, x * whole, (x * 9).long() + 1
+
+    def arguments():
+        return torch.randn(8, device=device), torch.randint(1 << 60, (8,), device=device)
+
+    assert_as_eager(function, arguments, mode="threads", fusion="on")
+
+
+def test_an_argument_may_start_anywhere(device):
+    fast = parallelize(lambda x: (x[3:] * 2).tanh(), mode="replay", fusion="on")
+    whole = torch.randn(1030, device=device)
+    for start in (0, 1, 1, 2):
+        x = whole[start : start + 1027]
+        assert_close(fast(x), (x[3:] * 2).tanh())
+    assert tasks_of(fast, x) == (2, 1, True)
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_a_convolutions_bias_and_batch_norm_join_the_activation(device, layout, monkeypatch):
+    if device == "cpu":  # Only cuDNN adds the bias apart.
+        monkeypatch.setattr(_rules, "adds_bias_apart", lambda op, _: op.name == "convolution")
+    model = nn.Sequential(nn.Conv2d(4, 8, 3), nn.BatchNorm2d(8), nn.ReLU(inplace=True))
+    for tensor in model[1].state_dict().values():
+        tensor.copy_(torch.rand(tensor.shape) + 0.5)
+    fast, plain = twins(model.eval().to(memory_format=layout), device, mode="replay", fusion="on")
+    with torch.no_grad():
+        for _ in range(3):
+            x = torch.randn(2, 4, 9, 9, device=device).to(memory_format=layout)
+            assert_close(fast(x), plain(x))
+        assert tasks_of(fast, x) == (4, 2, True)
+
+
+def test_a_backward_pass_is_fused(device):
+    fast, plain = twins(nn.LSTMCell(8, 8), device, mode="replay", fusion="on")
+    gate = parallelize(lambda h, c: (h.sigmoid() * c.tanh()).square(), mode="replay", fusion="on")
+    for _ in range(3):
+        x = torch.randn(4, 8, device=device)
+        gate(*(state := fast(x))).sum().backward()
+        h, c = plain(x)
+        (h.sigmoid() * c.tanh()).square().sum().backward()
+        assert_same_state(fast, plain)
+    assert len(re.findall(r"last run: replay, fused", gate.describe(*state))) == 2
+
+
+def test_the_switch(device):
+    x = torch.randn(8, device=device)
+    for options in ({"fusion": "off"}, {"mode": "replay"}):
+        fast = parallelize(lambda x: (x * 2).tanh(), **options)
+        for _ in range(60):
+            fast(x)
+        assert tasks_of(fast, x) == (2, 1, False)
+    with pytest.raises(ValueError, match='fusion is "auto", "on" or "off", not True'):
+        parallelize(torch.sin, fusion=True)
