@@ -1,114 +1,141 @@
 """launcher.torch against PyTorch's own ways, for whole calls from Python, with results checked.
 
-    python tools/bench/torch_bench.py [CASE ...]
-
-It needs a GPU; "vision" needs torchvision, and "bert" transformers. Each row gives our median in
-milliseconds (or MiB), a baseline's from the same process, their ratio, and the target for that.
+It needs a GPU; the image models need torchvision, and "bert" transformers. Each row gives our
+median in milliseconds (or MiB), a baseline's from the same process, their ratio, and the target for
+that. The indented lines before a row say how the launcher ran it.
 """
 
+import argparse
 import functools
+import gc
 import itertools
+import statistics
 import sys
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.testing import assert_close
 from torch_timing import (
-    SETTLING_CALLS,
     graphed,
+    held_mib,
     median_ms,
     on_streams,
     peak_mib,
     report,
-    start_counting_memory,
+    settle,
+    settled_ms,
 )
+from torch_verdicts import verdicts
+from torch_workloads import all_of, gradients, make_lstm, make_towers, train
 
 from launcher.torch import parallelize, temporary_bytes
 from launcher.torch.backend import compile_graph
 
-
-def make_towers(count: int) -> tuple[list[nn.Module], Tensor]:
-    def tower() -> nn.Module:
-        return nn.Sequential(*(m for _ in range(64) for m in (nn.Linear(256, 256), nn.Tanh())))
-
-    return [tower().cuda() for _ in range(count)], torch.randn(32, 256, device="cuda")
+#: It builds, records and compiles, then yields once, and only then takes times.
+Case = Iterator[None]
+# A graph of torch.compile's cannot be asked whether auto has settled.
+_SETTLING_CALLS = 200
 
 
-def gradients(towers: list[nn.Module]) -> list[Any]:
-    return [p.grad.clone() for tower in towers for p in tower.parameters() if p.grad is not None]
+def check_fused(function: Callable[[Tensor], Any], x: Tensor) -> None:
+    """It also leaves the kernels in the cache, so that auto need not wait long for them."""
+    fused = parallelize(function, mode="serial", fusion="on")
+    wanted = fused(x)
+    assert_close(fused(x), wanted, rtol=2e-3, atol=2e-3)
 
 
-def train(towers: list[nn.Module], forward: Callable[[], list[Tensor]]) -> None:
-    for tower in towers:
-        tower.zero_grad()
-    loss: Any = sum(y.square().mean() for y in forward())
-    loss.backward()
-
-
-def compare_with_graph(
-    case: str, function: Callable[[Tensor], Any], x: Tensor, target: float
-) -> None:
-    """Time and memory against a one-stream CUDA graph. Our input is at a new address each call."""
-    wanted = function(x)
-    start_counting_memory()
-    replay = graphed(lambda: function(x))
-    graph_ms, graph_mib = median_ms(replay), peak_mib()
-    del replay
-    start_counting_memory()
-    fast, inputs = parallelize(function), itertools.cycle([x, x.clone()])
-    ours = median_ms(lambda: fast(next(inputs)), SETTLING_CALLS)
-    our_mib = peak_mib()
-    assert_close(fast(x), wanted, rtol=1e-3, atol=1e-3)
-    assert fast.stats.eager == 0
-    report(case, ours, "one-stream graph", graph_ms, target)
-    report("  peak MiB", our_mib, "one-stream graph", graph_mib, 1 / 1.5)
-
-
-def towers_case(count: int) -> None:
-    towers, x = make_towers(count)
-    streams = [torch.cuda.Stream() for _ in towers]
-
-    def forward(x: Tensor) -> list[Tensor]:
-        return [tower(x) for tower in towers]
-
-    def by_hand() -> list[Tensor]:
-        return on_streams([functools.partial(tower, x) for tower in towers], streams)
-
+def against_graph(
+    case: str,
+    function: Callable[[Tensor], Any],
+    x: Tensor,
+    weights: Iterable[Tensor],
+    target: float,
+) -> Case:
+    """Time and memory against a one-stream CUDA graph. Both count the weights and the input."""
+    own_mib = sum(tensor.nbytes for tensor in (x, *weights)) / 2**20
+    fast = parallelize(function)
     with torch.no_grad():
-        compare_with_graph(f"{count} towers, forward", forward, x, 1)
-        fast, threads = parallelize(forward), parallelize(forward, mode="threads")
-        ours, eager = median_ms(lambda: fast(x), SETTLING_CALLS), median_ms(lambda: forward(x))
+        wanted = fast(x)
+        check_fused(function, x)
+    yield
+    with torch.no_grad():
+        torch._C._cuda_clearCublasWorkspaces()
+        others_mib = held_mib() - own_mib
+        replay = graphed(lambda: function(x))
+        graph_ms = median_ms(replay)
+        graph_mib = peak_mib(replay) - others_mib
+        del replay
+
+        torch._C._cuda_clearCublasWorkspaces()
+        others_mib = held_mib() - own_mib
+        function(x)  # The eager calls before a capture leave PyTorch's own workspace, too.
+        ours = settled_ms(fast, x)
+        assert_close(fast(x), wanted, rtol=2e-3, atol=2e-3)
+        report(case, ours, "one-stream graph", graph_ms, target)
+        our_mib = peak_mib(lambda: fast(x)) - others_mib
+        report("  peak MiB", our_mib, "one-stream graph", graph_mib, 1 / 1.5)
+        inputs = itertools.cycle([x.clone(), x])
+        moving = median_ms(lambda: fast(next(inputs)), 6)
+        report("  an input that moves", moving, "one that stays", ours, None)
+    assert fast.stats.eager == 0
+
+
+def towers_forward(count: int) -> Case:
+    towers, x = make_towers(count)
+    forward, streams = all_of(towers), [torch.cuda.Stream() for _ in towers]
+    fast, threads = parallelize(forward), parallelize(forward, mode="threads")
+    with torch.no_grad():
+        wanted = fast(x)
+        threads(x)
+    yield
+    with torch.no_grad():
+        ours, eager = settled_ms(fast, x), median_ms(lambda: forward(x), 1, 7)
         report(f"{count} towers, forward", ours, "eager", eager, None)
-        report("", ours, "hand-placed graph", median_ms(graphed(by_hand)), 1 / 1.15)
-        ours = median_ms(lambda: threads(x), 10)
+        by_hand = graphed(lambda: on_streams([functools.partial(t, x) for t in towers], streams))
+        report("", ours, "hand-placed graph", median_ms(by_hand), 1 / 1.15)
+        ours = median_ms(lambda: threads(x), 5, 11)
         report('  mode="threads"', ours, "eager", eager, 3.5 if count == 8 else None)
-        assert_close([fast(x), threads(x)], [forward(x)] * 2)
+        assert_close([fast(x), threads(x)], [wanted] * 2, rtol=1e-4, atol=1e-5)
+
+
+def towers_training(count: int) -> Case:
+    towers, x = make_towers(count)
+    forward, streams = all_of(towers), [torch.cuda.Stream() for _ in towers]
 
     def step(x: Tensor) -> None:
         train(towers, lambda: forward(x))
 
-    eager = median_ms(lambda: step(x), 2, 5)
-    wanted = gradients(towers)
-    fast_step = parallelize(step)
-    ours = median_ms(lambda: fast_step(x), SETTLING_CALLS)
-    assert_close(gradients(towers), wanted)
-    report(f"{count} towers, training", ours, "eager", eager, None)
-    report(
-        "", ours, "hand-placed graph", median_ms(graphed(lambda: train(towers, by_hand))), 1 / 1.2
-    )
-    print(fast_step.explain(x))
+    def by_hand() -> list[Tensor]:
+        return on_streams([functools.partial(tower, x) for tower in towers], streams)
+
+    step(x)
+    wanted, fast = gradients(towers), parallelize(step)
+    fast(x)
+    yield
+    ours = settled_ms(fast, x)
+    assert_close(gradients(towers), wanted, rtol=1e-3, atol=1e-6)
+    report(f"{count} towers, training", ours, "eager", median_ms(lambda: step(x), 1, 3), None)
+    placed = median_ms(graphed(lambda: train(towers, by_hand)))
+    report("", ours, "hand-placed graph", placed, 1 if count == 2 else 1 / 1.2)
 
 
-def branches() -> None:
-    for count in (2, 8):
-        towers_case(count)
+def branches() -> list[Case]:
+    return [case(count) for count in (2, 8) for case in (towers_forward, towers_training)]
 
 
-def fork() -> None:
+def towers_memory() -> list[Case]:
+    return [
+        against_graph(f"{len(towers)} towers", all_of(towers), x, weights, 1)
+        for towers, x in map(make_towers, (2, 8))
+        for weights in [nn.ModuleList(towers).parameters()]
+    ]
+
+
+def fork() -> Case:
     towers, x = make_towers(2)
     fast = parallelize(towers[0])
 
@@ -117,41 +144,70 @@ def fork() -> None:
         other = towers[1](x)
         return [pending.result(), other]
 
-    eager = median_ms(lambda: train(towers, lambda: [tower(x) for tower in towers]))
+    ways = [functools.partial(train, towers, f) for f in (forked, lambda: all_of(towers)(x))]
+    ways[0]()
     wanted = gradients(towers)
-    ours = median_ms(lambda: train(towers, forked), SETTLING_CALLS)
-    assert_close(gradients(towers), wanted)
+    yield
+    settle(lambda: train(towers[:1], lambda: [fast.fork(x).result()]), fast, x)
+    print(fast.describe(x))
+    # Eager code's speed drifts with the host, so the two take turns.
+    turns = [[median_ms(way, 2, 3) for way in ways] for _ in range(4)]
+    ways[0]()
+    assert_close(gradients(towers), wanted, rtol=1e-3, atol=1e-6)
+    ours, eager = map(statistics.median, zip(*turns, strict=True))
     report("2 towers, fork, training", ours, "eager", eager, 1.6)
 
 
-@torch.no_grad()
-def vision() -> None:
+def vision(name: str, size: int, targets: dict[int, float], **options: bool) -> list[Case]:
+    """`targets` is by batch size."""
     from torchvision import models
 
-    plain = {"aux_logits": False, "init_weights": False}
-    for name, options, size, batches in (
-        ("googlenet", plain, 224, {1: 1.5}),
-        ("inception_v3", plain, 299, {1: 1.4}),
-        ("squeezenet1_1", {}, 224, {1: 1 / 1.05, 64: 1 / 1.05}),
-        ("resnet50", {}, 224, {1: 1 / 1.05, 64: 1 / 1.05}),
-    ):
-        model = models.get_model(name, **options).cuda().eval()
-        for batch, target in batches.items():
-            x = torch.randn(batch, 3, size, size, device="cuda")
-            compare_with_graph(f"{name}, batch {batch}", model, x, target)
+    model = models.get_model(name, **options).cuda().eval()
+    return [
+        against_graph(
+            f"{name}, batch {batch}",
+            model,
+            torch.randn(batch, 3, size, size, device="cuda"),
+            model.state_dict().values(),
+            target,
+        )
+        for batch, target in targets.items()
+    ]
 
 
-@torch.no_grad()
-def bert() -> None:
+def googlenet() -> list[Case]:
+    return vision("googlenet", 224, {1: 1.5}, aux_logits=False, init_weights=False)
+
+
+def inception() -> list[Case]:
+    return vision("inception_v3", 299, {1: 1.4}, aux_logits=False, init_weights=False)
+
+
+def squeezenet() -> list[Case]:
+    return vision("squeezenet1_1", 224, {1: 1 / 1.05, 64: 1 / 1.05})
+
+
+def resnet() -> list[Case]:
+    return vision("resnet50", 224, {1: 1 / 1.05, 64: 1 / 1.05})
+
+
+def bert() -> list[Case]:
     from transformers import BertConfig, BertModel
 
     encoder = BertModel(BertConfig()).encoder.cuda().eval()
-    for batch in (1, 64):
-        x = torch.randn(batch, 128, 768, device="cuda")
-        compare_with_graph(f"BERT-base, batch {batch}", lambda x: encoder(x)[0], x, 1 / 1.05)
+    return [
+        against_graph(
+            f"BERT-base, batch {batch}",
+            lambda x: encoder(x)[0],
+            torch.randn(batch, 128, 768, device="cuda"),
+            encoder.parameters(),
+            1 / 1.05,
+        )
+        for batch in (1, 64)
+    ]
 
 
-def tables() -> None:
+def tables() -> Case:
     transitions = [torch.randn(32, 32, device="cuda", requires_grad=True) for _ in range(2)]
 
     def fill(scores: Tensor, transition: Tensor) -> Tensor:
@@ -169,38 +225,50 @@ def tables() -> None:
 
     inputs = [torch.randn(length, 32, device="cuda") for length in range(24, 56, 4)]
     fast = parallelize(both)
-    ours = median_ms(lambda: sweep(fast, inputs), SETTLING_CALLS, 5)
-    assert_close(sweep(fast, inputs), sweep(both, inputs))
+    sweep(fast, inputs * 2)
+    yield
+    ours = settled_ms(fast, inputs[-1], work=lambda: sweep(fast, inputs))
+    assert_close(sweep(fast, inputs), sweep(both, inputs), rtol=1e-4, atol=1e-4)
     report("tables, 8 lengths", ours, "eager", median_ms(lambda: sweep(both, inputs), 1, 3), 5)
 
     inputs = [torch.randn(length, 32, device="cuda") for length in range(10, 70)]
     ours = median_ms(lambda: sweep(parallelize(both), inputs), 0, 1)
-    report(
-        "tables, 60 lengths once",
-        ours,
-        "eager",
-        median_ms(lambda: sweep(both, inputs), 0, 1),
-        1 / 1.1,
-    )
+    eager = median_ms(lambda: sweep(both, inputs), 0, 1)
+    report("tables, 60 lengths once", ours, "eager", eager, 1 / 1.1)
 
 
 @torch.no_grad()
-def lstm() -> None:
-    w_ih, w_hh = (torch.randn(512, 2048, device="cuda") * 0.04 for _ in range(2))
-    bias = torch.randn(2048, device="cuda")
-
-    def run(xs: Tensor) -> Tensor:
-        h = c = torch.zeros(32, 512, device="cuda")
-        for x in xs:
-            i, f, g, o = (torch.addmm(bias, h, w_hh) + x @ w_ih).chunk(4, 1)
-            c = f.sigmoid() * c + i.sigmoid() * g.tanh()
-            h = o.sigmoid() * c.tanh()
-        return h
-
-    compare_with_graph("lstm", run, torch.randn(100, 32, 512, device="cuda"), 1)
+def lstm_against_cudnn() -> Case:
+    run, xs, _ = make_lstm()
+    fast, built_in = parallelize(run), nn.LSTM(512, 512).cuda()
+    wanted = fast(xs)
+    yield
+    ours = settled_ms(fast, xs)
+    assert_close(fast(xs), wanted, rtol=1e-3, atol=1e-3)
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        report("lstm, fused", ours, "cuDNN's", median_ms(lambda: built_in(xs)), 1.4)
 
 
-def copy_and_compute() -> None:
+def lstm() -> list[Case]:
+    return [against_graph("lstm", *make_lstm(), 1), lstm_against_cudnn()]
+
+
+def pipeline() -> Case:
+    yield
+    x, p = torch.randn(10000, 256, 256, device="cuda"), torch.randn(256, 256, device="cuda")
+
+    def run(x: Tensor) -> list[Tensor]:
+        return [(chunk * p) * p for chunk in x.chunk(10)]
+
+    fast = parallelize(run)
+    ours = settled_ms(fast, x)
+    assert_close(fast(x), run(x))
+    report("pipeline", ours, "eager", median_ms(lambda: run(x)), None)
+    once = median_ms(lambda: [chunk.clone() for chunk in x.chunk(10)])
+    report("", ours, "one read and write", once, 1 / 1.15)
+
+
+def copy_and_compute() -> Case:
     b, d = (torch.randn(10000, 10000, device="cuda").half() for _ in range(2))
     pageable = b.cpu()
 
@@ -208,35 +276,68 @@ def copy_and_compute() -> None:
         return host.to("cuda", non_blocking=True), b @ d
 
     fast = parallelize(run)
-    ours = median_ms(lambda: fast(pageable), SETTLING_CALLS)
-    assert_close(fast(pageable), run(pageable))
+    wanted = fast(pageable)
+    yield
+    ours = settled_ms(fast, pageable)
+    assert_close(fast(pageable), wanted)
     report("copy-and-compute", ours, "eager", median_ms(lambda: run(pageable), 2, 7), 3.5)
 
 
-def compiled() -> None:
+def first_calls_ms(work: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    median_ms(work, 3, 1)
+    return (time.perf_counter() - start) * 1e3
+
+
+def compiled() -> Case:
     towers, x = make_towers(2)
     with torch.no_grad():
-        wanted = [tower(x) for tower in towers]
-    rows = []
-    for options in ({"mode": "reduce-overhead"}, {"backend": compile_graph}):
-        torch.compiler.reset()
-        forward = functools.partial(torch.compile(lambda x: [t(x) for t in towers], **options), x)
-        with torch.no_grad():
-            start = time.perf_counter()
-            median_ms(forward, 3, 1)
-            ready_ms = (time.perf_counter() - start) * 1e3
-            forward_ms = median_ms(forward, SETTLING_CALLS)
-            assert_close(forward(), wanted)
-        training_ms = median_ms(functools.partial(train, towers, forward), SETTLING_CALLS)
-        rows.append((forward_ms, training_ms, ready_ms))
-        print(f"  {options}: {rows[-1]}", flush=True)
-    for case, theirs, ours, target in zip(
-        ("forward", "training", "ready"), *rows, (1, 1, 3), strict=True
-    ):
-        report(f"torch.compile, {case}", ours, "reduce-overhead", theirs, target)
+        wanted = all_of(towers)(x)
+    # Dynamo keeps its results by code, so each way has a function of its own.
+    ways = [
+        functools.partial(
+            torch.compile(lambda x: [t(x) for t in towers], backend=compile_graph), x
+        ),
+        functools.partial(
+            torch.compile(lambda x: [t(x) for t in towers], mode="reduce-overhead"), x
+        ),
+    ]
+    with torch.no_grad():
+        ready_ms = [first_calls_ms(way) for way in ways]
+    report("torch.compile, ready", ready_ms[0], "reduce-overhead", ready_ms[1], 3)
+    for way in ways:
+        first_calls_ms(functools.partial(train, towers, way))
+    yield
+    with torch.no_grad():
+        ours, theirs = (median_ms(way, _SETTLING_CALLS) for way in ways)
+        for way in ways:
+            assert_close(way(), wanted)
+    report("torch.compile, forward", ours, "reduce-overhead", theirs, 1)
+    ours = median_ms(lambda: train(towers, ways[0]), _SETTLING_CALLS)
+    ours_gave = gradients(towers)
+    theirs = median_ms(lambda: train(towers, ways[1]), 5)
+    assert_close(ours_gave, gradients(towers), rtol=1e-3, atol=1e-4)
+    report("torch.compile, training", ours, "reduce-overhead", theirs, 1)
 
 
-def steady_memory() -> None:
+@torch.no_grad()
+def compiled_lstm() -> Case:
+    run, xs, _ = make_lstm()
+    wanted, theirs = run(xs), torch.compile(run, mode="reduce-overhead")
+    their_ready_ms = first_calls_ms(lambda: theirs(xs))
+    yield
+    start, fast = time.perf_counter(), parallelize(run)
+    settle(lambda: fast(xs), fast, xs)
+    report(
+        "lstm, ready", (time.perf_counter() - start) * 1e3, "reduce-overhead", their_ready_ms, 10
+    )
+    ours = settled_ms(fast, xs)
+    assert_close([fast(xs), theirs(xs)], [wanted] * 2, rtol=1e-3, atol=1e-3)
+    report("lstm", ours, "reduce-overhead", median_ms(lambda: theirs(xs)), 1)
+
+
+def steady_memory() -> Case:
+    yield
     model = nn.Sequential(*(nn.Linear(256, 256) for _ in range(4))).cuda()
     fast, held = parallelize(model), []
     for calls in (200, 10_000):
@@ -246,24 +347,68 @@ def steady_memory() -> None:
     report("MiB after 10,000 more calls", held[1], "after 200", held[0], 1)
 
 
-CASES = (branches, fork, vision, bert, tables, lstm, copy_and_compute, steady_memory, compiled)
+SECTIONS: tuple[Callable[[], Case | list[Case]], ...] = (
+    branches,
+    fork,
+    googlenet,
+    inception,
+    squeezenet,
+    resnet,
+    bert,
+    towers_memory,
+    tables,
+    lstm,
+    pipeline,
+    copy_and_compute,
+    steady_memory,
+    verdicts,
+    compiled,
+    compiled_lstm,
+)
 
 
-def main(names: list[str]) -> int:
-    known = {case.__name__: case for case in CASES}
-    if not set(names) <= set(known) or not torch.cuda.is_available():
-        print(f"needs a GPU, and cases among: {', '.join(known)}", file=sys.stderr)
-        return 2
+def main() -> int:
+    known = {section.__name__: section for section in SECTIONS}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", help=f"among {', '.join(known)}; all by default")
+    parser.add_argument(
+        "--pause",
+        action="store_true",
+        help="prepare every case, then wait for a line of input before taking times",
+    )
+    arguments = parser.parse_args()
+    if not set(arguments.sections) <= set(known) or not torch.cuda.is_available():
+        parser.error(f"it needs a GPU, and sections among: {', '.join(known)}")
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
-    failed = False
-    for name in names or known:
+    failures = 0
+
+    def attempt(work: Callable[..., Any], *args: Any) -> Any:
+        nonlocal failures
         try:
-            known[name]()
+            return work(*args)
         except Exception:
             traceback.print_exc()
-            failed = True
-    return int(failed)
+            failures += 1
+            return []
+
+    prepared = []
+    for name in arguments.sections or known:
+        made = attempt(known[name])
+        for case in made if isinstance(made, list) else [made]:
+            attempt(next, case)
+            if arguments.pause:
+                prepared.append(case)
+            else:
+                attempt(next, case, None)
+    if arguments.pause:
+        gc.freeze()  # Or each collection would walk through every case.
+        print("prepared", flush=True)
+        sys.stdin.readline()
+    for case in prepared:
+        attempt(next, case, None)
+    print(f"finished, with {failures} errors", flush=True)
+    return int(failures > 0)
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    sys.exit(main())

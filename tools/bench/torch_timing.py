@@ -2,29 +2,57 @@
 
 import gc
 import statistics
+import textwrap
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
-from launcher.torch import temporary_bytes
+from launcher.torch import ParallelFunction, ParallelModule, temporary_bytes
 
 Work = Callable[[], Any]
-# Enough calls for mode="auto" to have tried every way.
-SETTLING_CALLS = 60
+Fast = ParallelFunction[..., Any] | ParallelModule
+_MAX_SETTLING_SECONDS = 20
 
 
-def median_ms(work: Work, warm_ups: int = 3, runs: int = 21) -> float:
-    """The wall time of one call, from an idle GPU to an idle GPU."""
+def times_ms(work: Work, warm_ups: int, runs: int) -> list[tuple[float, float]]:
+    """For each call from an idle GPU: the time until that is idle again, and until it returned."""
     took = []
     for _ in range(warm_ups + runs):
         torch.cuda.synchronize()
         start = time.perf_counter()
         work()
+        returned = time.perf_counter()
         torch.cuda.synchronize()
-        took.append(time.perf_counter() - start)
-    return statistics.median(took[warm_ups:]) * 1e3
+        took.append(((time.perf_counter() - start) * 1e3, (returned - start) * 1e3))
+    return took[warm_ups:]
+
+
+def median_ms(work: Work, warm_ups: int = 3, runs: int = 21) -> float:
+    return statistics.median(whole for whole, _ in times_ms(work, warm_ups, runs))
+
+
+def settle(work: Work, fast: Fast, *args: Any) -> None:
+    """Repeats `work`, which calls `fast` with such arguments, until mode="auto" has chosen."""
+    deadline = time.perf_counter() + _MAX_SETTLING_SECONDS
+    while time.perf_counter() < deadline:
+        times_ms(work, 0, 12)
+        text = fast.describe(*args)
+        assert "last run" in text or "no recording" in text, text
+        if 0 < text.count("last run") == text.count("the fastest measured"):
+            return
+    print("  auto has not settled")
+
+
+def settled_ms(fast: Fast, *args: Any, work: Work | None = None) -> float:
+    """Times calls under the mode that auto chooses, and prints what explains that time."""
+    work = work or (lambda: fast(*args))
+    settle(work, fast, *args)
+    whole, host = map(statistics.median, zip(*times_ms(work, 3, 21), strict=True))
+    print(textwrap.indent(fast.describe(*args), "    "))
+    print(f"      a call: {whole * 1e3:.0f} us, of which {host * 1e3:.0f} until it returns")
+    return float(whole)
 
 
 def graphed(work: Work) -> Work:
@@ -52,16 +80,21 @@ def on_streams(calls: Sequence[Work], streams: Sequence[torch.cuda.Stream]) -> l
     return results
 
 
-def start_counting_memory() -> None:
+def held_mib() -> float:
+    """What PyTorch and the launcher hold once nothing is cached. A graph's pool stays reserved."""
+    torch.cuda.synchronize()
     gc.collect()
-    torch._C._cuda_clearCublasWorkspaces()
     torch.cuda.empty_cache()
+    time.sleep(0.005)  # The launcher frees on a thread of its own.
+    return (torch.cuda.memory_reserved() + temporary_bytes("cuda")) / 2**20
+
+
+def peak_mib(work: Work) -> float:
+    """The most that is held during calls of `work`, which is past recording and measuring."""
+    held_mib()
     torch.cuda.reset_peak_memory_stats()
-
-
-def peak_mib() -> float:
-    """PyTorch's peak since start_counting_memory(), and what the launcher holds beside it."""
-    return (torch.cuda.max_memory_allocated() + temporary_bytes("cuda")) / 2**20
+    times_ms(work, 0, 3)
+    return (torch.cuda.max_memory_reserved() + temporary_bytes("cuda")) / 2**20
 
 
 def report(case: str, ours: float, baseline: str, theirs: float, target: float | None) -> None:
