@@ -184,10 +184,9 @@ struct GeluTanhBackward {
 
 /// How many arguments of type T the operation takes; 0 if it is not defined for T.
 template <typename Op, typename T>
-inline constexpr int kArity = requires(T x) { Op::apply(x); }         ? 1
-                              : requires(T x) { Op::apply(x, x); }    ? 2
-                              : requires(T x) { Op::apply(x, x, x); } ? 3
-                                                                      : 0;
+inline constexpr int kArity = static_cast<int>(requires(T x) { Op::apply(x); }) +
+                              2 * static_cast<int>(requires(T x) { Op::apply(x, x); }) +
+                              3 * static_cast<int>(requires(T x) { Op::apply(x, x, x); });
 
 template <typename... A, typename... B, typename... C>
 List<A..., B..., C...> joined(List<A...>, List<B...>, List<C...>);
