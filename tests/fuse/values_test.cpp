@@ -2,7 +2,6 @@
 #include <functional>
 #include <numbers>
 
-#include "fuse/fuse.hpp"
 #include "fuse/random_graphs.hpp"
 #include "launcher/plan.hpp"
 #include "ops/files.hpp"
@@ -20,11 +19,10 @@ class Fused : public OnEachDevice {
   }
 
   JobResult run_fused(const Graph& graph, Mode mode = Mode::kThreads) {
-    Graph copy = graph;
-    if (auto f = fuse::fuse(graph::Access::structure(graph))) {
-      graph::Access::edit(copy) = *f;
-    }
-    return launcher().run(copy, {.mode = mode, .fusion = Fusion::kOff});
+    JobResult result = launcher().run(graph, {.mode = mode, .fusion = Fusion::kOn});
+    EXPECT_EQ(result.fused, !describe_fusion(graph).groups.empty())
+        << ::testing::PrintToString(result.warnings);
+    return result;
   }
 
   // Every kernel costs a GPU a compilation, and every element costs the CPU.
