@@ -59,8 +59,8 @@ void add_mode(std::string& report, const Evidence& evidence) {
   std::ranges::stable_sort(trials, {}, &Trial::elapsed_us);
   for (const Trial& trial : trials) {
     add_entry(report, "",
-              fmt::format("{} {:>8}  {}", trial.chosen ? '*' : '-', duration(trial.elapsed_us),
-                          trial.description));
+              fmt::format("{} {:>8}  {}{}", trial.chosen ? '*' : '-', duration(trial.elapsed_us),
+                          trial.description, trial.fused ? ", fused" : ""));
   }
 }
 

@@ -43,10 +43,10 @@ TEST(Report, TextSaysWhyAutoChose) {
   Evidence evidence = diamond().evidence(Mode::kThreads);
   evidence.requested = Mode::kAuto;
   evidence.trials = {{Mode::kSerial, "serial", false, 8, 1272, false},
-                     {Mode::kThreads, "threads", false, 8, 771, true}};
+                     {Mode::kThreads, "threads", true, 8, 771, true}};
   const std::string text = report_text(explain(evidence));
   EXPECT_THAT(text, HasSubstr("time            771 us, against 1.27 ms in serial: 1.65x\n"));
-  EXPECT_THAT(text, HasSubstr("*   771 us  threads\n                -  1.27 ms  serial\n"));
+  EXPECT_THAT(text, HasSubstr("*   771 us  threads, fused\n                -  1.27 ms  serial\n"));
 }
 
 TEST(Drawing, ChromeTraceHasRowsSlicesAndArrows) {
