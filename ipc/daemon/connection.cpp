@@ -54,6 +54,7 @@ void Connection::post_advance() {
 
 void Connection::advance() {
   if (finished_) return;
+  outbox_->run_deferred();
   if (outbox_->state() == Outbox::State::kOverflowed && !cut_off_) cut_off();
   if (outbox_->state() != Outbox::State::kOpen) session_->abandon();
 

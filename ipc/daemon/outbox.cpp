@@ -40,6 +40,19 @@ void Outbox::put(std::string lines, bool write_now) {
   if (notify_) notify_();
 }
 
+void Outbox::defer(const std::function<void()>& step) {
+  const std::scoped_lock lock(mutex_);
+  deferred_.push_back(step);
+  if (deferred_.size() == 1 && notify_) notify_();
+}
+
+void Outbox::run_deferred() {
+  std::unique_lock lock(mutex_);
+  const std::vector<std::function<void()>> steps = std::exchange(deferred_, {});
+  lock.unlock();
+  for (const auto& step : steps) step();
+}
+
 void Outbox::when_caught_up(std::function<void()> resume) {
   std::unique_lock lock(mutex_);
   waiters_.push_back(std::move(resume));

@@ -29,9 +29,12 @@ class Outbox final : public Peer {
 
   void send(std::string lines) override { put(std::move(lines), true); }
   void send_batched(std::string lines) override { put(std::move(lines), false); }
+  void defer(const std::function<void()>& step) override;
   void when_caught_up(std::function<void()> resume) override;
   void wake() override;
 
+  /// For the socket thread, after each `notify`.
+  void run_deferred();
   /// Writes some of the queue.
   void flush();
   void close();
@@ -57,6 +60,7 @@ class Outbox final : public Peer {
   std::size_t front_sent_bytes_ = 0;
   std::size_t unread_bytes_ = 0;
   std::vector<std::function<void()>> waiters_;
+  std::vector<std::function<void()>> deferred_;  // At most one for each running job.
 };
 
 }  // namespace launcher::ipc

@@ -61,7 +61,7 @@ void Session::close() {
 }
 
 void Session::send_events(std::string lines) {
-  if (submissions_ > 1) {
+  if (pipelining()) {
     peer_->send_batched(std::move(lines));
   } else {
     peer_->send(std::move(lines));

@@ -41,6 +41,7 @@ class Session : public std::enable_shared_from_this<Session> {
 
   [[nodiscard]] Service& service() const noexcept { return service_; }
   [[nodiscard]] Peer& peer() const noexcept { return *peer_; }
+  [[nodiscard]] bool pipelining() const noexcept { return submissions_ > 1; }
   /// Sends a job's events: at once, unless other jobs are open whose events can share the write.
   void send_events(std::string lines);
   /// A submission sent its last event.

@@ -189,10 +189,20 @@ void Submission::on_done(std::int64_t run, const JobResult& result) {
   }
   const bool writes_files =
       run == settings_.repeat && (!settings_.out.empty() || !settings_.trace.empty());
-  if (!writes_files && graph_.tasks <= kMaxQuickFreeTasks && is_quick_to_report(result, work_)) {
+  const bool quick =
+      !writes_files && graph_.tasks <= kMaxQuickFreeTasks && is_quick_to_report(result, work_);
+  if (quick && !owner_->pipelining()) {
     report(run, result);
+    return;
+  }
+  const std::function<void()> step = [self = shared_from_this(), run, result] {
+    self->report(run, result);
+  };
+  if (quick) {
+    // Every client's jobs end on this one thread, and the peer's has to write the event anyway.
+    owner_->peer().defer(step);
   } else {
-    service_.pool().post([self = shared_from_this(), run, result] { self->report(run, result); });
+    service_.pool().post(step);
   }
 }
 

@@ -13,6 +13,6 @@ endif()
 if(LAUNCHER_BUILD_TESTS)
   add_test(NAME soak COMMAND launcher-soak --device cpu --seed 1 --runs 20 --seconds 0.1
                              --kernels 64 --other-tasks 2000 --soak-clients 16 --soak-jobs 4000)
-  set_tests_properties(soak PROPERTIES FAIL_REGULAR_EXPRESSION Sanitizer ENVIRONMENT
+  set_tests_properties(soak PROPERTIES TIMEOUT 600 FAIL_REGULAR_EXPRESSION Sanitizer ENVIRONMENT
     TSAN_OPTIONS=suppressions=${PROJECT_SOURCE_DIR}/cmake/tsan-suppressions.txt)
 endif()
