@@ -170,6 +170,14 @@ def test_through_the_daemon(socket, tmp_path):
         assert_allclose(client.run(tmp_path / "dag.json")["y"], 2 + np.e, rtol=1e-6)
 
 
+@pytest.mark.parametrize("fusion", ["on", "off"])
+def test_fusion_can_be_forced_here_and_in_the_daemon(engine, socket, fusion):
+    here = engine.run(launcher.Graph.load(DAG), {"x": X}, fusion=fusion)
+    for result in (here, launcher.Client(socket).run(DAG, {"x": X}, fusion=fusion)):
+        assert result.fused == (fusion == "on")
+        assert_allclose(result["y"], 2 * X + np.exp(X), rtol=1e-6)
+
+
 def test_ctrl_c_cancels_a_job_in_the_daemon(socket):
     client = launcher.Client(socket)
     program = client.prepare(DAG)

@@ -75,7 +75,7 @@ TEST_P(RunOrSubmit, ManyTasksOrRunsGiveFewLines) {
   const std::string tasks = ctl({"-"}, delay_chain(1000, 0)).out;
   EXPECT_THAT(tasks, HasSubstr("... and 960 more done"));
   EXPECT_EQ(std::count(tasks.begin(), tasks.end(), '\n'), 44);
-  const std::string runs = ctl({"-", "--repeat", "300"}, small_dag()).out;
+  const std::string runs = ctl({"-", "--repeat", "300", "--fusion", "off"}, small_dag()).out;
   EXPECT_THAT(runs, ContainsRegex("300 runs done.*\nmedian [0-9.]+ [um]?s, mode [a-z]+ .settled."));
   EXPECT_EQ(std::count(runs.begin(), runs.end(), '\n'), 5);
 }
@@ -142,6 +142,16 @@ TEST_P(RunOrSubmit, TraceHasEveryTaskAndABadPathIsRefusedBeforeTheRun) {
   EXPECT_EQ(refused.status, 2);
   EXPECT_EQ(refused.out, "");
   EXPECT_THAT(refused.err, HasSubstr("absent/trace.json: No such file"));
+}
+
+TEST_P(RunOrSubmit, FusionCanBeForcedEitherWay) {
+  for (const std::string fusion : {"on", "off"}) {
+    const std::vector<ipc::Event> events =
+        parse_events(ctl({"-", "--json", "--fusion", fusion}, small_dag()).out);
+    ASSERT_EQ(events.size(), 5);
+    EXPECT_EQ(events[4].at("fused").as_bool(), fusion == "on");
+    EXPECT_EQ(output_field(events[4], "y", "data"), "[3.0,8.0,15.0]");
+  }
 }
 
 class Example : public OnEachDevice {};
