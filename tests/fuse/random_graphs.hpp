@@ -156,7 +156,7 @@ class RandomViews {
     const auto count = static_cast<std::int64_t>(type_.elements());
     for (unsigned i = 0; i < 2; ++i) {
       const BufferId buffer = graph.buffer({3 * count}, Random{seed + i});
-      views_.push_back({buffer, any_view()});
+      views_.emplace_back(buffer, any_view());
       graph.output(buffer);
     }
     while (graph.task_count() < 10) add_task();

@@ -31,7 +31,7 @@ double milliseconds_since(std::chrono::steady_clock::time_point start) {
 Runner settled(Launcher& launcher, const Graph& graph, Fusion fusion) {
   constexpr double kPatienceMs = 10'000;
   const auto start = std::chrono::steady_clock::now();
-  const auto run = [&launcher, fusion, program = launcher.prepare(graph)] {
+  auto run = [&launcher, fusion, program = launcher.prepare(graph)] {
     return launcher.run(program, {.fusion = fusion, .read_outputs = false});
   };
   JobResult result = run();
