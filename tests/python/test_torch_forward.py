@@ -222,6 +222,16 @@ def test_no_result_is_copied_into_place(gpu):
     assert "copied" not in fast.describe(x)
 
 
+def test_a_call_does_not_wait_for_itself(gpu, mode):
+    fast, x = parallelize(lambda x: x * 2 + 1, mode=mode, fusion="off"), torch.ones(8, device=gpu)
+    for _ in range(60):
+        fast(x).sum().item()
+    torch.cuda._sleep(400_000_000)
+    result = fast(x)
+    assert not torch.cuda.current_stream().query()
+    assert result.tolist() == [3] * 8
+
+
 def test_replays_are_enqueued_without_waiting(gpu):
     fast, x = parallelize(lambda x: x * 2 + 1, mode="replay"), torch.zeros(8, device=gpu)
     for moved in [x + value for value in range(6)]:

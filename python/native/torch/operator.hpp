@@ -35,7 +35,7 @@ class Operator {
   /// Runs the kernel itself, whatever autograd, autocast or modes are active on this thread, and
   /// leaves each product in its slot. Returns how many had to be copied there. Throws if a product
   /// is not as recorded.
-  std::size_t call(c10::function_ref<Place(std::size_t slot)> locate) const;
+  [[nodiscard]] std::size_t call(c10::function_ref<Place(std::size_t slot)> locate) const;
 
  private:
   const Step* step_;

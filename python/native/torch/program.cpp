@@ -95,8 +95,10 @@ TensorProgram::TensorProgram(std::shared_ptr<Launcher> launcher, c10::Device dev
       uses_host_memory_(device.is_cpu()) {
   const Trace& recorded = script_->trace;
   for (std::size_t i = 0; i < recorded.blocks.size(); ++i) {
-    const Source source = recorded.blocks[i].source;
-    uses_host_memory_ |= recorded.blocks[i].on_host;
+    const Block& block = recorded.blocks[i];
+    const Source source = block.source;
+    // Every trace has an empty block on the host, for the slots that no step touches.
+    uses_host_memory_ |= block.on_host && block.size_bytes != 0;
     if (source != Source::kTemporary && source != Source::kCaptured) bindings_.push_back({i});
   }
   host_draws_ =
