@@ -221,6 +221,18 @@ def test_an_old_gradient_is_reused_only_if_nothing_holds_it(device, holder):
     assert all(kept.tolist() == values for kept, values in held) and b.grad.is_contiguous()
 
 
+def test_parameters_and_other_tensors_as_arguments(device):
+    def function(weight, x, bias):
+        return (weight * x + bias * 3).sin().sum()
+
+    fast = parallelize(function)
+    weight, bias = (nn.Parameter(torch.randn(3, device=device)) for _ in range(2))
+    for _ in range(3):
+        given = weight, torch.randn(3, device=device, requires_grad=True), bias
+        assert_close(*(torch.autograd.grad(f(*given), given) for f in (fast, function)))
+    assert fast.stats.replayed == 2
+
+
 def test_a_used_up_graph_says_so(device):
     weight = torch.ones(2, device=device, requires_grad=True)
     fast = parallelize(lambda: weight.exp().sum())

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import Parameter
 
 from launcher.torch import _native, _passes
 from launcher.torch._backward import Backward
@@ -118,7 +119,8 @@ class Session:
         layout = Layout(regions, steps, self._results, len(results), positions, saved)
         layout.trace.random_total = random_total if layout.device.type == "cuda" else 0
         if backward:
-            backward.load(layout.saved_places(), layout.frame_count, len(source_inputs))
+            single = [i for i in source_inputs if not isinstance(self._call.tensors[i], Parameter)]
+            backward.load(layout.saved_places(), layout.frame_count, len(single))
         uses_old_grads = any(positions.get(s, -1) >= len(self._call.tensors) for s in layout.used)
         if gradients and uses_old_grads:
             gradients.signature = self._signature
@@ -276,4 +278,6 @@ class Session:
             raise Refusal("uses a tensor on which retain_grad() was called")
         if self._observer.deferred:
             raise Refusal("returns a differentiable result after optimizer.step(); detach it")
+        # Parameters go last, as their gradients are one allocation. torch.compile passes them all.
+        positions.sort(key=lambda index: isinstance(self._call.tensors[index], Parameter))
         return positions, variables
