@@ -108,7 +108,7 @@ std::vector<Trial> Launcher::trials(const Program& program) const {
 std::shared_ptr<void> Launcher::allocate(std::size_t size_bytes, Memory memory) {
   const Scope scope(*engine_->device);
   return engine_->for_any_thread(
-      engine_->device->allocate(std::max<std::size_t>(size_bytes, 1), memory),
+      engine_->executor->allocate(std::max<std::size_t>(size_bytes, 1), memory),
       memory == Memory::kHost ? 0 : size_bytes);
 }
 

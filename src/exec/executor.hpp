@@ -25,6 +25,9 @@ class Executor {
                   Stream stream);
   [[nodiscard]] std::vector<Trial> trials(const Loaded* program) const;
   [[nodiscard]] LauncherStatus status() const;
+  std::shared_ptr<void> allocate(std::size_t size_bytes, Memory memory) {
+    return instances_.allocate(size_bytes, memory);
+  }
   /// The caller has dropped device memory, which goes back to the system once no job is open.
   void note_freed(std::size_t size_bytes);
   /// See Launcher.

@@ -6,6 +6,8 @@ namespace launcher::exec {
 namespace {
 
 constexpr std::size_t kMaxIdle = 512;
+constexpr std::size_t kFewIdle = 8;
+constexpr std::size_t kJobsBetweenChecks = 64;
 // Of the device's memory.
 constexpr std::size_t kSpareFraction = 4;
 // A burst of runs leaves an instance each. Past two of a kind, they share a small allowance.
@@ -58,6 +60,7 @@ std::unique_ptr<Instance> InstancePool::create(const Compiled& compiled) {
   auto instance = std::make_unique<Instance>(compiled, workers_.device(), device_bytes_);
   const std::scoped_lock lock(mutex_);
   ++in_use_[&compiled];
+  held_bytes_ += instance->size_bytes();
   return instance;
 }
 
@@ -148,6 +151,10 @@ void InstancePool::retire(const std::shared_ptr<Compiled>& compiled) {
 
 bool InstancePool::has_surplus() {
   const std::scoped_lock lock(mutex_);
+  // Looking through many small ones after every job would hold up the completion thread.
+  const bool are_many_and_small =
+      idle_.size() > kFewIdle && idle_.size() <= kMaxIdle && held_bytes_ <= kMaxExtraBytes;
+  if (are_many_and_small && ++unchecked_ % kJobsBetweenChecks != 0) return false;
   return sort_out_surplus() != idle_.end();
 }
 
@@ -156,13 +163,26 @@ bool InstancePool::free_surplus() {
   std::list<Idle> surplus;
   const std::scoped_lock lock(mutex_);
   surplus.splice(surplus.end(), idle_, sort_out_surplus(), idle_.end());
+  for (const Idle& idle : surplus) held_bytes_ -= idle.instance->size_bytes();
   return !surplus.empty();
+}
+
+std::shared_ptr<void> InstancePool::allocate(std::size_t size_bytes, Memory memory) {
+  try {
+    return workers_.device().allocate(size_bytes, memory);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kOutOfMemory) throw;
+  }
+  const std::scoped_lock lock(freeing_);
+  free_all();
+  return workers_.device().allocate(size_bytes, memory);
 }
 
 void InstancePool::free_all() {
   std::list<Idle> all;
   const std::scoped_lock lock(mutex_);
   all.swap(idle_);
+  for (const Idle& idle : all) held_bytes_ -= idle.instance->size_bytes();
 }
 
 }  // namespace launcher::exec

@@ -29,6 +29,9 @@ class InstancePool {
   /// Returns whether there were any.
   bool free_surplus();
 
+  /// Memory for the caller. Short of it, it first frees every idle instance.
+  std::shared_ptr<void> allocate(std::size_t size_bytes, Memory memory);
+
   [[nodiscard]] std::size_t device_bytes() const noexcept { return device_bytes_; }
 
  private:
@@ -52,7 +55,9 @@ class InstancePool {
   std::mutex freeing_;
   std::mutex mutex_;
   // The rest is under mutex_.
-  std::list<Idle> idle_;  // Newest first.
+  std::list<Idle> idle_;        // Newest first.
+  std::size_t held_bytes_ = 0;  // By all instances, in any memory.
+  std::size_t unchecked_ = 0;
   std::vector<std::pair<std::shared_ptr<const Loaded>, std::unique_ptr<Instance>>> abandoned_;
   std::unordered_map<const Compiled*, std::size_t> in_use_;
   std::vector<std::coroutine_handle<>> awaiting_vacancy_;
