@@ -16,6 +16,8 @@ function(launcher_flags target)
   if(LAUNCHER_SANITIZE)
     target_compile_options(${target} PRIVATE -fsanitize=${LAUNCHER_SANITIZE}
                                              -fno-sanitize-recover=undefined)
+    # Clang 14 cannot compile a coroutine with this check.
+    target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>)
     target_link_options(${target} PRIVATE -fsanitize=${LAUNCHER_SANITIZE})
   endif()
 endfunction()

@@ -10,4 +10,4 @@ package = find_spec("launcher")
 if package is None or package.origin is None:
     sys.exit("the launcher package is not installed for this Python")
 program = Path(package.origin).parent / "bin" / Path(__file__).name
-os.execv(program, [program, *sys.argv[1:]])
+os.execv(program, [str(program), *sys.argv[1:]])

@@ -11,7 +11,11 @@
 
 namespace launcher {
 
-/// Parses JSON and keeps each value's line. A repeated key is an error.
+/// JSON text in UTF-16 or UTF-32, with or without a byte order mark, as UTF-8. Other text is
+/// returned as it is. Throws as parse_json() does.
+std::string json_in_utf8(std::string_view text, std::string_view source);
+
+/// Parses JSON in any of those encodings, and keeps each value's line. A repeated key is an error.
 /// Throws kInvalidDag, with a message that starts `source:line: `.
 Value parse_json(std::string_view text, std::string_view source);
 

@@ -15,9 +15,9 @@ namespace format {
 namespace {
 
 constexpr std::int64_t kVersion = 1;
-constexpr std::size_t kMaxDagBytes = std::size_t{1} << 30U;
+constexpr std::size_t kMaxDagBytes = std::size_t{256} << 20U;
 constexpr auto kDocumentFields =
-    std::to_array<std::string_view>({"version", "name", "buffers", "tasks", "outputs"});
+    std::to_array<std::string_view>({"$schema", "version", "name", "buffers", "tasks", "outputs"});
 constexpr auto kTaskFields =
     std::to_array<std::string_view>({"id", "op", "in", "out", "after", "notify"});
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "format/encoding.hpp"
 #include "launcher/format.hpp"
 #include "launcher/text.hpp"
 
@@ -52,7 +53,7 @@ class Parser {
     // The parser would take a zero byte for the end of the text.
     if (const std::size_t zero = text_.find('\0'); zero != std::string_view::npos) {
       reached_ += zero + 1;
-      fail(line(), "the text has a zero byte; JSON must be in UTF-8, not UTF-16");
+      fail(line(), "the text has a zero byte, so it is not JSON");
     }
     nlohmann::json::sax_parse(Cursor{text_.begin(), &reached_}, Cursor{text_.end(), &reached_},
                               this, nlohmann::json::input_format_t::json, /*strict=*/true,
@@ -166,7 +167,8 @@ class Parser {
 }  // namespace
 
 Value parse_json(std::string_view text, std::string_view source) {
-  return Parser(text, source).parse();
+  if (format::wide_encoding(text) == nullptr) return Parser(text, source).parse();
+  return Parser(json_in_utf8(text, source), source).parse();
 }
 
 }  // namespace launcher

@@ -70,8 +70,7 @@ TEST(Json, IsRefusedWithThePlaceAndTheCause) {
   EXPECT_EQ(refusal("{\"a\": 1,\n\"a\": 2}"), "d:2: \"a\" is given twice (first on line 1)");
   EXPECT_EQ(refusal(std::string(100'000, '[')),
             "d:1: lists and objects are nested more than 64 deep");
-  EXPECT_EQ(refusal(std::string("{}\0x", 4)),
-            "d:1: the text has a zero byte; JSON must be in UTF-8, not UTF-16");
+  EXPECT_EQ(refusal(std::string("{}\0x", 4)), "d:1: the text has a zero byte, so it is not JSON");
 }
 
 TEST(Dag, RunsTheFirstListedTaskWhosePrerequisitesHaveRun) {
