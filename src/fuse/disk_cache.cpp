@@ -77,9 +77,9 @@ std::optional<std::string> DiskCache::find(std::string_view key) const {
 
 void DiskCache::store(std::string_view key, std::string_view value) const {
   std::error_code failure;
-  if (fs::create_directories(folder_, failure)) {
-    fs::permissions(folder_, fs::perms::owner_all, failure);
-  }
+  // It is private from its first moment, or another process could find it open and distrust it.
+  fs::create_directories((folder_ / "").parent_path().parent_path(), failure);
+  mkdir(folder_.c_str(), S_IRWXU);
   if (!is_ours()) return;
   // Renaming is atomic, so a reader sees one writer's whole file or none.
   const fs::path file = file_for(key);

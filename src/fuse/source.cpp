@@ -218,4 +218,14 @@ class Writer {
 
 Source generate_source(const Kernel& kernel) { return Writer(kernel).write(); }
 
+Arguments pack_arguments(const Kernel& kernel, const TaskContext& context) {
+  Arguments arguments{};
+  const std::size_t count = kernel.operand_count();
+  for (std::size_t i = 0; i < count; ++i) {
+    arguments[i] = reinterpret_cast<std::uintptr_t>(kernel.address(context, i));
+  }
+  std::ranges::copy(kernel.numbers, arguments.begin() + count);
+  return arguments;
+}
+
 }  // namespace launcher::fuse

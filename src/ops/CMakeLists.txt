@@ -10,7 +10,7 @@ set_source_files_properties(contents.cpp PROPERTIES COMPILE_OPTIONS -ffp-contrac
 
 if(LAUNCHER_HAS_CUDA)
   target_sources(launcher_ops PRIVATE
-    cuda/blas.cpp cuda/compiler.cpp cuda/elementwise.cpp cuda/launch.cpp cuda/library.cpp
+    cuda/blas.cpp cuda/compiler.cpp cuda/exit_guard.cpp cuda/elementwise.cpp cuda/launch.cpp cuda/library.cpp
     cuda/matmul.cpp cuda/reduce.cpp cuda/toolkit.cpp cuda/user_kernel.cpp)
   target_link_libraries(launcher_ops PRIVATE CUDA::cudart)
 endif()

@@ -1,7 +1,6 @@
 #include <gtest/gtest.h>
-
-#include <thread>
-#include <vector>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "fuse/disk_cache.hpp"
 #include "ops/files.hpp"
@@ -57,20 +56,25 @@ TEST_F(DiskCache, IgnoresAFolderThatItCannotUseOrTrust) {
   }
 }
 
-// They share nothing but the folder, as processes would.
-TEST_F(DiskCache, ShowsWritersAtOnceOnlyWholeValues) {
-  std::vector<std::jthread> writers;
-  writers.reserve(3);
-  for (const char letter : {'a', 'b', 'c'}) {
-    writers.emplace_back([letter, own = fuse::DiskCache(path)] {
-      for (int i = 0; i < 30; ++i) {
-        own.store("key", std::string(100'000, letter));
-        const std::string found = own.find("key").value_or("missing");
-        EXPECT_TRUE(found == std::string(100'000, found[0]));
-      }
-    });
+// Whether it found one writer's whole value after each of its own stores.
+bool stores_and_finds(const fuse::DiskCache& cache, char letter) {
+  const auto value_of = [](char writer) { return std::string(std::size_t{1000} * writer, writer); };
+  for (int i = 0; i < 100; ++i) {
+    cache.store("key", value_of(letter));
+    const std::optional<std::string> found = cache.find("key");
+    if (found != value_of('a') && found != value_of('b')) return false;
   }
-  writers.clear();
+  return true;
+}
+
+TEST_F(DiskCache, ShowsTwoProcessesAtOnceOnlyWholeValues) {
+  const pid_t child = fork();
+  ASSERT_GE(child, 0);
+  if (child == 0) _exit(stores_and_finds(cache, 'a') ? 0 : 1);
+  EXPECT_TRUE(stores_and_finds(cache, 'b'));
+  int status = -1;
+  ASSERT_EQ(waitpid(child, &status, 0), child);
+  EXPECT_EQ(status, 0);
   EXPECT_EQ(file_count(), 1);
 }
 

@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include <set>
+#include <thread>
 
 #include "fuse/cuda/compile.hpp"
 #include "fuse/fuse.hpp"
@@ -223,6 +224,26 @@ TEST(Source, IsCompiledAgainIfItsCachedImageIsTorn) {
   EXPECT_EQ(fuse::compile(source, 90, cache), image);
   EXPECT_EQ(contents_of(file), whole);
   EXPECT_NE(fuse::compile(source, 80, cache), image);
+}
+
+// As a launcher of static storage duration does, it waits for its thread after NVRTC's handlers.
+[[noreturn]] void exit_while_compiling(const std::string& source) {
+  static std::atomic<bool> compiled_once = false;
+  static const std::jthread compiler([source] {
+    const std::string failure = error_of([&] {
+      for (;; compiled_once = true) fuse::compile(source, 90, fuse::DiskCache({}));
+    });
+    fmt::print(stderr, "{}\n", failure);
+    compiled_once = true;
+  });
+  while (!compiled_once) std::this_thread::yield();
+  std::exit(0);  // NOLINT(concurrency-mt-unsafe): that is what is tested.
+}
+
+TEST(Source, BeingCompiledDoesNotCrashAnExit) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(exit_while_compiling(*sources_of(lstm(1, 2, 4)).begin()),
+              ::testing::ExitedWithCode(0), "the process is ending");
 }
 
 #endif

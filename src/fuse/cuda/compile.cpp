@@ -1,6 +1,7 @@
 #include "fuse/cuda/compile.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "fuse/source.hpp"
 #include "ops/cuda/compiler.hpp"
@@ -8,8 +9,9 @@
 namespace launcher::fuse {
 
 std::string compile(const std::string& source, int architecture, const DiskCache& cache) {
-  // A multiplication and an addition of two tasks must round twice, as they do apart.
-  constexpr const char* kOption = "--fmad=false";
+  // A multiplication and an addition of two tasks must round twice, as they do apart. NVRTC's own
+  // cache would keep a second copy, and one even where ours is turned off.
+  const std::vector<std::string> options{"--fmad=false", "--no-cache"};
   const ops::KernelCode code{.is_source = true,
                              .name = "a fused kernel",
                              .bytes = source,
@@ -17,11 +19,11 @@ std::string compile(const std::string& source, int architecture, const DiskCache
 #include "embedded_headers.inc"
                              }};
   std::string key = fmt::format("NVRTC {}, sm_{}, {}\n{}", ops::cuda::compiler_version(),
-                                architecture, kOption, source);
+                                architecture, fmt::join(options, " "), source);
   for (const auto& header : code.headers) key += header.second;
 
   if (std::optional<std::string> image = cache.find(key)) return std::move(*image);
-  std::string image = ops::cuda::compile(code, kEntry, architecture, {kOption}).image;
+  std::string image = ops::cuda::compile(code, kEntry, architecture, options).image;
   cache.store(key, image);
   return image;
 }

@@ -1,6 +1,4 @@
 // A fused task on a GPU.
-#include <algorithm>
-#include <array>
 #include <mutex>
 #include <unordered_map>
 
@@ -62,14 +60,7 @@ PreparedOp prepare_on_gpu(const std::shared_ptr<const Kernel>& kernel, PrepareCo
   auto module = context.shared<Modules>()->find(source.text);
   const ops::cuda::Launch launch(module->load(source.text, context.ordinal()), source.threads);
   return {[keep_loaded = std::move(module), kernel, launch](const TaskContext& task) {
-    // The driver copies only as much as the kernel takes.
-    std::array<std::uint64_t, Kernel::kMaxOperands + Kernel::kMaxNumbers> arguments{};
-    const std::size_t count = kernel->operand_count();
-    for (std::size_t i = 0; i < count; ++i) {
-      arguments[i] = reinterpret_cast<std::uintptr_t>(kernel->address(task, i));
-    }
-    std::ranges::copy(kernel->numbers, arguments.begin() + count);
-    launch(task, arguments);
+    launch(task, pack_arguments(*kernel, task));
   }};
 }
 

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "launcher/text.hpp"
+#include "ops/cuda/exit_guard.hpp"
 #include "ops/cuda/toolkit.hpp"
 
 namespace launcher::ops::cuda {
@@ -160,6 +161,7 @@ std::vector<std::string> include_options() {
 }  // namespace
 
 std::string compiler_version() {
+  const ExitGuard guard;
   int major = 0;
   int minor = 0;
   check(api().nvrtcVersion(&major, &minor));
@@ -168,6 +170,7 @@ std::string compiler_version() {
 
 CompiledKernel compile(const KernelCode& code, const std::string& entry, int architecture,
                        const std::vector<std::string>& more_options) {
+  const ExitGuard guard;
   const int target = newest_architecture_up_to(architecture);
   const bool native = target == architecture;
   std::vector<std::string> options = include_options();
@@ -185,6 +188,7 @@ CompiledKernel compile(const KernelCode& code, const std::string& entry, int arc
     throw Error(ErrorCode::kCompileFailed, fmt::format("cannot compile {} from {}:{}", quote(entry),
                                                        quote(code.name), readable_log(program)));
   }
+  ExitGuard::throw_if_exiting();  // The driver is about to go too, so nothing can be loaded.
   const char* symbol = nullptr;
   check(api().nvrtcGetLoweredName(program.get(), entry.c_str(), &symbol));
   return {native ? fetch(program, api().nvrtcGetCUBINSize, api().nvrtcGetCUBIN)

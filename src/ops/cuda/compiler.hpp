@@ -15,7 +15,8 @@ struct CompiledKernel {
 };
 
 /// Compiles CUDA C++ with NVRTC, which needs no GPU. `architecture` is 90 for sm_90.
-/// Throws kCompileFailed with the compiler's log, or kUnsupported if there is no NVRTC.
+/// Throws kCompileFailed with the compiler's log, kUnsupported if there is no NVRTC, or kStopping
+/// if the process is exiting.
 CompiledKernel compile(const KernelCode& code, const std::string& entry, int architecture,
                        const std::vector<std::string>& more_options = {});
 
