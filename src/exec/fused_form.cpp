@@ -50,4 +50,9 @@ FusedForm::Choice FusedForm::choose(Compiled& plain, bool known_bindings) {
   return {.fused = fused, .settled = true, .switched = decided_here && !fused};
 }
 
+void FusedForm::report_failure() noexcept {
+  Stage on_trial = Stage::kTuningFused;
+  stage_.compare_exchange_strong(on_trial, Stage::kKeptPlain);
+}
+
 }  // namespace launcher::exec

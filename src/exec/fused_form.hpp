@@ -51,6 +51,8 @@ class FusedForm {
 
   /// The form for the next run under `auto`.
   Choice choose(Compiled& plain, bool known_bindings);
+  /// A fused run failed. If the twin was still on trial, that ends it.
+  void report_failure() noexcept;
   [[nodiscard]] bool keeps_plain() const noexcept { return stage_ == Stage::kKeptPlain; }
   [[nodiscard]] bool keeps_fused() const noexcept { return stage_ == Stage::kKeptFused; }
 

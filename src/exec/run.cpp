@@ -53,6 +53,7 @@ Async Run::carry_out(JobResult& result) {
     const Hooks* hooks = compiled_->structure().hooks.get();
     if (hooks != nullptr && hooks->on_abort) hooks->on_abort(error);
   }
+  if (plain_ && result.error) plain_->compiled->fused_form().report_failure();
   if (threw && !streams_.empty()) {  // Contents or outputs may still be on their way.
     co_await services_.workers.yield_to(Pool::kChores);
     services_.recover(streams_.front());
@@ -108,7 +109,8 @@ Async Run::choose_form(JobResult& result) {
     result.warnings.push_back(std::move(failure));
   }
   if (!result.fused) co_return;
-  request_.program = std::shared_ptr(request_.program->fused());
+  plain_ = request_.program;
+  request_.program = plain_->fused();
   compiled_ = request_.program->compiled.get();
   request_.known_bindings = compiled_->admit(request_.bindings);
 }

@@ -52,7 +52,8 @@ class Run {
   Services& services_;
   InstancePool& instances_;
   Request request_;
-  Compiled* compiled_;  // The program's. Both change if the run is fused.
+  Compiled* compiled_;                   // The program's. Both change if the run is fused.
+  std::shared_ptr<const Loaded> plain_;  // Set if the run is fused.
   bool form_settled_ = true;
   bool on_caller_ = true;
   bool tasks_reported_ = false;

@@ -14,9 +14,11 @@ constexpr double kLaunchTailUs = 1.5;
 
 std::size_t bytes_of(const graph::Structure& structure, std::vector<BufferId> buffers) {
   std::ranges::sort(buffers);
-  buffers.erase(std::ranges::unique(buffers).begin(), buffers.end());
   std::size_t size_bytes = 0;
-  for (const BufferId id : buffers) size_bytes += structure.buffer(id).size_bytes;
+  for (std::size_t i = 0; i < buffers.size(); ++i) {
+    if (i == 0 || buffers[i] != buffers[i - 1])
+      size_bytes += structure.buffer(buffers[i]).size_bytes;
+  }
   return size_bytes;
 }
 

@@ -61,6 +61,22 @@ TEST_P(Fusing, AutoStartsUnfusedTriesBothFormsAndKeepsTheFaster) {
   EXPECT_LE(launcher().status().device_bytes, one_form_bytes);
 }
 
+TEST_P(Fusing, AFailedTrialEndsTheFusedForm) {
+  Graph graph = chain();
+  std::atomic<bool> broken = false;
+  graph.add_host_task({}, [&](const TaskContext&) {
+    if (broken) throw std::runtime_error("broken");
+  });
+  const Program program = launcher().prepare(graph);
+  ASSERT_TRUE(eventually([&] { return launcher().run(program).fused; }));
+  broken = true;
+  EXPECT_EQ(launcher().submit(program).wait().state, JobState::kFailed);
+  broken = false;
+  const JobResult result = launcher().run(program);
+  EXPECT_FALSE(result.fused);
+  EXPECT_TRUE(result.settled);
+}
+
 TEST_P(Fusing, TurnedOffItIsNeverTried) {
   const Program program = launcher().prepare(chain());
   ASSERT_TRUE(
