@@ -71,7 +71,7 @@ class Client:
 
     def store(self, name: str, array: object, *, keep: bool = False) -> None:
         """Copies a host array to a named buffer on the device. With `keep` it outlasts us."""
-        connection, layout = self._open(), _core.describe(array)
+        connection, layout = self._open(), _describe(array)
         with self._staging([layout]) as (memory, places):
             memory.write(places[0]["offset"], array)
             request = {"name": name, "buffer": _type(layout), "from": places[0], "keep": keep}
@@ -89,7 +89,7 @@ class Client:
 
     def share(self, array: object) -> Shared:
         """Lets jobs use a GPU array in place. It is kept alive until it is released."""
-        layout = _core.describe(array)
+        layout = _describe(array)
         if layout["gpu"] is None:
             raise Error("invalid_argument", "share() takes a GPU's array; see host_array()")
         handle, offset = _cuda.export_memory(layout["gpu"], layout["address"])
@@ -129,17 +129,14 @@ class Client:
         connection, inputs, bind = self._open(), inputs or {}, bind or {}
         request: Event = {"request": "run", "mode": mode, "fusion": fusion, "priority": priority}
         request["events"] = "task" if on_task else "job"
-        request["bind"] = {
-            name: held if isinstance(held, str) else {"handle": held.handle} | held.layout
-            for name, held in bind.items()
-        }
+        request["bind"] = {name: _binding(name, held) for name, held in bind.items()}
         if timeout is not None:
             request["timeout_ms"] = math.ceil(timeout * 1000)
         gpus = [h.gpu for h in bind.values() if isinstance(h, Shared) and h.gpu is not None]
         if gpus and stream is not None:
             request["after_event"] = self._mark(gpus[0], stream)
 
-        types = {name: _type(_core.describe(array)) for name, array in inputs.items()}
+        types = {name: _type(_describe(array)) for name, array in inputs.items()}
         with contextlib.ExitStack() as cleanup:
             if not isinstance(dag, Prepared):
                 dag = self._prepare(dag, types)
@@ -212,6 +209,32 @@ class Client:
                 connection.tell({"request": "release", "handle": spare[1]})
 
 
+def _describe(array: object) -> Event:
+    try:
+        return _core.describe(array)
+    except TypeError:
+        problem = f"this {type(array).__name__} is not an array that can cross through DLPack"
+        raise Error("invalid_argument", problem) from None
+
+
+def _binding(name: str, held: object) -> str | Event:
+    if isinstance(held, Shared):
+        return {"handle": held.handle} | held.layout
+    if isinstance(held, str):
+        return held
+    ways = "what share() or host_array() gave, or the name of a named buffer"
+    raise Error("invalid_argument", f'buffer "{name}": bind takes {ways}')
+
+
+def _strings(value: object) -> Iterator[str]:
+    """Every string in nested lists and dicts, apart from keys."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _strings(item)
+
+
 def _type(layout: Event) -> Event:
     return {"dtype": layout["dtype"], "shape": layout["shape"]}
 
@@ -222,7 +245,7 @@ def _source(dag: Dag, inputs: Mapping[str, Event]) -> Event:
         document, directory = dict(dag), Path.cwd()
     else:
         file = Path(dag).absolute()
-        if not inputs:
+        if not inputs or not file.is_file():  # The daemon says what is wrong with it.
             return {"file": str(file)}
         document, directory = (
             json.loads(_core.plain_json(file.read_bytes(), str(file))),
@@ -230,5 +253,7 @@ def _source(dag: Dag, inputs: Mapping[str, Event]) -> Event:
         )
     buffers = dict(document.get("buffers", {}))
     for name, declared in inputs.items():
+        if name not in buffers and name not in _strings(document):
+            raise Error("invalid_argument", f'input "{name}": the DAG has no such buffer')
         buffers[name] = declared | {"memory": buffers.get(name, {}).get("memory", "device")}
     return {"dag": document | {"buffers": buffers}, "directory": str(directory)}

@@ -217,6 +217,22 @@ def test_a_client_goes_on_after_a_restart_but_its_handles_do_not(socket):
         assert_allclose(client.run(DAG, {"x": X})["y"], 2 * X + np.exp(X), rtol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"dag": DAG, "inputs": {"z": X}}, 'input "z": the DAG has no such buffer'),
+        ({"dag": DAG, "inputs": {"x": [1, 2]}}, "this list is not an array"),
+        ({"dag": ACCUMULATE, "bind": {"x": X}}, 'buffer "x": bind takes what share'),
+        ({"dag": "absent.json", "inputs": {"x": X}}, "absent.json: cannot read it"),
+    ],
+)
+def test_the_client_names_wrong_arguments(socket, arguments, message):
+    with launcher.Client(socket) as client:
+        with pytest.raises(launcher.Error, match=message):
+            client.run(**arguments)
+        assert_array_equal(client.run({"tasks": [], "outputs": ["z"]}, {"z": X})["z"], X)
+
+
 def test_gpu_tensors_are_used_in_place(gpu_socket):
     import torch
 
