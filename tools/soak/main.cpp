@@ -40,7 +40,8 @@ constexpr auto kCases = std::to_array<Case>({{"one-kernel", one_kernel},
                                              {"many-clients", many_clients},
                                              {"beside", beside_another},
                                              {"soak", long_run},
-                                             {"fault", after_a_fault}});
+                                             {"fault", after_a_fault},
+                                             {"timeout", after_a_timeout}});
 
 void print_usage() {
   fmt::print("usage: launcher-soak [--device auto|cpu|cuda:N] [OPTION N]... [CASE]...\n");

@@ -82,6 +82,7 @@ void many_kernels(const Rig& rig);
 void many_clients(const Rig& rig);
 void beside_another(const Rig& rig);
 void after_a_fault(const Rig& rig);
+void after_a_timeout(const Rig& rig);
 void long_run(const Rig& rig);
 
 /// The life of a client that the soak kills: it submits jobs for as long as it is let.

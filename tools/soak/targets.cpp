@@ -203,14 +203,20 @@ void beside_another(const Rig& rig) {
 }
 
 void after_a_fault(const Rig& rig) {
-  bench::heading("A restart");
-  if (rig.status().text("device") != "cpu") {
+  bench::heading("A restart after a kernel's fault");
+  if (rig.status().text("device") == "cpu") {
+    fmt::print("         skipped: it needs a GPU\n");
+  } else {
     time_recovery(
         rig, "a fault",
         submission(R"({"tasks": [{"op": "kernel", "entry": "stray", "grid": [1], "block": [1], )"
                    R"("args": [{"int64": 8}], "source": "extern \"C\" __global__ void )"
                    R"(stray(long long at) { *(volatile int*)at = 1; }"}]})"));
   }
+}
+
+void after_a_timeout(const Rig& rig) {
+  bench::heading("A restart after a kernel that outlasts its timeout");
   ipc::SubmitRequest stuck = submission(delay(8));
   stuck.settings.timeout = std::chrono::milliseconds(200);
   time_recovery(rig, "a timeout", stuck);
