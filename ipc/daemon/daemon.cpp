@@ -69,6 +69,7 @@ int run_daemon(const DaemonOptions& options) {
     const Listener listener(options.address);
     return supervise(
         [&](Ledger& ledger) { return run_serving_process(listener, options, ledger); },
+        listener.path().string() + ".jobs",
         options.server.stop_timeout + kDrainTimeout + kLastEventsTimeout + kExitTimeout);
   } catch (...) {
     log_error(current_error().what());

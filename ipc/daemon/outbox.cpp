@@ -40,10 +40,11 @@ void Outbox::put(std::string lines, bool write_now) {
   if (notify_) notify_();
 }
 
-void Outbox::defer(const std::function<void()>& step) {
+bool Outbox::defer(const std::function<void()>& step) {
   const std::scoped_lock lock(mutex_);
   deferred_.push_back(step);
   if (deferred_.size() == 1 && notify_) notify_();
+  return true;
 }
 
 void Outbox::run_deferred() {

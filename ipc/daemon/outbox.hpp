@@ -29,7 +29,7 @@ class Outbox final : public Peer {
 
   void send(std::string lines) override { put(std::move(lines), true); }
   void send_batched(std::string lines) override { put(std::move(lines), false); }
-  void defer(const std::function<void()>& step) override;
+  bool defer(const std::function<void()>& step) override;
   void when_caught_up(std::function<void()> resume) override;
   void wake() override;
 

@@ -1,8 +1,10 @@
 #include "ipc/daemon/supervisor.hpp"
 
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include <algorithm>
@@ -14,6 +16,7 @@
 
 #include "ipc/daemon/log.hpp"
 #include "ipc/socket/descriptor.hpp"
+#include "launcher/text.hpp"
 
 namespace launcher::ipc {
 namespace {
@@ -27,16 +30,34 @@ constexpr milliseconds kLongestPause{5000};
 constexpr milliseconds kHealthyLifetime{10000};
 constexpr int kMaxFailedStarts = 10;
 
-struct UnmapLedger {
-  void operator()(Ledger* ledger) const noexcept { ::munmap(ledger, sizeof(Ledger)); }
-};
-using SharedLedger = std::unique_ptr<Ledger, UnmapLedger>;
+using Counter = std::atomic<std::int64_t>;
+/// Half of what JSON's readers hold exactly.
+constexpr std::int64_t kMaxLastJob = std::int64_t{1} << 52U;
 
-SharedLedger map_ledger() {
-  void* memory =
-      ::mmap(nullptr, sizeof(Ledger), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+/// Room for a T that children share: in `file`, or else zeros.
+template <typename T>
+std::shared_ptr<T> map_shared(int file = -1) {
+  void* memory = ::mmap(nullptr, sizeof(T), PROT_READ | PROT_WRITE,
+                        MAP_SHARED | (file < 0 ? MAP_ANONYMOUS : 0), file, 0);
   if (memory == MAP_FAILED) throw system_failure("cannot map shared memory");
-  return SharedLedger(new (memory) Ledger);
+  return {static_cast<T*>(memory), [](T* mapped) { ::munmap(mapped, sizeof(T)); }};
+}
+
+/// Mapped, so that it costs a job nothing and is right even after a kill.
+std::shared_ptr<Counter> map_last_job(const std::filesystem::path& path) {
+  const std::string action = "cannot count jobs in " + printable(path.string());
+  const Descriptor file(
+      ::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, S_IRUSR | S_IWUSR));
+  struct stat status{};
+  if (!file || ::fstat(file.get(), &status) != 0) throw system_failure(action);
+  if (S_ISREG(status.st_mode) && status.st_uid == ::geteuid() &&
+      (status.st_size == 0 || status.st_size == sizeof(Counter))) {
+    errno = ::posix_fallocate(file.get(), 0, sizeof(Counter));
+    if (errno != 0) throw system_failure(action);
+    std::shared_ptr<Counter> last_job = map_shared<Counter>(file.get());
+    if (*last_job >= 0 && *last_job <= kMaxLastJob) return last_job;
+  }
+  throw Error(ErrorCode::kIoError, action + ": it is some other file; move it, or use --socket");
 }
 
 std::string describe_end(int status) {
@@ -48,8 +69,9 @@ int exit_status(int status) { return WIFEXITED(status) ? WEXITSTATUS(status) : E
 
 class Supervisor {
  public:
-  Supervisor(const std::function<int(Ledger&)>& serve, milliseconds kill_after)
-      : serve_(serve), kill_after_(kill_after), ledger_(map_ledger()) {
+  Supervisor(const std::function<int(Ledger&)>& serve, Counter& last_job, milliseconds kill_after)
+      : serve_(serve), kill_after_(kill_after) {
+    new (ledger_.get()) Ledger{last_job};
     ledger_->supervisor_pid = ::getpid();
     // If it was inherited as ignored, children would vanish without a status.
     std::signal(SIGCHLD, SIG_DFL);
@@ -127,15 +149,16 @@ class Supervisor {
 
   const std::function<int(Ledger&)>& serve_;
   const milliseconds kill_after_;
-  const SharedLedger ledger_;
+  const std::shared_ptr<Ledger> ledger_ = map_shared<Ledger>();
   sigset_t signals_{};
   bool told_to_stop_ = false;
 };
 
 }  // namespace
 
-int supervise(const std::function<int(Ledger&)>& serve, milliseconds kill_after) {
-  return Supervisor(serve, kill_after).run();
+int supervise(const std::function<int(Ledger&)>& serve, const std::filesystem::path& job_file,
+              milliseconds kill_after) {
+  return Supervisor(serve, *map_last_job(job_file), kill_after).run();
 }
 
 }  // namespace launcher::ipc

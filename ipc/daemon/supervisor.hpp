@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <filesystem>
 #include <functional>
 
 #include "ipc/service/ledger.hpp"
@@ -14,6 +15,8 @@ namespace launcher::ipc {
 /// SIGTERM and SIGINT reach the child as SIGTERM; `kill_after` later, or on a second SIGINT, it is
 /// killed. Returns the last child's exit status, at once if the first never became ready.
 /// The caller must have no other threads, and must not have used CUDA.
-int supervise(const std::function<int(Ledger&)>& serve, std::chrono::milliseconds kill_after);
+/// Ledger::last_job is kept in `job_file`. Throws kIoError if that is some other file.
+int supervise(const std::function<int(Ledger&)>& serve, const std::filesystem::path& job_file,
+              std::chrono::milliseconds kill_after);
 
 }  // namespace launcher::ipc

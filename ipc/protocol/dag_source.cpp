@@ -53,16 +53,20 @@ Value parse_file(const fs::path& file, std::string_view source) {
   return parse_json(read_file(file, source), source);
 }
 
-void find_externals(const Value& document, const DagOrigin& origin,
-                    std::vector<BufferSpec>& externals) {
+DagBuffers survey(const Value& document, const DagOrigin& origin, const Graph& graph) {
+  DagBuffers found;
   const Value* buffers = find(document.as_object(), "buffers");
-  if (buffers == nullptr) return;
+  if (buffers == nullptr) return found;
   for (const auto& [name, buffer] : buffers->as_object()) {
-    const Value* external = find(buffer.as_object(), "external");
+    const Value::Object& fields = buffer.as_object();
+    const Value* external = find(fields, "external");
     if (external != nullptr && external->as_bool()) {
-      externals.push_back(read_buffer(origin, name, buffer));
+      found.externals.push_back(read_buffer(origin, name, buffer));
+    } else if (find(fields, "file") != nullptr || find(fields, "data") != nullptr) {
+      found.data_bytes += graph.type(*graph.find_buffer(name)).size_bytes();
     }
   }
+  return found;
 }
 
 }  // namespace
@@ -79,12 +83,11 @@ DagSource dag_from_argument(const std::string& argument) {
   return {DagFile{file}, {argument, fs::absolute(argument).parent_path()}};
 }
 
-Graph build_graph(const DagSource& source, const Registry& registry,
-                  std::vector<BufferSpec>* externals) {
+Graph build_graph(const DagSource& source, const Registry& registry, DagBuffers* buffers) {
   const DagOrigin& origin = source.origin;
   const auto build = [&](const Value& document) {
     Graph graph = read_dag(document, origin, registry);
-    if (externals != nullptr) find_externals(document, origin, *externals);
+    if (buffers != nullptr) *buffers = survey(document, origin, graph);
     return graph;
   };
   if (const auto* text = std::get_if<DagText>(&source.content)) {

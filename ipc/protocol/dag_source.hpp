@@ -33,8 +33,14 @@ struct DagSource {
 /// Throws kInvalidDag.
 DagSource dag_from_argument(const std::string& argument);
 
-/// Throws as read_dag() does. Adds the DAG's external buffers to `externals`, if that is given.
-Graph build_graph(const DagSource& source, const Registry& registry,
-                  std::vector<BufferSpec>* externals = nullptr);
+/// What a DAG says of its buffers, and a Graph does not tell.
+struct DagBuffers {
+  std::vector<BufferSpec> externals;
+  /// Of the contents that were read from `file` and `data`.
+  std::size_t data_bytes = 0;
+};
+
+/// Throws as read_dag() does. Fills `buffers`, if that is given.
+Graph build_graph(const DagSource& source, const Registry& registry, DagBuffers* buffers = nullptr);
 
 }  // namespace launcher::ipc

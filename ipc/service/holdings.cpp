@@ -13,6 +13,8 @@ namespace {
 /// A larger DAG is not planned a second time just to count its streams.
 constexpr std::size_t kMaxMeasuredTasks = 16384;
 constexpr std::size_t kMostStreams = 32;
+/// About what a task or a buffer takes on the host, with its part of the plan.
+constexpr std::size_t kBytesPerItem = 1024;
 
 std::vector<Prepared::External> describe(const Graph& graph, std::vector<BufferSpec> specs) {
   std::vector<Prepared::External> externals;
@@ -45,22 +47,25 @@ std::pair<std::size_t, std::size_t> measure(const Graph& graph, std::size_t room
 }  // namespace
 
 std::shared_ptr<const Prepared> Holdings::load(const DagSource& dag) const {
-  std::vector<BufferSpec> externals;
-  const Graph graph = build_graph(dag, service_.registry(), &externals);
+  DagBuffers buffers;
+  const Graph graph = build_graph(dag, service_.registry(), &buffers);
   try {
     if (graph.task_count() > service_.limits().max_tasks) {
       throw Error(ErrorCode::kLimitExceeded,
                   fmt::format("it has {} tasks, and the limit is {} (--max-tasks)",
                               graph.task_count(), service_.limits().max_tasks));
     }
+    const std::shared_ptr<void> charge = service_.store().charge(
+        account_, (graph.task_count() + graph.buffer_count()) * kBytesPerItem + buffers.data_bytes);
     const auto [streams, size_bytes] = measure(graph, service_.store().room_bytes(*account_));
     service_.store().require_room(*account_, size_bytes);
     return std::make_shared<const Prepared>(Prepared{graph,
                                                      service_.launcher().prepare(graph),
                                                      {graph.name(), graph.task_count()},
-                                                     describe(graph, std::move(externals)),
+                                                     describe(graph, std::move(buffers.externals)),
                                                      streams,
-                                                     size_bytes});
+                                                     size_bytes,
+                                                     charge});
   } catch (const Error& error) {
     throw Error(error.code(), printable(dag.origin.source) + ": " + error.what());
   }
@@ -128,6 +133,13 @@ const T& Holdings::get(std::int64_t handle, std::string_view kind) const {
   throw Error(ErrorCode::kInvalidArgument, fmt::format("handle {} is not {}", handle, kind));
 }
 
+std::size_t Holdings::count_externals(std::int64_t handle) const {
+  const auto found = held_.find(handle);
+  if (found == held_.end()) return 0;
+  const auto* dag = std::get_if<std::shared_ptr<const Prepared>>(&found->second);
+  return dag != nullptr ? (*dag)->externals.size() : 0;
+}
+
 const std::shared_ptr<const Prepared>& Holdings::prepared(std::int64_t handle) const {
   return get<std::shared_ptr<const Prepared>>(handle, "a prepared DAG");
 }
@@ -146,8 +158,10 @@ void Holdings::release(std::int64_t handle) {
 }
 
 void Holdings::release_all() {
-  held_.clear();
   if (account_->handles != 0) service_.store().remove_all(*account_);
+  if (held_.empty()) return;
+  // Unmapping may wait for anybody's kernels, so all of it takes one thread.
+  service_.pool().post_long([held = std::exchange(held_, {})]() mutable { held.clear(); });
 }
 
 }  // namespace launcher::ipc

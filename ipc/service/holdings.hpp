@@ -29,6 +29,8 @@ struct Prepared {
   /// Of one run. For a very large DAG these are upper bounds.
   std::size_t streams = 1;
   std::size_t size_bytes = 0;
+  /// For what the DAG itself takes on the host.
+  std::shared_ptr<void> charge;
 };
 
 /// A client's memory, mapped into the daemon.
@@ -51,6 +53,8 @@ class Holdings {
   std::int64_t add(const std::shared_ptr<const Prepared>& prepared);
   std::int64_t share(const ShareRequest& request, const Descriptor& attached);
 
+  /// 0 unless the handle is of a prepared DAG.
+  [[nodiscard]] std::size_t count_externals(std::int64_t handle) const;
   // Each of these throws kNotFound, or kInvalidArgument if the handle is of another kind.
   [[nodiscard]] const std::shared_ptr<const Prepared>& prepared(std::int64_t handle) const;
   [[nodiscard]] const Block& block(std::int64_t handle) const;

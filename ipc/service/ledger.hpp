@@ -8,8 +8,9 @@ namespace launcher::ipc {
 
 /// What outlasts a serving process. The supervisor keeps it in shared memory.
 struct Ledger {
-  /// So that a job from before a restart is never taken for a new one.
-  std::atomic<std::int64_t> next_job{1};
+  /// The last job number given out. It outlasts the supervisor too, so that a job from before any
+  /// restart is never taken for a new one.
+  std::atomic<std::int64_t>& last_job;
   /// From the time of day in microseconds, so that not even an earlier daemon gave the same.
   std::atomic<std::int64_t> next_handle{std::chrono::system_clock::now().time_since_epoch() /
                                         std::chrono::microseconds(1)};

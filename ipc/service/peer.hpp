@@ -20,8 +20,8 @@ class Peer {
   /// The same, but more lines are likely to follow soon, so they may wait to share a write.
   virtual void send_batched(std::string lines) { send(std::move(lines)); }
 
-  /// Calls `step`, which must not block, on the thread that serves this peer or else at once.
-  virtual void defer(const std::function<void()>& step) { step(); }
+  /// Calls `step`, which must not block, on the thread that serves this peer. False if it has none.
+  virtual bool defer(const std::function<void()>& /*step*/) { return false; }
 
   /// Calls `resume` once, maybe at once, when nothing is queued or the reader is gone.
   virtual void when_caught_up(std::function<void()> resume) = 0;

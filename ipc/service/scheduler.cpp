@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <utility>
 
 namespace launcher::ipc {
 namespace {
@@ -38,7 +39,10 @@ bool Scheduler::admit(const std::shared_ptr<Series>& series, Client& client,
     if (entry_of(job) == nullptr && !was_done(job)) unmet = job;
   }
 
-  const std::int64_t first = ledger_.next_job.fetch_add(settings.repeat);
+  const std::int64_t first = ledger_.last_job.fetch_add(settings.repeat) + 1;
+  // A daemon that has given up this socket may have numbered its last clients' jobs meanwhile.
+  if (first > next_job_) undone_.emplace(next_job_, first - 1);
+  next_job_ = first + settings.repeat;
   series->first_job_ = first;
   Entry& entry =
       entries_
@@ -79,7 +83,7 @@ void Scheduler::count_done() {
 }
 
 void Scheduler::end(const Series& series, JobState state) {
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
   Entry& entry = entries_.at(series.first_job());
   entry.first_undone = state == JobState::kDone ? entry.last_job + 1 : series.current_job();
   --entry.client->open;
@@ -93,11 +97,11 @@ void Scheduler::end(const Series& series, JobState state) {
   --lane.running;
   lane.streams -= entry.streams;
   lane.size_bytes -= entry.size_bytes;
-  take_turns();
+  take_turns(std::move(lock));
 }
 
 void Scheduler::leave(const Series& series) {
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
   auto node = entries_.extract(series.first_job());
   Entry& entry = node.mapped();
   if (entry.first_undone <= entry.last_job) {
@@ -117,7 +121,7 @@ void Scheduler::leave(const Series& series) {
     }
   }
   give_up_claims(entry);
-  if (!entry.followers.empty() || !entry.claims.empty()) take_turns();
+  if (!entry.followers.empty() || !entry.claims.empty()) take_turns(std::move(lock));
 }
 
 std::shared_ptr<Scheduler::Series> Scheduler::find(std::int64_t job) const {
@@ -175,7 +179,7 @@ const Scheduler::Entry* Scheduler::entry_of(std::int64_t job) const {
 }
 
 void Scheduler::require_known(std::int64_t job) const {
-  if (job < 1 || job >= ledger_.next_job) {
+  if (job < 1 || job >= next_job_) {
     throw Error(ErrorCode::kNotFound, fmt::format("there is no job {}", job));
   }
   if (job < first_own_job_) {
@@ -243,7 +247,8 @@ void Scheduler::give_up_claims(Entry& entry) {
   }
 }
 
-void Scheduler::take_turns() {
+void Scheduler::take_turns(std::unique_lock<std::mutex> lock) {
+  std::vector<std::shared_ptr<Series>> chosen;
   for (int priority = kMaxPriority; priority >= 0; --priority) {
     std::list<Lane*>& lanes = turns_.at(priority);
     while (true) {
@@ -256,9 +261,11 @@ void Scheduler::take_turns() {
       lanes.splice(lanes.end(), lanes, lane);
       dequeue(entry);
       occupy(entry);
-      starters_.post([series = entry.series] { series->start(0); });
+      chosen.push_back(entry.series);
     }
   }
+  lock.unlock();
+  for (const auto& series : chosen) series->start_soon();
 }
 
 }  // namespace launcher::ipc

@@ -32,6 +32,8 @@ class Scheduler {
     /// Called once: at its turn, or sooner if it cannot run. `unmet` is a job that it was to run
     /// after and that is not done, or 0. It must lead to end() and then leave().
     virtual void start(std::int64_t unmet) = 0;
+    /// Has start(0) called on the thread that suits it, and returns at once.
+    virtual void start_soon() = 0;
     /// Asks it to end soon, whether or not it has started.
     virtual void cancel() = 0;
     [[nodiscard]] virtual std::int64_t current_job() const = 0;
@@ -73,7 +75,7 @@ class Scheduler {
     std::vector<std::pair<std::shared_ptr<Claims>, bool>> buffers;
   };
 
-  /// A series that had to wait starts on `starters`.
+  /// A series that cannot run is started on `starters`.
   Scheduler(const Limits& limits, Ledger& ledger, WorkPool& starters)
       : limits_(limits), ledger_(ledger), starters_(starters) {}
 
@@ -132,13 +134,14 @@ class Scheduler {
   void dequeue(Entry& entry);
   void dismiss(Entry& entry, std::int64_t unmet = 0);
   void give_up_claims(Entry& entry);
-  void take_turns();
+  /// Drops the lock, and then starts those whose turn has come.
+  void take_turns(std::unique_lock<std::mutex> lock);
 
   const Limits& limits_;
   Ledger& ledger_;
   WorkPool& starters_;
   /// Those before it belong to an earlier serving process.
-  const std::int64_t first_own_job_ = ledger_.next_job;
+  const std::int64_t first_own_job_ = ledger_.last_job + 1;
 
   mutable std::mutex mutex_;               // Guards all that follows, and every Client and Claims.
   std::map<std::int64_t, Entry> entries_;  // By first job id.
@@ -148,6 +151,7 @@ class Scheduler {
   std::map<std::int64_t, std::int64_t> undone_;
   /// Of the jobs up to this one, undone_ may have forgotten some.
   std::int64_t forgotten_ = 0;
+  std::int64_t next_job_ = first_own_job_;
   JobCounts counts_;
   bool flushed_ = false;
 };

@@ -7,9 +7,9 @@
 namespace launcher::ipc {
 namespace {
 
-/// More than there may be cores, so that a few long compilations leave threads for the rest.
-constexpr std::size_t kPoolThreads = 16;
-constexpr std::size_t kStarterThreads = 4;
+/// For reports and releases. Slow requests bring threads of their own.
+constexpr std::size_t kPoolThreads = 8;
+constexpr std::size_t kStarterThreads = 2;
 constexpr std::size_t kMaxListedJobs = 100;
 
 }  // namespace

@@ -39,7 +39,7 @@ class Service {
   [[nodiscard]] Store& store() noexcept { return store_; }
   /// For work that may take long: parsing, compiling, mapping memory and writing files.
   [[nodiscard]] WorkPool& pool() noexcept { return pool_; }
-  /// For starting jobs, which must not queue behind that.
+  /// For starting and cancelling jobs, which must not queue behind that.
   [[nodiscard]] WorkPool& starters() noexcept { return starters_; }
   /// For timeouts, which must fire even if every launch is stuck.
   [[nodiscard]] WorkPool& clock() noexcept { return clock_; }

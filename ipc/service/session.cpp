@@ -12,11 +12,14 @@ namespace {
 
 /// Parsing a line this short costs less than handing it to another thread.
 constexpr std::size_t kQuickLineBytes = 1024;
+/// So does looking up this many external buffers.
+constexpr std::size_t kQuickExternals = 256;
 
 /// Whether serving it may touch files, run a compiler or wait for the device.
-bool is_slow(const Request& request) {
+bool is_slow(const Request& request, const Holdings& holdings) {
   if (const auto* run = std::get_if<RunRequest>(&request)) {
-    return !run->settings.out.empty() || !run->settings.trace.empty();
+    return !run->settings.out.empty() || !run->settings.trace.empty() ||
+           holdings.count_externals(run->handle) > kQuickExternals;
   }
   return !std::holds_alternative<CancelRequest>(request) &&
          !std::holds_alternative<StatusRequest>(request) &&
@@ -43,7 +46,7 @@ void Session::handle_line(std::string line, Descriptor attached) {
 }
 
 void Session::handle(Request request, RequestId id) {
-  if (is_slow(request)) {
+  if (is_slow(request, holdings_)) {
     offload([this, request = std::move(request), id = std::move(id)] { answer(request, id); });
   } else {
     answer(request, id);
@@ -52,7 +55,10 @@ void Session::handle(Request request, RequestId id) {
 
 void Session::abandon() {
   wake_when_idle();
-  if (!abandoned_.exchange(true) && !idle()) service_.scheduler().cancel_all(&jobs_);
+  if (abandoned_.exchange(true) || idle()) return;
+  // There may be tens of thousands, and this thread has other clients.
+  service_.starters().post(
+      [self = shared_from_this()] { self->service_.scheduler().cancel_all(&self->jobs_); });
 }
 
 void Session::close() {
@@ -74,7 +80,7 @@ void Session::submission_ended() {
 
 void Session::offload(std::function<void()> step) {
   busy_ = true;
-  service_.pool().post([self = shared_from_this(), step = std::move(step)] {
+  service_.pool().post_long([self = shared_from_this(), step = std::move(step)] {
     step();
     self->attached_ = {};
     self->busy_ = false;

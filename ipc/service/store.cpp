@@ -45,6 +45,13 @@ std::shared_ptr<void> Store::hold(const std::shared_ptr<Account>& account, Kind 
           }};
 }
 
+std::shared_ptr<void> Store::charge(const std::shared_ptr<Account>& account,
+                                    std::size_t size_bytes) const {
+  require_room(*account, size_bytes);
+  account->size_bytes += size_bytes;
+  return {nullptr, [account, size_bytes](void* /*none*/) { account->size_bytes -= size_bytes; }};
+}
+
 std::size_t Store::room_bytes(const Account& account) const noexcept {
   return limits_.max_memory_bytes - std::min(limits_.max_memory_bytes, account.size_bytes.load());
 }

@@ -46,6 +46,9 @@ class Store {
   /// calling `open`, if the account is at a limit.
   std::shared_ptr<void> hold(const std::shared_ptr<Account>& account, Kind kind,
                              std::size_t size_bytes, const Opener& open);
+  /// Charges `account` for host memory until the result is dropped. Throws as require_room() does.
+  std::shared_ptr<void> charge(const std::shared_ptr<Account>& account,
+                               std::size_t size_bytes) const;
   /// What `account` may still take.
   [[nodiscard]] std::size_t room_bytes(const Account& account) const noexcept;
   /// Throws kOutOfMemory if that is less than `size_bytes`.

@@ -52,6 +52,14 @@ Submission::Submission(std::shared_ptr<Session> owner, RequestId id, Work work,
 
 void Submission::start(std::int64_t unmet) { launch(1, unmet); }
 
+void Submission::start_soon() {
+  soon([self = shared_from_this()] { self->launch(1); });
+}
+
+void Submission::soon(const std::function<void()>& step) {
+  if (!owner_->peer().defer(step)) service_.starters().post(step);
+}
+
 void Submission::cancel() {
   cancelled_ = true;
   std::optional<Job> job;
@@ -137,7 +145,6 @@ void Submission::skip(std::int64_t run, const std::optional<Error>& error) {
     }
     on_tasks(run, tasks);
   }
-  announce(run);
   report(run, {.state = error ? JobState::kFailed : JobState::kCancelled, .error = error});
 }
 
@@ -180,7 +187,6 @@ void Submission::on_stuck(std::int64_t run) {
 }
 
 void Submission::on_done(std::int64_t run, const JobResult& result) {
-  announce(run);
   {
     const std::scoped_lock lock(mutex_);
     ended_ = run;
@@ -199,8 +205,7 @@ void Submission::on_done(std::int64_t run, const JobResult& result) {
     self->report(run, result);
   };
   if (quick) {
-    // Every client's jobs end on this one thread, and the peer's has to write the event anyway.
-    owner_->peer().defer(step);
+    soon(step);  // Every client's jobs end on this one thread.
   } else {
     service_.pool().post(step);
   }
@@ -220,6 +225,7 @@ void Submission::deliver(const JobResult& result, JobNotes& notes) const {
 }
 
 void Submission::report(std::int64_t run, JobResult result) {
+  announce(run);
   JobNotes notes;
   if (result.state != JobState::kDone) {
     // Before the client hears of it, so that its next connection waits for a working process.
@@ -278,7 +284,7 @@ void Submission::let_go(JobState state) {
 
 void Submission::resume() {
   if (!paused_.exchange(false)) return;
-  service_.starters().post([self = shared_from_this()] {
+  soon([self = shared_from_this()] {
     const std::int64_t run = ++self->run_;
     self->launch(run);
     self->announce(run);

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -22,6 +23,7 @@ class Submission final : public Scheduler::Series, public std::enable_shared_fro
   Submission(std::shared_ptr<Session> owner, RequestId id, Work work, RunSettings settings);
 
   void start(std::int64_t unmet) override;
+  void start_soon() override;
   /// Cancels the current run, or else the next.
   void cancel() override;
   [[nodiscard]] std::int64_t current_job() const override { return label(run_).job; }
@@ -48,6 +50,8 @@ class Submission final : public Scheduler::Series, public std::enable_shared_fro
   void deliver(const JobResult& result, JobNotes& notes) const;
   void let_go(JobState state);
   void resume();
+  /// Has the client's thread take a short step. It has to write the step's events anyway.
+  void soon(const std::function<void()>& step);
 
   const std::shared_ptr<Session> owner_;
   Service& service_;

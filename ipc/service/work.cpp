@@ -14,9 +14,9 @@ Error refusal(const std::string& message) { return {ErrorCode::kInvalidArgument,
 
 /// Calls `step`, and starts what it throws with `role` and `name`.
 template <typename Step>
-void about(std::string_view role, const std::string& name, const Step& step) {
+auto about(std::string_view role, const std::string& name, const Step& step) {
   try {
-    step();
+    return step();
   } catch (const Error& error) {
     throw Error(error.code(), fmt::format("{} {}: {}", role, quote(name), error.what()));
   }
@@ -54,18 +54,23 @@ std::shared_ptr<void> locate(const Holdings& holdings, const Place& place, const
   return {block.bytes, address};
 }
 
-Array read_input(const Holdings& holdings, const std::string& name, const TensorType& type,
-                 const std::variant<Place, Value>& input) {
+Array read_input(Work& work, const Holdings& holdings, const std::string& name,
+                 const TensorType& type, const std::variant<Place, Value>& input) {
   if (const auto* place = std::get_if<Place>(&input)) {
     // With an owner of its own: the launcher does not load the same array twice.
-    const auto owner =
-        std::make_shared<std::shared_ptr<void>>(locate(holdings, *place, type, Memory::kHost));
+    const auto owner = std::make_shared<std::shared_ptr<void>>(
+        about("input", name, [&] { return locate(holdings, *place, type, Memory::kHost); }));
     return {type, std::shared_ptr<const void>(owner, owner->get())};
   }
+  work.memory.push_back(holdings.service().store().charge(holdings.account(), type.size_bytes()));
   const Value::Object fields{{"data", std::get<Value>(input)},
                              {"dtype", std::string(to_string(type.dtype))},
                              {"shape", Value::List(type.shape.begin(), type.shape.end())}};
-  return std::get<Array>(read_buffer({.source = "request"}, name, fields).contents);
+  try {
+    return std::get<Array>(read_buffer({.source = "inputs"}, name, fields).contents);
+  } catch (const Error& error) {
+    throw error.code() == ErrorCode::kInvalidDag ? refusal(error.what()) : error;
+  }
 }
 
 void bind_named(Work& work, const Prepared::External& external,
@@ -146,11 +151,11 @@ Work resolve(const Holdings& holdings, std::shared_ptr<const Prepared> prepared,
   const Graph& graph = work.prepared->graph;
   if (settings.after_event != 0) work.after_event = holdings.event(settings.after_event);
   for (const auto& input : data.inputs) {
-    about("input", input.first, [&] {
-      const BufferId id = buffer_named(*work.prepared, input.first, false);
-      work.options.inputs.emplace_back(
-          id, read_input(holdings, input.first, graph.type(id), input.second));
-    });
+    const std::string& name = input.first;
+    const BufferId id =
+        about("input", name, [&] { return buffer_named(*work.prepared, name, false); });
+    work.options.inputs.emplace_back(
+        id, read_input(work, holdings, name, graph.type(id), input.second));
   }
   for (const auto& given : data.bind) {
     about("buffer", given.first, [&] { buffer_named(*work.prepared, given.first, true); });

@@ -15,7 +15,7 @@ struct Work {
   /// Only `bind` and `inputs` are set.
   RunOptions options;
   std::shared_ptr<const SharedEvent> after_event;
-  /// The shared memory behind `options.bind`.
+  /// The shared memory behind `options.bind`, and the charges for `options.inputs`.
   std::vector<std::shared_ptr<const void>> memory;
   /// Each named buffer once, and whether it is written.
   std::vector<std::pair<std::shared_ptr<NamedBuffer>, bool>> buffers;

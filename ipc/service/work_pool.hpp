@@ -18,7 +18,9 @@ class WorkPool {
 
   /// Any thread may call it. `work` must not throw.
   void post(std::function<void()> work);
-  /// The same, but a thread of this pool does the work at once.
+  /// The same for work of any length. The pool grows, so that it delays no other work.
+  void post_long(std::function<void()> work);
+  /// As post(), but a thread of this pool does the work at once.
   void dispatch(std::function<void()> work);
   /// Dropping the result calls the work off, unless it is due already.
   [[nodiscard]] std::shared_ptr<void> post_after(std::chrono::milliseconds delay,

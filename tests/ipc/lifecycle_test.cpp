@@ -38,13 +38,16 @@ std::string activity(std::int64_t pid) {
   return counts;
 }
 
-TEST(DaemonStart, ALiveSocketIsKeptAndAStaleOneReplaced) {
+TEST(DaemonStart, ALiveSocketIsKeptAndAStaleOneReplacedWithoutReusingJobNumbers) {
   Daemon first;
   EXPECT_EQ(fs::status(first.socket()).permissions(), fs::perms(0600));
   const Outcome refused = Process(cpu_daemon(first.socket()), first.folder()).wait();
   EXPECT_EQ(refused.status, 2);
   EXPECT_THAT(refused.err, HasSubstr("a daemon is already listening"));
   EXPECT_EQ(first.status().integer("pid"), first.process().pid());
+
+  Client client = first.connect();
+  ASSERT_EQ(ask(client, submit_line(small_dag())).integer("job"), 1);
 
   first.process().signal(SIGKILL);
   first.process().wait();
@@ -53,6 +56,10 @@ TEST(DaemonStart, ALiveSocketIsKeptAndAStaleOneReplaced) {
   const Process second(cpu_daemon(first.socket()), first.folder());
   await_listening(first.socket());
   EXPECT_EQ(first.status().integer("pid"), second.pid());
+  client = first.connect();
+  EXPECT_EQ(ask(client, submit_line(small_dag())).integer("job"), 2);
+  EXPECT_EQ(problem(ask(client, submit_line(small_dag(), R"("after": [1])"))),
+            "not_found: job 1 is from before a restart");
 }
 
 TEST(DaemonStart, OneOfRacingDaemonsWins) {
@@ -63,6 +70,7 @@ TEST(DaemonStart, OneOfRacingDaemonsWins) {
   await("the losers",
         [&] { return std::count_if(daemons.begin(), daemons.end(), is_running) <= 1; });
   EXPECT_EQ(launcherctl(folder, {"stop", "--socket", "socket"}).status, 0);
+  fs::remove(folder / "socket.jobs");
   EXPECT_TRUE(fs::is_empty(folder.path()));
 }
 
@@ -81,6 +89,9 @@ TEST(DaemonStart, SaysWhyItCannot) {
   expect_refusal({"--socket", "socket", "--device", "cuda:99"}, "GPU|CUDA");
   expect_refusal({"--socket", "socket", "--plugin", "./absent.so"}, "absent.so");
   expect_refusal({"--socket", "socket", "--threads", "65"}, "from 1 to 64");
+  folder.write("my.jobs", "keep me!");
+  expect_refusal({"--socket", "my"}, "my.jobs: it is some other file");
+  EXPECT_EQ(read_file(folder / "my.jobs"), "keep me!");
   fs::create_directory(folder / "launcher");
   fs::permissions(folder / "launcher", fs::perms(0755));
   expect_refusal({}, "must be a folder of yours with mode 700");
@@ -141,7 +152,7 @@ TEST(DaemonIdle, ExitsIfAskedTo) {
   Words command = cpu_daemon("socket");
   command.insert(command.end(), {"--idle-exit", "0.01"});
   EXPECT_EQ(Process(command, folder).wait().status, 0);
-  EXPECT_TRUE(fs::is_empty(folder.path()));
+  EXPECT_FALSE(fs::exists(folder / "socket"));
 }
 
 TEST(DaemonStop, FinishesAcceptedJobsAndRefusesNewOnes) {

@@ -168,8 +168,11 @@ TEST_F(Requests, AHalfClosedClientStillGetsItsReplies) {
 TEST_F(Requests, SlowClientsDelayNobody) {
   const Gate compiler(daemon_.folder(), "compiler");
   const Gate kernel(daemon_.folder(), "kernel");
-  Client compiling = daemon_.connect();
-  compiling.send_bytes(submit_line(compiler.dag("gate_in_prepare")));
+  std::vector<Client> compiling;
+  for (int i = 0; i < 24; ++i) {
+    compiling.push_back(daemon_.connect());
+    compiling.back().send_bytes(submit_line(compiler.dag("gate_in_prepare")));
+  }
   compiler.await_arrival();
   Client running = daemon_.connect();
   running.send_bytes(submit_line(kernel.dag()));
@@ -180,7 +183,7 @@ TEST_F(Requests, SlowClientsDelayNobody) {
   client_.send_bytes(R"({"request": "sta)");
 
   expect_serves(daemon_.connect());
-  EXPECT_FALSE(compiling.receive_for({}));
+  for (Client& client : compiling) EXPECT_FALSE(client.receive_for({}));
   EXPECT_EQ(ask(client_, R"(tus"})").integer("jobs_open"), 1);
   EXPECT_EQ(events_to_last(deaf).size(), 6002);
 }

@@ -136,7 +136,7 @@ TEST_P(ServiceOnDevice, AKernelThatOutlastsItsTimeoutEndsEveryJobAndItsNamesAreR
 class Service : public ::testing::Test {
  protected:
   Daemon daemon_{
-      {"--max-jobs", "300", "--max-handles", "4", "--max-memory-mib", "1", "--max-tasks", "5000"}};
+      {"--max-jobs", "300", "--max-handles", "4", "--max-memory-mib", "8", "--max-tasks", "5000"}};
   Client client_ = daemon_.connect();
   Client other_ = daemon_.connect();
   Gate gate_{daemon_.folder(), "gate"};
@@ -277,7 +277,8 @@ TEST_F(Service, WrongDataIsRefusedByName) {
       {R"("bind": {"w": )" + place(shared, 12) + "}", "at offset 12 does not fit in the 16 bytes"},
       {R"("bind": {"w": )" + place(shared, 2) + "}", "not aligned for float32"},
       {R"("bind": {"w": )" + place(update, 0) + "}", "is not shared memory"},
-      {R"("inputs": {"x": [1, 2, 3]})", "its data holds float32[3]"},
+      {R"("inputs": {"x": [1, 2, 3]})",
+       R"(invalid_argument: inputs: buffer "x": it is declared as)"},
       {R"("inputs": {"z": 1})", R"(input "z": the DAG has no such buffer)"},
       {R"("inputs": {"x": )" + place(shared, -4) + "}", "-4 is less than 0"},
       {R"("priority": 3)", "3 is not from 0 to 2"}};
@@ -292,8 +293,8 @@ TEST_F(Service, WrongDataIsRefusedByName) {
 TEST_F(Service, EachLimitNamesItsOptionAndAReleaseMakesRoom) {
   EXPECT_THAT(problem(ask(client_, submit_line(delay_chain(5001, 0)))),
               AllOf(StartsWith("limit_exceeded: "), HasSubstr("--max-tasks")));
-  const std::string large = R"({"buffers": {"x": {"shape": [200000]}}, "tasks": []})";
-  ASSERT_EQ(store(client_, R"({"shape": [200000]})"), "done");
+  const std::string large = R"({"buffers": {"x": {"shape": [1600000]}}, "tasks": []})";
+  ASSERT_EQ(store(client_, R"({"shape": [1600000]})"), "done");
   EXPECT_THAT(problem(ask(client_, submit_line(large))),
               AllOf(StartsWith("out_of_memory: "), HasSubstr("--max-memory-mib")));
   EXPECT_EQ(ask(other_, submit_line(large)).text("state"), "done");
@@ -302,6 +303,18 @@ TEST_F(Service, EachLimitNamesItsOptionAndAReleaseMakesRoom) {
               AllOf(StartsWith("busy: "), HasSubstr("--max-handles")));
   client_.call(ipc::ReleaseRequest{"w"});
   EXPECT_GT(prepare(client_, large), 0);
+}
+
+TEST_F(Service, PreparedAndWaitingDagsCountTowardsTheLimitOnMemory) {
+  const std::string chain = delay_chain(3000, 0);
+  const std::int64_t handle = prepare(client_, chain);
+  accept(client_, chain, fmt::format(R"(, "after": [{}])", accept(other_, gate_.dag())));
+  EXPECT_THAT(error_of([&] { prepare(client_, chain); }), StartsWith("out_of_memory: "));
+  gate_.open();
+  EXPECT_EQ(next_event(client_).text("state"), "done");
+  prepare(client_, chain);
+  client_.call(ipc::ReleaseRequest{handle});
+  EXPECT_GT(prepare(client_, chain), 0);
 }
 
 TEST_F(Service, AWatcherGetsEveryEventUnderItsOwnId) {

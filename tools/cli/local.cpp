@@ -2,6 +2,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <condition_variable>
 #include <csignal>
 #include <limits>
@@ -96,7 +97,8 @@ class LocalChannel final : public Channel {
   }
 
  private:
-  ipc::Ledger ledger_;
+  std::atomic<std::int64_t> last_job_{0};
+  ipc::Ledger ledger_{last_job_};
   ipc::Service service_;
   std::shared_ptr<Mailbox> mailbox_ = std::make_shared<Mailbox>();
   std::shared_ptr<ipc::Session> session_ = std::make_shared<ipc::Session>(service_, mailbox_);
