@@ -48,9 +48,10 @@ Graph chain() {
 Samples traced(Launcher& launcher, const Graph& graph, Mode mode) {
   Samples samples(graph.task_count());
   for (std::size_t run = 0; run < kRuns; ++run) {
-    const auto timeline = launcher.run(graph, {.mode = mode, .trace = true}).timeline;
+    const JobResult result = launcher.run(graph, {.mode = mode, .trace = true});
+    if (!result.timeline) throw Error(ErrorCode::kInternal, result.warnings.back());
     for (std::size_t task = 0; task < samples.size(); ++task) {
-      samples[task].push_back(timeline->tasks[task].run.length_us());
+      samples[task].push_back(result.timeline->tasks[task].run.length_us());
     }
   }
   return samples;
