@@ -12,14 +12,13 @@ import itertools
 import statistics
 import sys
 import time
-import traceback
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.testing import assert_close
 from torch_timing import (
+    errors,
     graphed,
     held_mib,
     median_ms,
@@ -39,13 +38,15 @@ from launcher.torch.backend import compile_graph
 Case = Iterator[None]
 # A graph of torch.compile's cannot be asked whether auto has settled.
 _SETTLING_CALLS = 200
+# Convolutions round their inputs to 10 bits, which magnifies a fused kernel's last bit.
+_TF32_TOLERANCE = 5e-3
 
 
 def check_fused(function: Callable[[Tensor], Any], x: Tensor) -> None:
     """It also leaves the kernels in the cache, so that auto need not wait long for them."""
     fused = parallelize(function, mode="serial", fusion="on")
     wanted = fused(x)
-    assert_close(fused(x), wanted, rtol=2e-3, atol=2e-3)
+    errors.check(fused(x), wanted, _TF32_TOLERANCE)
 
 
 def against_graph(
@@ -74,7 +75,7 @@ def against_graph(
         others_mib = held_mib() - own_mib
         function(x)  # The eager calls before a capture leave PyTorch's own workspace, too.
         ours = settled_ms(fast, x)
-        assert_close(fast(x), wanted, rtol=2e-3, atol=2e-3)
+        errors.check(fast(x), wanted, _TF32_TOLERANCE)
         report(case, ours, "one-stream graph", graph_ms, target)
         our_mib = peak_mib(lambda: fast(x)) - others_mib
         report("  peak MiB", our_mib, "one-stream graph", graph_mib, 1 / 1.5)
@@ -91,6 +92,7 @@ def towers_forward(count: int) -> Case:
     with torch.no_grad():
         wanted = fast(x)
         threads(x)
+        check_fused(forward, x)
     yield
     with torch.no_grad():
         ours, eager = settled_ms(fast, x), median_ms(lambda: forward(x), 1, 7)
@@ -99,7 +101,7 @@ def towers_forward(count: int) -> Case:
         report("", ours, "hand-placed graph", median_ms(by_hand), 1 / 1.15)
         ours = median_ms(lambda: threads(x), 5, 11)
         report('  mode="threads"', ours, "eager", eager, 3.5 if count == 8 else None)
-        assert_close([fast(x), threads(x)], [wanted] * 2, rtol=1e-4, atol=1e-5)
+        errors.check([fast(x), threads(x)], [wanted] * 2, 1e-4)
 
 
 def towers_training(count: int) -> Case:
@@ -115,9 +117,13 @@ def towers_training(count: int) -> Case:
     step(x)
     wanted, fast = gradients(towers), parallelize(step)
     fast(x)
+    if count == 2:  # More towers have the same kernels.
+        fused = parallelize(step, mode="serial", fusion="on")
+        fused(x), fused(x)
+        errors.check(gradients(towers), wanted, 1e-3)
     yield
     ours = settled_ms(fast, x)
-    assert_close(gradients(towers), wanted, rtol=1e-3, atol=1e-6)
+    errors.check(gradients(towers), wanted, 1e-3)
     report(f"{count} towers, training", ours, "eager", median_ms(lambda: step(x), 1, 3), None)
     placed = median_ms(graphed(lambda: train(towers, by_hand)))
     report("", ours, "hand-placed graph", placed, 1 if count == 2 else 1 / 1.2)
@@ -153,7 +159,7 @@ def fork() -> Case:
     # Eager code's speed drifts with the host, so the two take turns.
     turns = [[median_ms(way, 2, 3) for way in ways] for _ in range(4)]
     ways[0]()
-    assert_close(gradients(towers), wanted, rtol=1e-3, atol=1e-6)
+    errors.check(gradients(towers), wanted, 1e-3)
     ours, eager = map(statistics.median, zip(*turns, strict=True))
     report("2 towers, fork, training", ours, "eager", eager, 1.6)
 
@@ -228,7 +234,7 @@ def tables() -> Case:
     sweep(fast, inputs * 2)
     yield
     ours = settled_ms(fast, inputs[-1], work=lambda: sweep(fast, inputs))
-    assert_close(sweep(fast, inputs), sweep(both, inputs), rtol=1e-4, atol=1e-4)
+    errors.check(sweep(fast, inputs), sweep(both, inputs), 1e-4)
     report("tables, 8 lengths", ours, "eager", median_ms(lambda: sweep(both, inputs), 1, 3), 5)
 
     inputs = [torch.randn(length, 32, device="cuda") for length in range(10, 70)]
@@ -244,7 +250,7 @@ def lstm_against_cudnn() -> Case:
     wanted = fast(xs)
     yield
     ours = settled_ms(fast, xs)
-    assert_close(fast(xs), wanted, rtol=1e-3, atol=1e-3)
+    errors.check(fast(xs), wanted, 1e-3)
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         report("lstm, fused", ours, "cuDNN's", median_ms(lambda: built_in(xs)), 1.4)
 
@@ -262,7 +268,7 @@ def pipeline() -> Case:
 
     fast = parallelize(run)
     ours = settled_ms(fast, x)
-    assert_close(fast(x), run(x))
+    errors.check(fast(x), run(x), 1e-5)
     report("pipeline", ours, "eager", median_ms(lambda: run(x)), None)
     once = median_ms(lambda: [chunk.clone() for chunk in x.chunk(10)])
     report("", ours, "one read and write", once, 1 / 1.15)
@@ -279,7 +285,7 @@ def copy_and_compute() -> Case:
     wanted = fast(pageable)
     yield
     ours = settled_ms(fast, pageable)
-    assert_close(fast(pageable), wanted)
+    errors.check(fast(pageable), wanted, 1e-5)
     report("copy-and-compute", ours, "eager", median_ms(lambda: run(pageable), 2, 7), 3.5)
 
 
@@ -311,12 +317,12 @@ def compiled() -> Case:
     with torch.no_grad():
         ours, theirs = (median_ms(way, _SETTLING_CALLS) for way in ways)
         for way in ways:
-            assert_close(way(), wanted)
+            errors.check(way(), wanted, 1e-5)
     report("torch.compile, forward", ours, "reduce-overhead", theirs, 1)
     ours = median_ms(lambda: train(towers, ways[0]), _SETTLING_CALLS)
     ours_gave = gradients(towers)
     theirs = median_ms(lambda: train(towers, ways[1]), 5)
-    assert_close(ours_gave, gradients(towers), rtol=1e-3, atol=1e-4)
+    errors.check(ours_gave, gradients(towers), 1e-3)
     report("torch.compile, training", ours, "reduce-overhead", theirs, 1)
 
 
@@ -332,7 +338,7 @@ def compiled_lstm() -> Case:
         "lstm, ready", (time.perf_counter() - start) * 1e3, "reduce-overhead", their_ready_ms, 10
     )
     ours = settled_ms(fast, xs)
-    assert_close([fast(xs), theirs(xs)], [wanted] * 2, rtol=1e-3, atol=1e-3)
+    errors.check([fast(xs), theirs(xs)], [wanted] * 2, 1e-3)
     report("lstm", ours, "reduce-overhead", median_ms(lambda: theirs(xs)), 1)
 
 
@@ -374,40 +380,32 @@ def main() -> int:
     parser.add_argument(
         "--pause",
         action="store_true",
-        help="prepare every case, then wait for a line of input before taking times",
+        help="prepare every case, then wait for a line of input before taking times, and after",
     )
     arguments = parser.parse_args()
     if not set(arguments.sections) <= set(known) or not torch.cuda.is_available():
         parser.error(f"it needs a GPU, and sections among: {', '.join(known)}")
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
-    failures = 0
-
-    def attempt(work: Callable[..., Any], *args: Any) -> Any:
-        nonlocal failures
-        try:
-            return work(*args)
-        except Exception:
-            traceback.print_exc()
-            failures += 1
-            return []
-
     prepared = []
     for name in arguments.sections or known:
-        made = attempt(known[name])
+        made = errors.attempt(known[name])
         for case in made if isinstance(made, list) else [made]:
-            attempt(next, case)
+            errors.attempt(next, case)
             if arguments.pause:
                 prepared.append(case)
             else:
-                attempt(next, case, None)
+                errors.attempt(next, case, None)
     if arguments.pause:
+        gc.collect()
         gc.freeze()  # Or each collection would walk through every case.
         print("prepared", flush=True)
         sys.stdin.readline()
     for case in prepared:
-        attempt(next, case, None)
-    print(f"finished, with {failures} errors", flush=True)
-    return int(failures > 0)
+        errors.attempt(next, case, None)
+    print(f"finished, with {errors.count} errors", flush=True)
+    if arguments.pause:
+        sys.stdin.readline()  # Ending a process that used the GPU would disturb another's times.
+    return int(errors.count > 0)
 
 
 if __name__ == "__main__":

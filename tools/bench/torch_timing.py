@@ -4,16 +4,46 @@ import gc
 import statistics
 import textwrap
 import time
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from launcher.torch import ParallelFunction, ParallelModule, temporary_bytes
 
 Work = Callable[[], Any]
 Fast = ParallelFunction[..., Any] | ParallelModule
-_MAX_SETTLING_SECONDS = 20
+_MAX_SETTLING_SECONDS = 8
+
+
+class Errors:
+    """Prints and counts what goes wrong, so that the other rows are still measured."""
+
+    def __init__(self) -> None:
+        self.count = 0
+
+    def attempt(self, work: Callable[..., Any], *args: Any) -> Any:
+        try:
+            return work(*args)
+        except Exception:
+            traceback.print_exc()
+            self.count += 1
+            return []
+
+    def check(self, got: Any, wanted: Any, tolerance: float) -> None:
+        """Rounding errors follow a tensor's largest values, so `tolerance` is relative to those."""
+        for ours, theirs in zip(tree_leaves(got), tree_leaves(wanted), strict=True):
+            error, scale = (ours - theirs).abs().max().item(), theirs.abs().max().item()
+            # Gradients that have vanished are left with few digits.
+            if ours.shape != theirs.shape or not error <= tolerance * scale + 1e-12:
+                print(f"Error: WRONG RESULT, off by {error:.3g} in values up to {scale:.3g}")
+                self.count += 1
+                return
+
+
+errors = Errors()
 
 
 def times_ms(work: Work, warm_ups: int, runs: int) -> list[tuple[float, float]]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch_timing import errors
 from torch_workloads import all_of, make_towers
 
 from launcher.torch import parallelize
@@ -66,17 +67,23 @@ def verdicts() -> Iterator[None]:
     """With CUDA_LAUNCH_BLOCKING set, it checks only that this is found, at the smallest size."""
     yield
     blocks = os.environ.get("CUDA_LAUNCH_BLOCKING", "0") != "0"
-    for name, make, sizes, mode, wanted in _ROWS:
-        for size in sizes[:1] if blocks else sizes:
-            function, x = make(size)
-            report = parallelize(function, mode=mode).explain(x)
-            found = [finding.code for finding in report.findings]
-            is_met = found[:1] == wanted[:1] and set(wanted) <= set(found)
-            is_met = "launch_blocking" in found if blocks else is_met
-            print(
-                f"{f'{name}, {size}':34}{report.speedup_over_serial or 0:7.2f}x  "
-                f"{', '.join(found):50}{'met' if is_met else 'MISSED'}",
-                flush=True,
-            )
-            if not is_met or (size == sizes[-1] and not blocks):
-                print(report)
+
+    def judge(row: int, size: int) -> None:
+        name, make, sizes, mode, wanted = _ROWS[row]
+        function, x = make(size)
+        report = parallelize(function, mode=mode).explain(x)
+        found = [finding.code for finding in report.findings]
+        is_met = found[:1] == wanted[:1] and set(wanted) <= set(found)
+        is_met = "launch_blocking" in found if blocks else is_met
+        print(
+            f"{f'{name}, {size}':34}{report.speedup_over_serial or 0:7.2f}x  "
+            f"{', '.join(found):50}{'met' if is_met else 'MISSED'}",
+            flush=True,
+        )
+        if not is_met or (size == sizes[0] and not blocks):
+            print(report, flush=True)
+
+    # Every workload has its turn before any has a second.
+    for turn in range(1 if blocks else 3):
+        for row, (_, _, sizes, _, _) in enumerate(_ROWS):
+            errors.attempt(judge, row, sizes[turn])
