@@ -76,6 +76,16 @@ def test_what_has_no_formula_is_left_alone(device):
     assert_as_eager(function, arguments, mode="threads", fusion="on")
 
 
+def test_a_compared_number_takes_the_tensors_type(device):
+    def function(x, number):
+        return (number == x).float(), (torch.tensor(0.1, dtype=torch.float64) == x).float()
+
+    def arguments():
+        return torch.full((2,), 0.1, device=device), torch.tensor(0.1, dtype=float, device=device)
+
+    assert_as_eager(function, arguments, mode="threads", fusion="on")
+
+
 def test_an_argument_may_start_anywhere(device):
     fast = parallelize(lambda x: (x[3:] * 2).tanh(), mode="replay", fusion="on")
     whole = torch.randn(1030, device=device)

@@ -189,7 +189,12 @@ def formula_of(step: Step) -> Formula | None:
     try:
         if name in _COMPARISONS and output.dtype == torch.bool:
             (op, is_swapped), (a, b) = _COMPARISONS[name], step.arguments
-            f = _Builder(getattr(a, "dtype", torch.bool))
+            # Beside a tensor with dimensions, one without takes the other's type.
+            if not isinstance(a, View) or (
+                isinstance(b, View) and b.sizes and not a.sizes and a.dtype != b.dtype
+            ):
+                return None
+            f = _Builder(a.dtype)
             operands = [a, f.rounded(b)]
             f(op, *(operands[::-1] if is_swapped else operands))
         elif name in _RULES:
