@@ -239,7 +239,10 @@ std::unique_ptr<Flight> TensorProgram::launch(std::vector<at::Tensor> inputs, co
   options.trace = how.trace;
   if (script_->device.is_cuda()) {
     const Stream stream = gpu::current_stream(script_->device.index());
-    if (!as_job && !uses_host_memory_ && launcher_->try_replay(*program_, options, stream)) {
+    // The first run after the trials is a job too, so that facts() can say what was chosen.
+    const bool is_chosen = how.mode != Mode::kAuto || (last_result_ && last_result_->settled);
+    if (is_chosen && !as_job && !uses_host_memory_ &&
+        launcher_->try_replay(*program_, options, stream)) {
       ++direct_calls_;
       return flight;
     }
