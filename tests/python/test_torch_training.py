@@ -1,4 +1,5 @@
 import copy
+import weakref
 
 import pytest
 import torch
@@ -219,6 +220,32 @@ def test_an_old_gradient_is_reused_only_if_nothing_holds_it(device, holder):
         if value == 3:
             b.grad.t_()
     assert all(kept.tolist() == values for kept, values in held) and b.grad.is_contiguous()
+
+
+def test_a_gradient_that_python_has_seen_is_not_reused(device):
+    a, b = (torch.zeros(2, device=device, requires_grad=True) for _ in range(2))
+
+    @parallelize
+    def step(x):
+        a.grad = b.grad = None
+        (a * x + b * x * 2).sum().backward()
+
+    for _ in range(4):
+        step(torch.ones(2, device=device))
+        a.grad.is_clipped, watched = True, weakref.ref(b.grad)
+        step(torch.ones(2, device=device))
+        assert watched() is None and not hasattr(a.grad, "is_clipped")
+
+
+def test_a_backward_pass_does_not_read_memory_that_was_given_up(device):
+    weight = torch.ones(4, device=device, requires_grad=True)
+    fast = parallelize(lambda x: (x * weight).sum())
+    x = torch.ones(4, device=device, requires_grad=True)
+    fast(x)
+    loss = fast(x)
+    weight.untyped_storage().resize_(0)
+    with pytest.raises(RuntimeError, match="has been resized or moved"):
+        loss.backward()
 
 
 def test_parameters_and_other_tensors_as_arguments(device):

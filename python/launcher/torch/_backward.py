@@ -67,9 +67,8 @@ class Backward:
         self._input_slots = sorted(slot for slot in read if regions[slot].input is not None)
         # The forward call's tensors that it reads.
         self._inputs = [index for s in self._input_slots if (index := regions[s].input) is not None]
-        self._captured = _native.TensorList(
-            [tensor for slot in read if (tensor := regions[slot].captured) is not None]
-        )
+        captured = [tensor for slot in read if (tensor := regions[slot].captured) is not None]
+        self._captured, self._anchors = _native.TensorList(captured), _native.Anchors(captured)
         self._programs: dict[tuple[bool, ...], tuple[_native.Program, list[bool]]] = {}
 
     def _record(
@@ -177,6 +176,11 @@ class Backward:
             raise RuntimeError(
                 "a parameter or buffer needed for gradient computation has been modified by an "
                 "inplace operation since the parallelized function ran"
+            )
+        if not self._anchors.hold():
+            raise RuntimeError(
+                "the storage of a parameter or buffer needed for gradient computation has been "
+                "resized or moved since the parallelized function ran"
             )
         program, present = self._program(tuple(grad is not None for grad in grads))
         seeds = []

@@ -134,20 +134,21 @@ std::vector<std::uintptr_t> CapturedTensors::overlaps(std::span<const at::Tensor
 
 Anchors::Anchors(std::span<const at::Tensor> tensors) {
   for (const at::Tensor& tensor : tensors) {
-    storages_.emplace_back(tensor.storage(), tensor.storage().data());
+    const c10::Storage& storage = tensor.storage();
+    anchors_.push_back({storage, storage.data(), storage.nbytes()});
   }
 }
 
 bool Anchors::hold() const {
   constexpr std::size_t kLead = 16;
-  for (std::size_t i = 0; i < storages_.size(); ++i) {
-    if (i + kLead < storages_.size()) {
-      __builtin_prefetch(
-          &storages_[i + kLead].first.unsafeGetStorageImpl()->_mutable_data_ptr_no_checks());
-    }
-    const auto& [storage, address] = storages_[i];
-    if (storage.unsafeGetStorageImpl()->_mutable_data_ptr_no_checks().get() != address)
-      return false;
+  const auto memory_of = [this](std::size_t i) -> const c10::DataPtr& {
+    return anchors_[i].storage.unsafeGetStorageImpl()->_mutable_data_ptr_no_checks();
+  };
+  for (std::size_t i = 0; i < anchors_.size(); ++i) {
+    if (i + kLead < anchors_.size()) __builtin_prefetch(&memory_of(i + kLead));
+    // An allocator may give the same address again, for fewer bytes.
+    const auto& [storage, address, size_bytes] = anchors_[i];
+    if (memory_of(i).get() != address || storage.nbytes() != size_bytes) return false;
   }
   return true;
 }

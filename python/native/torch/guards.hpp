@@ -44,7 +44,13 @@ class Anchors {
   [[nodiscard]] bool hold() const;
 
  private:
-  std::vector<std::pair<c10::Storage, const void*>> storages_;
+  struct Anchor {
+    c10::Storage storage;
+    const void* address = nullptr;
+    std::size_t size_bytes = 0;
+  };
+
+  std::vector<Anchor> anchors_;
 };
 
 /// Whether a tensor is dense, ordinary, and on the CPU or a CUDA device.

@@ -11,11 +11,9 @@ void release_whole(void* whole) {
   c10::intrusive_ptr<c10::StorageImpl>::reclaim(static_cast<c10::StorageImpl*>(whole));
 }
 
-// Python's object for a tensor, once made, lives as long as the tensor and counts as a user of it.
+// Python's object for a tensor, once made, counts as a user. It may have attributes or be watched.
 bool has_one_user(const at::Tensor& tensor) {
-  const std::size_t users = tensor.use_count();
-  return users == 1 ||
-         (users == 2 && tensor.unsafeGetTensorImpl()->pyobj_slot()->has_unique_reference());
+  return tensor.use_count() == 1 && tensor.weak_use_count() == 1;
 }
 
 }  // namespace
