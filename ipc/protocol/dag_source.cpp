@@ -23,16 +23,19 @@ Error unreadable(std::string_view source, std::string_view cause) {
   return {ErrorCode::kInvalidDag, fmt::format("{}: cannot read it: {}", printable(source), cause)};
 }
 
+void require_short(std::uintmax_t size_bytes, std::string_view source) {
+  if (size_bytes <= kMaxDagFileBytes) return;
+  throw unreadable(source, fmt::format("it is longer than {}; put large data in .npy files",
+                                       format_bytes(kMaxDagFileBytes)));
+}
+
 std::string read_all(int descriptor, std::string_view source) {
   std::string text;
   std::array<char, kReadBytes> block{};
   while (const ssize_t count = ::read(descriptor, block.data(), block.size())) {
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) throw unreadable(source, last_failure());
-    if (text.size() + static_cast<std::size_t>(count) > kMaxDagFileBytes) {
-      throw unreadable(source, fmt::format("it is longer than {}; put large data in .npy files",
-                                           format_bytes(kMaxDagFileBytes)));
-    }
+    require_short(text.size() + static_cast<std::size_t>(count), source);
     text.append(block.data(), static_cast<std::size_t>(count));
   }
   return text;
@@ -49,6 +52,9 @@ Value parse_file(const fs::path& file, std::string_view source) {
   std::error_code failure;
   if (!fs::is_regular_file(file, failure)) {
     throw unreadable(source, failure ? failure.message() : "it is not a regular file");
+  }
+  if (const std::uintmax_t size_bytes = fs::file_size(file, failure); !failure) {
+    require_short(size_bytes, source);
   }
   return parse_json(read_file(file, source), source);
 }
@@ -72,13 +78,14 @@ DagBuffers survey(const Value& document, const DagOrigin& origin, const Graph& g
 }  // namespace
 
 DagSource dag_from_argument(const std::string& argument) {
-  if (argument == "-") {
-    return {DagText{read_all(STDIN_FILENO, "stdin")}, {"stdin", fs::current_path()}};
-  }
+  const auto piped = [](const std::string& text, const std::string& source) {
+    return DagSource{DagText{json_in_utf8(text, source)}, {source, fs::current_path()}};
+  };
+  if (argument == "-") return piped(read_all(STDIN_FILENO, "stdin"), "stdin");
   std::error_code failure;
   const fs::path file = fs::canonical(argument, failure);
   if (failure || !fs::is_regular_file(file, failure)) {
-    return {DagText{read_file(argument, argument)}, {argument, fs::current_path()}};
+    return piped(read_file(argument, argument), argument);
   }
   return {DagFile{file}, {argument, fs::absolute(argument).parent_path()}};
 }

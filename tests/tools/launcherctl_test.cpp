@@ -97,6 +97,12 @@ TEST_P(RunOrSubmit, BadInputExitsWithTwoAndNamesThePlace) {
   EXPECT_EQ(file.err, launcherctl(folder_, {"check", "dag.json"}).err);
   EXPECT_THAT(ctl({"-"}, kMisspeltDag).err, StartsWith("error: stdin:3: "));
   EXPECT_THAT(ctl({"-"}, "{\n\"name\": \"caf\xe9\"}").err, StartsWith("error: stdin:2: "));
+  std::string utf16;
+  for (const char letter : std::string_view(kMisspeltDag)) utf16 += {letter, '\0'};
+  EXPECT_EQ(ctl({"-"}, utf16).err, ctl({"-"}, kMisspeltDag).err);
+  EXPECT_EQ(ctl({"-"}, "\xff\xfe" + utf16).err, ctl({"-"}, kMisspeltDag).err);
+  std::filesystem::resize_file(folder_ / "dag.json", (256 << 20) + 1);
+  EXPECT_THAT(ctl({"dag.json"}).err, HasSubstr("it is longer than 256"));
 
   const Outcome absent = ctl({"absent.json", "--json"});
   EXPECT_EQ(absent.status, 2);
