@@ -52,6 +52,14 @@ TEST(ConstructedEvidence, SmallTowersAreLaunchBoundUntilReplayedWhateverTracingA
   }
 }
 
+TEST(ConstructedEvidence, AJobsOwnCostIsNotBlamedOnItsLaunches) {
+  Model model = branches(1, 2, 5);
+  model.launch_us = 0.3;
+  const Explanation result = explain(model.evidence(Mode::kSerial));
+  EXPECT_EQ(result.verdict, Cause::kLaunchBound);
+  EXPECT_THAT(result.findings[0].evidence, HasSubstr("starting the job and noticing its end"));
+}
+
 TEST(ConstructedEvidence, LargeMatmulsLeaveNothingToGain) {
   for (const double us : {340.0, 2700.0, 43000.0}) {
     for (const Mode mode : {Mode::kSerial, Mode::kThreads, Mode::kReplay}) {

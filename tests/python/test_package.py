@@ -16,6 +16,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import launcher
+from launcher import _cuda
+from launcher._connection import Connection
 
 DAG = {
     "buffers": {"x": {"shape": [2, 3], "fill": 1}},
@@ -279,6 +281,20 @@ def test_gpu_tensors_in_expandable_segments_name_that_setting(gpu_socket):
         torch._C._accelerator_setAllocatorSettings("expandable_segments:False")
     with launcher.Client(gpu_socket) as client, pytest.raises(launcher.Error, match="expandable"):
         client.share(x)
+
+
+def test_gpu_tensors_with_a_wrong_extent_or_handle_are_refused(gpu_socket):
+    import torch
+
+    x = torch.ones(4, device="cuda")
+    handle, offset = _cuda.export_memory(0, x.data_ptr())
+    request = {"request": "share", "cuda_memory": handle, "offset": offset, "size": 16}
+    connection = Connection(str(gpu_socket))
+    with pytest.raises(launcher.Error, match="outside the shared allocation"):
+        connection.ask(request | {"size": 1 << 36})
+    with pytest.raises(launcher.Error, match="opening a memory handle"):
+        connection.ask(request | {"cuda_memory": "0" * 128})
+    assert connection.ask(request)["size"] == 16
 
 
 def test_a_missing_daemon_is_named(tmp_path):

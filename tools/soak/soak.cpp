@@ -60,6 +60,12 @@ class Soaker {
     return cancelled_;
   }
 
+  /// Loads the compiler and the fused kernel, which `auto` would do at some later moment.
+  void fuse() {
+    client_.call(
+        ipc::RunRequest{update_, {.fusion = Fusion::kOn}, {.bind = {{"s", Value(name_)}}}});
+  }
+
   /// Throws if any event is left.
   void finish() {
     client_.send(ipc::StatusRequest{});
@@ -256,6 +262,7 @@ Level level_at_rest(const Rig& rig) {
 void long_run(const Rig& rig) {
   bench::heading(fmt::format("A soak, with the seed {}", rig.sizes().seed));
   std::mt19937 random(static_cast<unsigned>(rig.sizes().seed));
+  Soaker(rig.socket(), 0).fuse();
   run_round(rig, "warm-up", 0.1, random);
   const Level before = level_at_rest(rig);
   run_round(rig, "soak", 1, random);
