@@ -21,7 +21,7 @@ MAY_USE: dict[str, set[str]] = {
     "ipc": set(),
     "tools": {"ipc"},
     "python": {"ipc"},
-    "examples": set(),
+    "examples": {"ipc"},
 }
 LAYERS = {Path(folder).name for folder in MAY_USE}
 

@@ -11,8 +11,18 @@ set_target_properties(launcherd launcherctl PROPERTIES INSTALL_RPATH $ORIGIN/${t
 install(TARGETS launcher EXPORT launcher)
 install(TARGETS launcherd launcherctl)
 install(DIRECTORY include/launcher TYPE INCLUDE)
-install(EXPORT launcher NAMESPACE launcher:: FILE launcher-config.cmake
+
+set(client_headers ${CMAKE_INSTALL_INCLUDEDIR}/launcher-client)
+set_target_properties(launcher_client PROPERTIES EXPORT_NAME client)
+set_target_properties(launcher_protocol PROPERTIES EXPORT_NAME protocol)
+install(TARGETS launcher_client launcher_protocol EXPORT launcher
+        INCLUDES DESTINATION ${client_headers})
+install(DIRECTORY ipc/client ipc/protocol ipc/socket DESTINATION ${client_headers}/ipc
+        FILES_MATCHING PATTERN *.hpp)
+
+install(EXPORT launcher NAMESPACE launcher:: FILE launcher-targets.cmake
         DESTINATION ${package_folder})
+install(FILES cmake/launcher-config.cmake DESTINATION ${package_folder})
 write_basic_package_version_file(launcher-config-version.cmake COMPATIBILITY SameMajorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/launcher-config-version.cmake DESTINATION ${package_folder})
 

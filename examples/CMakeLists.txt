@@ -17,6 +17,10 @@ if(LAUNCHER_HAS_CUDA)
   launcher_example(example-lambdas lambdas.cu "left = 100, right = 200")
 endif()
 
+# It needs a daemon, so tests/install runs it.
+launcher_program(example-client client.cpp)
+target_link_libraries(example-client PRIVATE launcher::client)
+
 file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt)
 foreach(list IN LISTS folders)
   cmake_path(GET list PARENT_PATH folder)

@@ -4,8 +4,9 @@ find_package(spdlog REQUIRED)
 
 function(launcher_ipc_library name)
   add_library(${name} STATIC ${ARGN})
-  target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR})
-  target_link_libraries(${name} PUBLIC launcher::launcher PRIVATE fmt::fmt Threads::Threads)
+  target_include_directories(${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
+  target_link_libraries(${name} PUBLIC launcher::launcher
+                        PRIVATE fmt::fmt $<BUILD_INTERFACE:Threads::Threads>)
   launcher_flags(${name})
 endfunction()
 
@@ -14,10 +15,11 @@ launcher_ipc_library(launcher_protocol
   protocol/dag_source.cpp protocol/events.cpp protocol/json.cpp protocol/line_buffer.cpp
   protocol/requests.cpp socket/address.cpp socket/file_lock.cpp socket/listener.cpp
   socket/shared_memory.cpp socket/socket.cpp)
-target_link_libraries(launcher_protocol PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(launcher_protocol PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 
 launcher_ipc_library(launcher_client client/autostart.cpp client/client.cpp client/event.cpp)
 target_link_libraries(launcher_client PUBLIC launcher_protocol)
+add_library(launcher::client ALIAS launcher_client)
 
 # Turns requests into jobs and jobs into events. It knows nothing of sockets.
 launcher_ipc_library(launcher_service

@@ -25,6 +25,7 @@ cmake -S "$here/consumer" -B consumer -G Ninja \
   "-DCMAKE_PREFIX_PATH=$prefix" "-DEXAMPLES=$examples" >/dev/null
 cmake --build consumer >/dev/null
 [[ $(consumer/first) == "y[0] = 6.108"* ]]
+[[ $(consumer/client socket) == "y = 9" ]]
 
 completions() {
   COMP_WORDS=("$@") COMP_CWORD=$(($# - 1))
