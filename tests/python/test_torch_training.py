@@ -248,6 +248,34 @@ def test_a_backward_pass_does_not_read_memory_that_was_given_up(device):
         loss.backward()
 
 
+def test_a_write_to_results_that_share_memory_gives_no_wrong_gradient(device):
+    weight = torch.ones(2, 2, device=device, requires_grad=True)
+    fast = parallelize(lambda: (y := weight * 2, y[0]))
+    fast()
+    whole, row = fast()
+    assert torch.autograd.grad(whole.sum() + row.sum(), weight)[0].tolist() == [[4, 4], [2, 2]]
+    whole, row = fast()
+    row.mul_(3)
+    assert whole.tolist() == [[6, 6], [2, 2]] and whole._version == 1
+    with pytest.raises(RuntimeError, match="shares memory with another"):
+        whole.sum().backward()
+
+
+def test_a_result_that_another_is_computed_from_cannot_be_watched(device):
+    weight = torch.ones(2, device=device, requires_grad=True)
+    fast = parallelize(lambda: (features := weight * 2, features.square().sum()))
+    fast()
+    features, loss = fast()
+    loss.retain_grad()
+    (features.sum() + loss).backward()
+    assert weight.grad.tolist() == [10, 10] and loss.grad.item() == 1
+    for watch in (torch.Tensor.retain_grad, lambda tensor: tensor.register_hook(lambda g: g)):
+        features, loss = fast()
+        watch(features)
+        with pytest.raises(RuntimeError, match="split the function"):
+            loss.backward()
+
+
 def test_parameters_and_other_tensors_as_arguments(device):
     def function(weight, x, bias):
         return (weight * x + bias * 3).sin().sum()

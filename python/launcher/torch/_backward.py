@@ -1,7 +1,9 @@
 """Records a function's backward pass, and replays it as one autograd node."""
 
+import collections
 import contextlib
 import functools
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
 
 import torch
@@ -9,9 +11,11 @@ from torch import Tensor
 
 from launcher.torch import _native, _passes
 from launcher.torch._layout import Framed, Layout
+from launcher.torch._observer import history
 from launcher.torch._options import Options
 from launcher.torch._recorder import Recorder
 from launcher.torch._refusal import Refusal
+from launcher.torch._regions import storage_key
 from launcher.torch._rules import Traits
 from launcher.torch._trace import Step, View
 
@@ -47,6 +51,11 @@ class Backward:
         self._regions = regions = recorder.regions
         self._options = options
         self._first_slot = len(regions.all)
+        sharers = collections.Counter(map(storage_key, outputs))
+        self._aliases = [i for i, output in enumerate(outputs) if sharers[storage_key(output)] > 1]
+        edges = {edge for node in history(outputs) for edge in node.next_functions}
+        # The outputs that others are computed from.
+        self._inner = [i for i, out in enumerate(outputs) if (out.grad_fn, out.output_nr) in edges]
         seeds = [torch.ones_like(output) for output in outputs]
         self._seed_layouts = [
             (seed.shape, seed.stride(), seed.dtype, seed.device) for seed in seeds
@@ -161,11 +170,18 @@ class Backward:
         self, saved: list[Tensor], outputs: list[Tensor], sources: _native.TensorList
     ) -> None:
         """Joins the results of a replayed forward pass to the tensors that they depend on."""
-        run = functools.partial(self._run, self._captured.version_sum())
+        aliases = [outputs[index].detach() for index in self._aliases]
+        inner = [weakref.ref(outputs[index]) for index in self._inner]
+        run = functools.partial(self._run, self._captured.version_sum(), aliases, inner)
         _native.attach(run, saved, outputs, sources)
 
     def _run(
-        self, version: int, saved: list[Tensor], grads: list[Tensor | None]
+        self,
+        version: int,
+        aliases: list[Tensor],
+        inner: list[weakref.ref[Tensor]],
+        saved: list[Tensor],
+        grads: list[Tensor | None],
     ) -> tuple[_native.Results, list[bool]]:
         if torch.is_grad_enabled():
             raise RuntimeError(
@@ -177,6 +193,20 @@ class Backward:
                 "a parameter or buffer needed for gradient computation has been modified by an "
                 "inplace operation since the parallelized function ran"
             )
+        # To autograd they are separate tensors, so it knows of a write to only one of them.
+        if any(alias._version for alias in aliases):
+            raise RuntimeError(
+                "a result of a parallelized function that shares memory with another has been "
+                "modified by an inplace operation; clone it first"
+            )
+        for index, reference in zip(self._inner, inner, strict=True):
+            output = reference()
+            is_watched = output is not None and (output.retains_grad or output._backward_hooks)
+            if is_watched and any(g is not None for i, g in enumerate(grads) if i != index):
+                raise RuntimeError(
+                    "a hook or retain_grad() on a result of a parallelized function cannot see the "
+                    "gradient from its other results; split the function at that result"
+                )
         if not self._anchors.hold():
             raise RuntimeError(
                 "the storage of a parameter or buffer needed for gradient computation has been "

@@ -1,5 +1,7 @@
 #include "torch/results.hpp"
 
+#include <algorithm>
+
 #include "torch/guards.hpp"
 #include "torch/operator.hpp"
 #include "torch/sweep.hpp"
@@ -40,9 +42,21 @@ const at::Tensor& Results::get(std::size_t position) {
   const Result& result = trace_->results[position];
   const std::int64_t size_bytes = trace_->slots[result.view.slot].size_bytes;
   c10::Storage& storage = storages_[result.view.slot];
-  if (!storage && size_bytes == exported_[result.exported].numel()) {
+  if (storage) {
+    // Autograd must see that a write to one changes the other.
+    const at::Tensor& alias = *std::ranges::find_if(tensors_, [&](const at::Tensor& other) {
+      return other.defined() && other.storage().is_alias_of(storage);
+    });
+    tensor = make_tensor(storage, result.view);
+    if (!tensor.is_inference()) {
+      tensor.unsafeGetTensorImpl()->set_version_counter(
+          alias.unsafeGetTensorImpl()->version_counter());
+    }
+    return tensor;
+  }
+  if (size_bytes == exported_[result.exported].numel()) {
     storage = exported_[result.exported].storage();
-  } else if (!storage) {
+  } else {
     storage = {c10::Storage::use_byte_size_t(), static_cast<std::size_t>(size_bytes),
                share(result)};
   }
