@@ -108,15 +108,15 @@ Finding Findings::launch_bound() const {
                 "Put more work in each task, with a larger batch or by fusing, or more tasks in "
                 "each job.");
   }
-  // Then the device did not wait between tasks, but before the first and after the last.
+  // Then the launch calls cannot be what the device waited for.
   if (facts_.spread.replayed && facts_.launching.us < 0.5 * facts_.work.us &&
       1.1 * facts_.spread.elapsed_us >= facts_.chosen.elapsed_us) {
     return make(Cause::kLaunchBound, facts_.work.tasks,
                 fmt::format("The tasks hold {} of work and take {} to launch, yet the run took {}. "
-                            "The rest is starting the job and noticing its end.",
+                            "The rest went to its start, its end and the gaps between tasks.",
                             duration(facts_.work.us), duration(facts_.launching.us),
                             duration(facts_.chosen.elapsed_us)),
-                "Put more work in each job, with a larger batch or more tasks.");
+                "Put more work in each task, with a larger batch or by fusing.");
   }
   std::string evidence = fmt::format(
       "A task takes {} to launch and {} to run, on average, so the device waits for "

@@ -172,10 +172,14 @@ Explanation explain(Evidence evidence) {
 
   const double fastest_us =
       std::min({facts.serial.elapsed_us, facts.spread.elapsed_us, facts.chosen.elapsed_us});
+  const DeviceInfo& device = evidence.device;
+  const double cores_us =
+      device.kind == DeviceKind::kCpu ? facts.work.us / std::max(device.processors, 1) : 0;
   const double least_us =
       judgement.device_is_full()
           ? fastest_us
-          : std::min(fastest_us, std::max({facts.path.us, facts.memory.us, facts.transfers.us}));
+          : std::min(fastest_us,
+                     std::max({facts.path.us, facts.memory.us, facts.transfers.us, cores_us}));
   Explanation result{.verdict = judgement.findings().front().code,
                      .speedup_over_serial = facts.serial.elapsed_us / facts.chosen.elapsed_us,
                      .best_speedup = facts.serial.elapsed_us / least_us,

@@ -57,7 +57,15 @@ TEST(ConstructedEvidence, AJobsOwnCostIsNotBlamedOnItsLaunches) {
   model.launch_us = 0.3;
   const Explanation result = explain(model.evidence(Mode::kSerial));
   EXPECT_EQ(result.verdict, Cause::kLaunchBound);
-  EXPECT_THAT(result.findings[0].evidence, HasSubstr("starting the job and noticing its end"));
+  EXPECT_THAT(result.findings[0].evidence, HasSubstr("The rest went to its start, its end"));
+}
+
+TEST(ConstructedEvidence, TheCpuPromisesNoMoreThanItsCores) {
+  Evidence evidence = branches(8, 4, 1000).evidence(Mode::kSerial);
+  evidence.spread.elapsed_us = evidence.serial.elapsed_us / 1.5;
+  EXPECT_NEAR(explain(evidence).best_speedup, 8, 0.1);
+  evidence.device = {.kind = DeviceKind::kCpu, .processors = 2};
+  EXPECT_NEAR(explain(evidence).best_speedup, 2, 0.1);
 }
 
 TEST(ConstructedEvidence, LargeMatmulsLeaveNothingToGain) {
