@@ -1,11 +1,13 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -30,6 +32,10 @@ class Event {
   [[nodiscard]] virtual bool done() = 0;
   /// Both events must be timed and done.
   [[nodiscard]] virtual double microseconds_since(Event& earlier) = 0;
+  /// When a timed event that is done happened, if the device shares the host's clock.
+  [[nodiscard]] virtual std::optional<std::chrono::steady_clock::time_point> host_time() {
+    return std::nullopt;
+  }
 };
 
 /// An in-order asynchronous queue. It must be idle when destroyed.

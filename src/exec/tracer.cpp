@@ -91,7 +91,7 @@ TimedTask Tracer::describe(std::uint32_t task) const {
 // soonest after that, which is one that found its stream idle.
 std::vector<Interval> Tracer::read_stamps() const {
   std::vector<Interval> stamps(structure_.tasks.size());
-  double offset_us = host_us(anchor_marked_);
+  double offset_us = host_us(anchor_->host_time().value_or(anchor_marked_));
   for (std::uint32_t step = 0; step < steps_.size(); ++step) {
     if (!steps_[step].ran || !(is_stamped_here(step) || schedule_.is_replayed(step))) continue;
     for (const std::uint32_t task : schedule_.members[step]) {

@@ -48,6 +48,12 @@ bool Tuner::Record::needs_runs(double best_us) const {
 }
 
 Tuner::Choice Tuner::next(bool can_replay) const {
+  std::optional<Choice>& choice = choices_[can_replay ? 1 : 0];
+  if (!choice) choice = weigh(can_replay);
+  return *choice;
+}
+
+Tuner::Choice Tuner::weigh(bool can_replay) const {
   if (!has_run_) return {Variant::kThreads, false};
   const auto is_open = [&](std::size_t i) {
     return !records_[i].ruled_out &&
@@ -67,11 +73,13 @@ Tuner::Choice Tuner::next(bool can_replay) const {
 
 void Tuner::report(Variant variant, double elapsed_us) {
   has_run_ = true;
+  choices_ = {};
   auto& times_us = records_[static_cast<std::size_t>(variant)].times_us;
   if (times_us.size() < kMostRuns) times_us.push_back(elapsed_us);
 }
 
 void Tuner::rule_out(Variant variant) {
+  choices_ = {};
   if (variant != Variant::kSerial) records_[static_cast<std::size_t>(variant)].ruled_out = true;
 }
 
@@ -84,7 +92,7 @@ std::vector<Trial> Tuner::trials() const {
   std::vector<Trial> trials;
   for (std::size_t i = 0; i < kVariants; ++i) {
     const auto variant = static_cast<Variant>(i);
-    if (records_[i].times_us.empty()) continue;
+    if (records_[i].ruled_out || records_[i].times_us.empty()) continue;
     trials.push_back({.mode = mode_of(variant),
                       .description = std::string(kDescriptions[i]),
                       .runs = records_[i].times_us.size(),

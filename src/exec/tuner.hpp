@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <vector>
 
 #include "exec/schedule.hpp"
@@ -25,7 +26,7 @@ class Tuner {
   void rule_out(Variant variant);
   /// The time to expect of a variant; infinite if it has not run.
   [[nodiscard]] double score(Variant variant) const;
-  /// The variants that have run.
+  /// The variants that have run and could be chosen.
   [[nodiscard]] std::vector<Trial> trials() const;
 
  private:
@@ -38,7 +39,11 @@ class Tuner {
     [[nodiscard]] bool needs_runs(double best_us) const;
   };
 
+  [[nodiscard]] Choice weigh(bool can_replay) const;
+
   std::array<Record, kVariants> records_;
+  // By `can_replay`. Good until the next report() or rule_out().
+  mutable std::array<std::optional<Choice>, 2> choices_;
   bool has_run_ = false;
 };
 

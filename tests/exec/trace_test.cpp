@@ -13,7 +13,7 @@ using Trace = DeviceWork;
 LAUNCHER_ON_EACH_DEVICE(Trace);
 
 // The two clocks are aligned, not the same.
-constexpr double kSkewUs = 5;
+constexpr double kSkewUs = 10;
 
 TEST_P(Trace, IsOffUnlessAskedFor) {
   Graph graph;

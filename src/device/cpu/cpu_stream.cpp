@@ -139,6 +139,10 @@ class CpuEvent final : public Event {
     return std::chrono::duration<double, std::micro>(current()->time - start).count();
   }
 
+  std::optional<std::chrono::steady_clock::time_point> host_time() override {
+    return current()->time;
+  }
+
  private:
   struct Point {
     std::mutex mutex;
