@@ -147,12 +147,7 @@ class CudaDevice final : public Device {
     return memory == Memory::kPinned ? memory_.allocate_pinned(size_bytes)
                                      : memory_.allocate_device(size_bytes);
   }
-  [[nodiscard]] std::size_t free_bytes() override {
-    std::size_t unused_bytes = 0;
-    std::size_t total_bytes = 0;
-    check(cudaMemGetInfo(&unused_bytes, &total_bytes), "asking for the free memory");
-    return unused_bytes;
-  }
+  [[nodiscard]] std::size_t free_bytes() override { return CudaMemory::free_bytes(); }
   void trim() noexcept override { memory_.trim(); }
 
   bool is_pinned(const void* address) override {

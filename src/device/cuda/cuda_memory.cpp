@@ -12,6 +12,7 @@ namespace {
 // trim() keeps this much, so that a stream of small new jobs never goes to the system.
 constexpr std::size_t kKeptBytes = std::size_t{64} << 20U;
 constexpr std::size_t kMaxRetiredBytes = std::size_t{1} << 30U;
+constexpr std::size_t kWorthCheckingBytes = std::size_t{1} << 30U;
 
 }  // namespace
 
@@ -27,17 +28,28 @@ CudaMemory::CudaMemory(int ordinal) : stream_(create_stream_handle()) {
         "setting up a memory pool");
 }
 
-std::shared_ptr<void> CudaMemory::allocate_device(std::size_t size_bytes) {
-  void* address = nullptr;
-  std::size_t free_bytes = 0;
+std::size_t CudaMemory::free_bytes() {
+  std::size_t unused_bytes = 0;
   std::size_t total_bytes = 0;
+  check(cudaMemGetInfo(&unused_bytes, &total_bytes), "asking for the free memory");
+  return unused_bytes;
+}
+
+std::shared_ptr<void> CudaMemory::allocate_device(std::size_t size_bytes) {
+  // The pool takes all the free memory before it refuses, and other processes go short meanwhile.
+  if (size_bytes >= kWorthCheckingBytes && size_bytes > free_bytes()) {
+    trim_pool();
+    if (const std::size_t left = free_bytes(); size_bytes > left + kKeptBytes) {
+      throw out_of_memory("device", size_bytes, left);
+    }
+  }
+  void* address = nullptr;
   const cudaError_t status =
       cudaMallocFromPoolAsync(&address, size_bytes, pool_.get(), stream_.get());
   if (status == cudaErrorMemoryAllocation || status == cudaErrorInvalidValue) {
     static_cast<void>(cudaGetLastError());
     trim_pool();  // The pool keeps what it gathered for the failed request.
-    check(cudaMemGetInfo(&free_bytes, &total_bytes), "asking for the free memory");
-    throw out_of_memory("device", size_bytes, free_bytes);
+    throw out_of_memory("device", size_bytes, free_bytes());
   }
   check(status, "allocating device memory");
   std::shared_ptr<void> owner(address, [this](void* bytes) {

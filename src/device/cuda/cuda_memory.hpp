@@ -14,6 +14,7 @@ class CudaMemory {
  public:
   explicit CudaMemory(int ordinal);
 
+  static std::size_t free_bytes();
   std::shared_ptr<void> allocate_device(std::size_t size_bytes);
   std::shared_ptr<void> allocate_pinned(std::size_t size_bytes);
   /// See Device::trim().
