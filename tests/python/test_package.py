@@ -152,6 +152,8 @@ def test_a_job_can_time_out_and_be_cancelled(engine):
 
 
 def test_waiting_releases_the_gil_and_answers_ctrl_c(engine):
+    # A shell's background jobs start with the signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     job = engine.submit(launcher.Graph.load(ENDLESS))
     with pytest.raises(KeyboardInterrupt):
         threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
