@@ -50,6 +50,11 @@ function(launcher_test name)
   # Optimising test bodies costs more build time than it saves.
   target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
+  launcher_test_settings(${name})
+endfunction()
+
+# For every test that runs the library.
+function(launcher_test_settings name)
   set_tests_properties(${name} PROPERTIES TIMEOUT 600)
   if(LAUNCHER_SANITIZE STREQUAL "thread")
     set_tests_properties(${name} PROPERTIES ENVIRONMENT

@@ -8,5 +8,6 @@ if(Python3_FOUND AND TARGET launcherctl)
       COMMAND sh -c "\"$0\" \"$1\" ${workload} --small | \"$2\" run - --device cpu --repeat 3"
               ${Python3_EXECUTABLE} ${PROJECT_SOURCE_DIR}/examples/workloads/generate.py
               $<TARGET_FILE:launcherctl>)
+    launcher_test_settings(workload_${workload})
   endforeach()
 endif()
