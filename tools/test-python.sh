@@ -31,7 +31,7 @@ headers=$("$python" -c 'import sysconfig; print(sysconfig.get_path("include"))')
 
 cmake_options+=(-DLAUNCHER_BUILD_PYTHON=ON "-DPython_EXECUTABLE=$python")
 set_up
-build_targets launcher_python launcherd
+build_targets launcher_python launcherd launcherctl
 
 cd "$root"
 export PYTHONPATH=$build/python${PYTHONPATH:+:$PYTHONPATH} LAUNCHER_BIN=$build/bin
