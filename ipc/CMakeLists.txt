@@ -13,8 +13,8 @@ endfunction()
 # The lines on the wire, and the socket that carries them.
 launcher_ipc_library(launcher_protocol
   protocol/dag_source.cpp protocol/events.cpp protocol/json.cpp protocol/line_buffer.cpp
-  protocol/requests.cpp socket/address.cpp socket/file_lock.cpp socket/listener.cpp
-  socket/shared_memory.cpp socket/socket.cpp)
+  protocol/request_encoding.cpp protocol/requests.cpp socket/address.cpp socket/file_lock.cpp
+  socket/listener.cpp socket/shared_memory.cpp socket/socket.cpp)
 target_link_libraries(launcher_protocol PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 
 launcher_ipc_library(launcher_client client/autostart.cpp client/client.cpp client/event.cpp)
