@@ -54,10 +54,7 @@ std::uint64_t Job::id() const noexcept { return run_->id(); }
 
 JobResult Job::wait() const {
   run_->wait_for(std::nullopt);
-  JobResult result = run_->result();
-  // Copies of an exception share its text, by a count that ThreadSanitizer cannot see.
-  if (const auto& error = run_->result().error) result.error.emplace(error->code(), error->what());
-  return result;
+  return run_->result();
 }
 
 bool Job::wait_for(std::chrono::nanoseconds timeout) const { return run_->wait_for(timeout); }

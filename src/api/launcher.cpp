@@ -88,7 +88,7 @@ JobResult Launcher::run(const Program& program, RunOptions options) {
   const Scope scope(*engine_->device);
   const auto job = engine_->executor->submit(program.loaded_, std::move(options), true);
   job->wait_for(std::nullopt);
-  if (const auto& error = job->result().error) throw Error(error->code(), error->what());
+  if (job->result().error) throw Error(*job->result().error);
   return std::move(job->result());
 }
 
