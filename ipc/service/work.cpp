@@ -199,9 +199,9 @@ Work resolve(const Holdings& holdings, const StoreRequest& request) {
     work.fills = std::make_shared<NamedBuffer>();
     work.fills->label = {request.name, spec.type, request.keep};
     work.fills->account = holdings.account().get();
-    work.fills->bytes = service.store().hold(
-        holdings.account(), Store::Kind::kBuffer, size_bytes,
-        [&] { return service.launcher().allocate(std::max<std::size_t>(size_bytes, 1)); });
+    work.fills->bytes =
+        service.store().hold(holdings.account(), Store::Kind::kBuffer, size_bytes,
+                             [&] { return service.launcher().allocate(size_bytes); });
   });
   work.options.bind.emplace_back(BufferId{0}, work.fills->bytes.get());
   work.buffers.emplace_back(work.fills, true);

@@ -94,7 +94,7 @@ Probe fastest(const std::vector<Trial>& trials) {
   Probe best{Mode::kThreads, Fusion::kOff};
   double best_us = std::numeric_limits<double>::infinity();
   for (const Trial& trial : trials) {
-    if (trial.runs == 0 || trial.elapsed_us >= best_us) continue;
+    if (trial.elapsed_us >= best_us) continue;
     best = {trial.mode, trial.fused ? Fusion::kOn : Fusion::kOff};
     best_us = trial.elapsed_us;
   }
