@@ -6,6 +6,7 @@
 
 #include "device/cpu/cpu_device.hpp"
 #include "device/device.hpp"
+#include "device/fork.hpp"
 #include "launcher/text.hpp"
 
 #if LAUNCHER_HAS_CUDA
@@ -38,6 +39,8 @@ std::unique_ptr<Device> open_best() {
 }  // namespace
 
 std::unique_ptr<Device> open_device(const std::string& name) {
+  refuse_if_forked();
+  watch_for_forks();
   if (name == "auto") return open_best();
   if (name == "cpu") return open_cpu();
   if (name == "cuda") return open_gpu(0);
@@ -62,6 +65,8 @@ std::shared_ptr<void> Device::find_shared(std::type_index type,
   if (!object) object = make();
   return object;
 }
+
+void Device::drop_shared() noexcept { shared_.clear(); }
 
 Error out_of_memory(std::string_view where, std::size_t asked_bytes, std::size_t free_bytes) {
   return {

@@ -129,6 +129,8 @@ class Device : public PrepareContext {
 
   virtual int enter() noexcept { return 0; }
   virtual void leave(int /*saved*/) noexcept {}
+  /// Lets a destructor release what operations share while it still has a Scope.
+  void drop_shared() noexcept;
 
  private:
   std::shared_ptr<void> find_shared(std::type_index type,
@@ -139,7 +141,8 @@ class Device : public PrepareContext {
   std::map<std::type_index, std::shared_ptr<void>> shared_;  // Under shared_mutex_.
 };
 
-/// Opens "auto", "cpu" or "cuda:N". Throws kNoDevice or kInvalidArgument.
+/// Opens "auto", "cpu" or "cuda:N". Throws kNoDevice, kInvalidArgument, or after a fork
+/// kUnsupported.
 std::unique_ptr<Device> open_device(const std::string& name);
 
 /// The error for a failed allocation.

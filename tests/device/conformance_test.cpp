@@ -1,8 +1,10 @@
 // What every device promises.
+#include <dlfcn.h>
 #include <gmock/gmock.h>
 
 #include <algorithm>
 #include <array>
+#include <thread>
 
 #include "support/errors.hpp"
 #include "support/work.hpp"
@@ -147,6 +149,34 @@ TEST_P(Conformance, AStreamIsUsableAfterAFailedRecording) {
   enqueue_mix(one, value, value, value, 2);
   synchronize(one);
   EXPECT_EQ(*value, mix(0, 0, 2));
+}
+
+TEST_P(Conformance, OpeningLeavesTheEnvironmentAloneAndReportsTheQueues) {
+  constexpr const char* kName = "CUDA_DEVICE_MAX_CONNECTIONS";
+  unsetenv(kName);
+  EXPECT_EQ(Launcher({.device = GetParam()}).device().hardware_queues, on_gpu() ? 8 : 32);
+  EXPECT_EQ(std::getenv(kName), nullptr);
+  setenv(kName, "32", 1);
+}
+
+using GpuContext = OnEachDevice;
+LAUNCHER_ON_GPU(GpuContext);
+
+TEST_P(GpuContext, DestroyingALauncherLeavesNoneOnTheThread) {
+  auto own = std::make_unique<Launcher>(LauncherOptions{.device = GetParam()});
+  Graph graph;
+  const BufferId x = graph.buffer({8, 8});
+  graph.op("matmul", {x, x});
+  own->run(graph);
+  const auto get_context =
+      reinterpret_cast<int (*)(void**)>(dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuCtxGetCurrent"));
+  ASSERT_NE(get_context, nullptr);
+  std::thread([&] {
+    own.reset();
+    void* context = nullptr;
+    EXPECT_EQ(get_context(&context), 0);
+    EXPECT_EQ(context, nullptr);
+  }).join();
 }
 
 TEST(OpenDevice, ANamedDeviceNeverFallsBack) {

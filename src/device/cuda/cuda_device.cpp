@@ -128,9 +128,16 @@ class CudaDevice final : public Device {
         early_launch_(properties.major >= 9),
         contexts_(contexts),
         context_(contexts.current()),
-        memory_(ordinal) {
+        memory_(std::make_unique<CudaMemory>(ordinal)) {
     check(cudaDeviceGetStreamPriorityRange(nullptr, &top_priority_),
           "asking for stream priorities");
+  }
+
+  // On a thread with no context, the runtime would open the first GPU just to release things.
+  ~CudaDevice() override {
+    const Scope scope(*this);
+    drop_shared();
+    memory_.reset();
   }
 
   [[nodiscard]] int ordinal() const noexcept override { return ordinal_; }
@@ -144,11 +151,11 @@ class CudaDevice final : public Device {
 
   std::shared_ptr<void> allocate(std::size_t size_bytes, Memory memory) override {
     if (memory == Memory::kHost) return allocate_pageable(size_bytes);
-    return memory == Memory::kPinned ? memory_.allocate_pinned(size_bytes)
-                                     : memory_.allocate_device(size_bytes);
+    return memory == Memory::kPinned ? memory_->allocate_pinned(size_bytes)
+                                     : memory_->allocate_device(size_bytes);
   }
   [[nodiscard]] std::size_t free_bytes() override { return CudaMemory::free_bytes(); }
-  void trim() noexcept override { memory_.trim(); }
+  void trim() noexcept override { memory_->trim(); }
 
   bool is_pinned(const void* address) override {
     cudaPointerAttributes attributes{};
@@ -211,7 +218,7 @@ class CudaDevice final : public Device {
   bool profiler_attached_ = std::getenv("NVTX_INJECTION64_PATH") != nullptr;
   Contexts contexts_;
   CUcontext context_;
-  CudaMemory memory_;
+  std::unique_ptr<CudaMemory> memory_;
 };
 
 void require_gpu(int ordinal) {
