@@ -236,6 +236,22 @@ TEST_P(Structured, MatmulKeepsFullFloat32Precision) {
   cases.check(launcher());
 }
 
+TEST_P(Structured, MatmulIndicesPassFourBillion) {
+  if (!on_gpu()) GTEST_SKIP() << "9 GB is too much for the CPU device in a test";
+  // Also more tiles than the second dimension of a grid holds.
+  constexpr std::int64_t kRows = (std::int64_t{1} << 24U) + 8;
+  Cases cases;
+  Graph& graph = cases.graph;
+  const auto ones = [&](Shape shape) {
+    return graph.add_buffer({.type = {std::move(shape), DType::kFloat16}, .contents = Fill{1}});
+  };
+  const BufferId x = graph.op("matmul", {ones({kRows, 8}), ones({8, 256}), ones({256})});
+  cases.expect(graph.op("max", {x}), {9});
+  graph.add_op({.op = "neg", .in = {x}, .out = {x}});
+  cases.expect(graph.op("max", {x}), {-9});
+  cases.check(launcher(), {Mode::kThreads});
+}
+
 TEST_P(Structured, ParallelMatmulsOfOneShapeKeepTheirOwnBias) {
   constexpr int kSteps = 100;
   Cases cases;
