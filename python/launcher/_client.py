@@ -59,8 +59,15 @@ class Client:
 
     def close(self) -> None:
         """Releases all but kept buffers. A later request connects again."""
-        self._connection.close()
-        self._forget()
+        # CUDA wants these closed there before they are freed here, and a hangup does not wait.
+        lent = [shared.handle for shared in self._lent] + [at for _, at in self._events.values()]
+        try:
+            for handle in lent:
+                with contextlib.suppress(Error):
+                    self._connection.ask({"request": "release", "handle": handle})
+        finally:
+            self._connection.close()
+            self._forget()
 
     def status(self) -> Event:
         return self._open().ask({"request": "status"})
@@ -71,7 +78,7 @@ class Client:
 
     def store(self, name: str, array: object, *, keep: bool = False) -> None:
         """Copies a host array to a named buffer on the device. With `keep` it outlasts us."""
-        connection, layout = self._open(), _describe(array)
+        connection, layout = self._open(), _core.describe(array)
         with self._staging([layout]) as (memory, places):
             memory.write(places[0]["offset"], array)
             request = {"name": name, "buffer": _type(layout), "from": places[0], "keep": keep}
@@ -89,11 +96,12 @@ class Client:
 
     def share(self, array: object) -> Shared:
         """Lets jobs use a GPU array in place. It is kept alive until it is released."""
-        layout = _describe(array)
+        layout = _core.describe(array, writable=True)
         if layout["gpu"] is None:
             raise Error("invalid_argument", "share() takes a GPU's array; see host_array()")
+        if not (size := _core.size_bytes(**_type(layout))):
+            raise Error("invalid_argument", "an array with no elements has no memory to share")
         handle, offset = _cuda.export_memory(layout["gpu"], layout["address"])
-        size = _core.size_bytes(**_type(layout))
         request = {"request": "share", "cuda_memory": handle, "offset": offset, "size": size}
         shared = Shared(self._open().ask(request)["handle"], array, _type(layout), layout["gpu"])
         self._lent.add(shared)
@@ -136,7 +144,7 @@ class Client:
         if gpus and stream is not None:
             request["after_event"] = self._mark(gpus[0], stream)
 
-        types = {name: _type(_describe(array)) for name, array in inputs.items()}
+        types = {name: _type(_core.describe(array)) for name, array in inputs.items()}
         with contextlib.ExitStack() as cleanup:
             if not isinstance(dag, Prepared):
                 dag = self._prepare(dag, types)
@@ -207,14 +215,6 @@ class Client:
                 self._spare = spare
             else:
                 connection.tell({"request": "release", "handle": spare[1]})
-
-
-def _describe(array: object) -> Event:
-    try:
-        return _core.describe(array)
-    except TypeError:
-        problem = f"this {type(array).__name__} is not an array that can cross through DLPack"
-        raise Error("invalid_argument", problem) from None
 
 
 def _binding(name: str, held: object) -> str | Event:

@@ -1,6 +1,7 @@
 """The part of the package that needs no PyTorch."""
 
 import contextlib
+import ctypes
 import json
 import os
 import runpy
@@ -9,6 +10,7 @@ import subprocess
 import sys
 import threading
 import time
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -46,6 +48,27 @@ ENDLESS = {
     + [{"id": f"t{i + 1}", "op": "delay", "us": 50_000, "after": [f"t{i}"]} for i in range(12_000)]
 }
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
+
+
+class Elsewhere:
+    """A NumPy array whose DLPack capsule names another kind of device."""
+
+    CUDA, PINNED = 2, 3
+
+    def __init__(self, array, device):
+        self.array, self.device = array, device
+
+    def __dlpack__(self, **_):
+        capsule = self.array.__dlpack__(max_version=(1, 0))
+        prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+        tensor = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))
+        # After the version, context, deleter, flags and address.
+        ctypes.c_int.from_address(tensor(capsule, b"dltensor_versioned") + 40).value = self.device
+        return capsule
+
+
+def read_only(array):
+    return np.broadcast_to(array, array.shape)
 
 
 @pytest.fixture(scope="module")
@@ -126,11 +149,62 @@ def test_tensors_go_in_and_out_through_dlpack(device):
     assert x.tolist() == torch.from_dlpack(result["x"]).tolist() == [3] * 4
 
 
+def test_pinned_arrays_are_on_the_host_and_inputs_may_be_read_only():
+    x, graph = X.copy(), launcher.Graph()
+    graph.op(
+        "add", graph.buffer([2, 3], name="a"), 1, out=graph.wrap(Elsewhere(x, Elsewhere.PINNED))
+    )
+    launcher.Launcher("cpu").run(graph, {"a": Elsewhere(read_only(X), Elsewhere.PINNED)})
+    assert_array_equal(x, X + 1)
+
+
+def test_what_cannot_be_used_in_place_is_named(socket):
+    with launcher.Client(socket) as client:
+        for use in (launcher.Graph().wrap, client.share):
+            with pytest.raises(launcher.Error, match="read-only"):
+                use(Elsewhere(read_only(X), Elsewhere.CUDA))
+            with pytest.raises(launcher.Error, match="this NoneType is not an array"):
+                use(None)
+        with pytest.raises(launcher.Error, match="no elements"):
+            client.share(Elsewhere(X[:0], Elsewhere.CUDA))
+
+
+def test_a_negated_view_does_not_lose_its_sign(engine):
+    negated = pytest.importorskip("torch").tensor([2j]).conj().imag
+    graph = launcher.Graph()
+    graph.output(graph.buffer([1], name="x"))
+    for use in (graph.wrap, lambda x: engine.run(graph, {"x": x})):
+        with pytest.raises(launcher.Error, match="resolve_neg"):
+            use(negated)
+    assert engine.run(graph, {"x": negated.resolve_neg()})["x"] == -2
+
+
+def test_numpy_scalars_keep_their_fractions(engine):
+    graph = launcher.Graph()
+    graph.output(graph.op("add", graph.buffer([], fill=np.float32(0.5)), np.float32(0.25)), "y")
+    assert engine.run(graph)["y"] == 0.75
+
+
+def test_a_job_keeps_the_arrays_that_the_caller_dropped():
+    wrapped, given, graph = X.copy(), X.copy(), launcher.Graph()
+    alive = weakref.ref(wrapped), weakref.ref(given)
+    graph.output(graph.op("add", graph.wrap(wrapped), graph.buffer([2, 3], name="x")), "y")
+    job = launcher.Launcher("cpu").submit(graph, {"x": given})
+    del wrapped, given, graph
+    assert all(array() is not None for array in alive)
+    assert_array_equal(job.result()["y"], 2 * X)
+    del job
+    assert all(array() is None for array in alive)
+
+
 @pytest.mark.parametrize(
     ("inputs", "message"),
     [
         ({"z": X}, 'no buffer "z"'),
         ({"x": X.T}, "must be contiguous"),
+        ({"x": [1, 2]}, "this list is not an array"),
+        ({"x": X.astype(">f4")}, "byte order"),
+        ({"x": Elsewhere(X, Elsewhere.CUDA)}, "must be in host memory"),
         ({"x": X.astype(np.int16)}, "type must be"),
         ({"x": X[:1]}, r"is float32\[2, 3\], but its input is float32\[1, 3\]"),
     ],
@@ -297,6 +371,47 @@ def test_gpu_tensors_with_a_wrong_extent_or_handle_are_refused(gpu_socket):
     with pytest.raises(launcher.Error, match="opening a memory handle"):
         connection.ask(request | {"cuda_memory": "0" * 128})
     assert connection.ask(request)["size"] == 16
+    connection.close()
+
+
+def test_gpu_memory_may_be_freed_once_it_is_released_or_the_client_closed(gpu_socket):
+    import torch
+
+    client = launcher.Client(gpu_socket)
+    for value in range(6):
+        x, y = torch.full((1 << 23,), float(value), device="cuda")[:12].view(2, 2, 3)
+        bind = {"x": client.share(x), "y": client.share(y)}
+        assert_array_equal(client.run(ACCUMULATE, bind=bind)["y"], np.full_like(X, 2 * value))
+        if value % 2:
+            client.close()
+        else:
+            for name in bind:
+                client.release(bind[name])
+        del x, y, bind
+        torch.cuda.empty_cache()  # The next allocation takes this one's place.
+
+
+def test_a_killed_clients_gpu_memory_is_unmapped_after_its_work(gpu_socket):
+    script = """if True:
+        import os, signal, sys, torch, launcher
+        client = launcher.Client(sys.argv[1])
+        tasks = [
+            {"op": "neg", "in": "x", "out": "x", "notify": True},
+            {"op": "delay", "in": "x", "us": 1_000_000},
+            {"op": "neg", "in": "x", "out": "x"},
+        ]
+        dag = {"buffers": {"x": {"shape": [4], "external": True}}, "tasks": tasks}
+        bind = {"x": client.share(torch.ones(4, device="cuda"))}
+        client.run(dag, bind=bind, on_task=lambda _: os.kill(os.getpid(), signal.SIGKILL))
+    """
+    assert subprocess.run([sys.executable, "-c", script, gpu_socket]).returncode == -signal.SIGKILL
+    with launcher.Client(gpu_socket) as client:
+        deadline = time.monotonic() + 10
+        while client.status()["shared_bytes"]:
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+        assert_allclose(client.run(DAG)["y"], 2 + np.e, rtol=1e-6)
+        assert client.status()["restarts"] == 0
 
 
 def test_a_missing_daemon_is_named(tmp_path):

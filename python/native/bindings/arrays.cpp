@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <string>
 
 #include "launcher/error.hpp"
 
@@ -22,7 +23,38 @@ nb::dlpack::dtype dlpack_type(const std::pair<DType, Code>& type) {
           static_cast<std::uint8_t>(size_of(type.first) * 8), 1};
 }
 
+template <typename Imported>
+bool try_import(nb::handle object, Imported& array) {
+  if (!nb::try_cast(object, array) || !array.is_valid()) return false;
+  // PyTorch may negate by a flag on the tensor, which its DLPack export drops.
+  if (nb::hasattr(object, "is_neg") && object.attr("is_neg")().is(nb::handle(Py_True))) {
+    throw Error(ErrorCode::kInvalidArgument,
+                "this tensor is a negated view, which DLPack cannot say; use resolve_neg()");
+  }
+  return true;
+}
+
 }  // namespace
+
+AnyArray import_array(nb::handle object) {
+  if (AnyArray array; try_import(object, array)) return array;
+  throw Error(ErrorCode::kInvalidArgument,
+              std::string("this ") + nb::inst_name(object).c_str() +
+                  " is not an array that can cross through DLPack, which takes dense numbers in "
+                  "the machine's byte order");
+}
+
+WritableArray import_writable(nb::handle object) {
+  if (WritableArray array; try_import(object, array)) return array;
+  import_array(object);
+  throw Error(ErrorCode::kInvalidArgument,
+              "this array is read-only, and one that is used in place must be writable");
+}
+
+bool is_on_host(const AnyArray& array) {
+  return array.device_type() == nb::device::cpu::value ||
+         array.device_type() == nb::device::cuda_host::value;
+}
 
 TensorType type_of(const AnyArray& array) {
   const auto* type = std::ranges::find(kTypes, array.dtype(), dlpack_type);
@@ -44,7 +76,7 @@ TensorType type_of(const AnyArray& array) {
 }
 
 Array borrow(const AnyArray& array) {
-  if (array.device_type() != nb::device::cpu::value) {
+  if (!is_on_host(array)) {
     throw Error(ErrorCode::kInvalidArgument,
                 "an input must be in host memory; Graph.wrap() uses a GPU's array in place");
   }

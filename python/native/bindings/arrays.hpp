@@ -9,6 +9,14 @@ namespace launcher::python {
 
 /// Any array that speaks DLPack or the buffer protocol.
 using AnyArray = nanobind::ndarray<nanobind::ro>;
+using WritableArray = nanobind::ndarray<>;
+
+/// These throw kInvalidArgument, with the cause.
+AnyArray import_array(nanobind::handle object);
+WritableArray import_writable(nanobind::handle object);
+
+/// Pinned memory counts, which some libraries give as a device of its own.
+bool is_on_host(const AnyArray& array);
 
 /// Throws kInvalidArgument if it has gaps, or a type that the launcher lacks.
 TensorType type_of(const AnyArray& array);

@@ -28,7 +28,7 @@ using Unlocked = nb::call_guard<nb::gil_scoped_release>;
 struct PyGraph {
   Graph graph;
   /// The arrays that it uses in place.
-  std::vector<nb::ndarray<>> wrapped;
+  std::vector<AnyArray> wrapped;
 };
 
 // Keeps alive all that the job reads, and so cannot end before it.
@@ -40,7 +40,10 @@ class PyJob {
   PyJob& operator=(const PyJob&) = delete;
   ~PyJob() {
     const nb::gil_scoped_release released;
-    job_.wait();
+    try {
+      job_.wait();
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): in a forked child nothing runs.
+    }
   }
 
   [[nodiscard]] const Job& job() const { return job_; }
@@ -109,12 +112,15 @@ void bind_graph(nb::module_& module) {
                     return PyGraph{read_dag(parse_json(text, "dag"), {}, registry_with(plugins))};
                   })
       .def("add_buffer", &add_buffer, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
-      .def("wrap",
-           [](PyGraph& self, std::string name, const nb::ndarray<>& array) {
-             self.graph.add_buffer(
-                 {std::move(name), type_of(AnyArray(array)), External{array.data()}});
-             self.wrapped.push_back(array);
-           })
+      .def(
+          "wrap",
+          [](PyGraph& self, std::string name, nb::handle object) {
+            const WritableArray array = import_writable(object);
+            self.graph.add_buffer(
+                {std::move(name), type_of(AnyArray(array)), External{array.data()}});
+            self.wrapped.emplace_back(array);
+          },
+          nb::arg(), nb::arg().none())
       .def("add_op", &add_op, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
       .def("has_buffer",
            [](PyGraph& self, const std::string& name) {
@@ -125,31 +131,31 @@ void bind_graph(nb::module_& module) {
       });
 }
 
-std::string device_name(const nb::ndarray<>& array) {
-  if (array.device_type() == nb::device::cpu::value) return "cpu";
+std::string device_name(const AnyArray& array) {
+  if (is_on_host(array)) return "cpu";
   const bool on_gpu = array.device_type() == nb::device::cuda::value;
   return on_gpu ? "cuda:" + std::to_string(array.device_id()) : "another kind of device";
 }
 
 PyJob* submit(PyLauncher& self, const PyGraph& source,
-              const std::map<std::string, AnyArray>& inputs, const std::string& mode,
+              const std::map<std::string, nb::object>& inputs, const std::string& mode,
               const std::string& fusion, std::uintptr_t stream) {
   const DeviceInfo& device = self.launcher->device();
   RunOptions options{.mode = parse_mode(mode), .fusion = ipc::fusion_named(fusion)};
   std::vector<AnyArray> arrays;
-  for (const nb::ndarray<>& array : source.wrapped) {
+  for (const AnyArray& array : source.wrapped) {
     if (device_name(array) != device.name) {
       throw Error(ErrorCode::kInvalidArgument, "a wrapped array is on " + device_name(array) +
                                                    ", but the launcher runs on " + device.name);
     }
-    arrays.emplace_back(array);
+    arrays.push_back(array);
   }
   if (!arrays.empty() && device.kind == DeviceKind::kCuda) {
     options.after_stream = reinterpret_cast<CUstream_st*>(stream);  // NOLINT(*-no-int-to-ptr)
   }
-  for (const auto& [name, array] : inputs) {
+  for (const auto& [name, object] : inputs) {
+    const AnyArray& array = arrays.emplace_back(import_array(object));
     options.inputs.emplace_back(buffer_named(source.graph, name), borrow(array));
-    arrays.push_back(array);
   }
   const Graph graph = source.graph;  // Another thread may change the original meanwhile.
   Job job = [&] {
@@ -249,7 +255,8 @@ void bind_sharing(nb::module_& module) {
             return to_python(Array(part.type(), bytes));
           },
           nb::arg("offset"), nb::arg("dtype"), nb::arg("shape"))
-      .def("write", [](SharedMemory& self, std::size_t offset, const AnyArray& array) {
+      .def("write", [](SharedMemory& self, std::size_t offset, nb::handle object) {
+        const AnyArray array = import_array(object);
         const Array from = borrow(array);
         part_of(self, offset, from.type());
         copy_unlocked(from, self.data<std::byte>() + offset);
@@ -260,16 +267,20 @@ void bind_sharing(nb::module_& module) {
         return TensorType{std::move(shape), parse_dtype(dtype)}.size_bytes();
       },
       nb::arg("dtype"), nb::arg("shape"));
-  module.def("describe", [](const AnyArray& array) {
-    const TensorType type = type_of(array);
-    const bool on_gpu = array.device_type() == nb::device::cuda::value;
-    nb::dict fields;
-    fields["dtype"] = to_string(type.dtype);
-    fields["shape"] = type.shape;
-    fields["address"] = reinterpret_cast<std::uintptr_t>(array.data());
-    fields["gpu"] = on_gpu ? std::optional(array.device_id()) : std::nullopt;
-    return fields;
-  });
+  module.def(
+      "describe",
+      [](nb::handle object, bool writable) {
+        const AnyArray array = writable ? AnyArray(import_writable(object)) : import_array(object);
+        const TensorType type = type_of(array);
+        const bool on_gpu = array.device_type() == nb::device::cuda::value;
+        nb::dict fields;
+        fields["dtype"] = to_string(type.dtype);
+        fields["shape"] = type.shape;
+        fields["address"] = reinterpret_cast<std::uintptr_t>(array.data());
+        fields["gpu"] = on_gpu ? std::optional(array.device_id()) : std::nullopt;
+        return fields;
+      },
+      nb::arg("array").none(), nb::arg("writable") = false);
 }
 
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {

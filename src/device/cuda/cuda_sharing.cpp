@@ -34,11 +34,14 @@ std::size_t bytes_from(void* address) {
 std::shared_ptr<void> open_cuda_memory(const IpcHandle& handle, std::size_t offset_bytes,
                                        std::size_t size_bytes) {
   void* address = nullptr;
-  check_argument(cudaIpcOpenMemHandle(&address, std::bit_cast<cudaIpcMemHandle_t>(handle),
-                                      cudaIpcMemLazyEnablePeerAccess),
-                 "opening a memory handle",
-                 "it must name a live cudaMalloc allocation of another process, which PyTorch's "
-                 "memory is not under expandable_segments or backend:cudaMallocAsync");
+  const cudaError_t status = cudaIpcOpenMemHandle(
+      &address, std::bit_cast<cudaIpcMemHandle_t>(handle), cudaIpcMemLazyEnablePeerAccess);
+  check_argument(
+      status, "opening a memory handle",
+      status == cudaErrorAlreadyMapped
+          ? "memory that was freed in its place is still shared: release memory before freeing it"
+          : "it must name a live cudaMalloc allocation of another process, which PyTorch's "
+            "memory is not under expandable_segments or backend:cudaMallocAsync");
   std::shared_ptr<void> whole(address, Destroyer<cudaIpcCloseMemHandle>{});
   const std::size_t whole_bytes = bytes_from(address);
   if (offset_bytes > whole_bytes || size_bytes > whole_bytes - offset_bytes) {
