@@ -276,6 +276,27 @@ def test_a_result_that_another_is_computed_from_cannot_be_watched(device):
             loss.backward()
 
 
+def test_no_gradient_is_given_that_lacks_the_path_through_another_result(device):
+    weight = torch.ones(2, device=device, requires_grad=True)
+
+    @parallelize
+    def fast():
+        first = weight * 2
+        second = first.sin() * 0 + first * 3
+        return second.square().sum(), second, first, weight * 5
+
+    fast()
+    loss, second, first, apart = fast()
+    total = loss + first.sum() + apart.sum()
+    for watched in (first, second):
+        with pytest.raises(RuntimeError, match="split the function"):
+            torch.autograd.grad(total, watched, retain_graph=True, allow_unused=True)
+    assert torch.autograd.grad(total, apart, retain_graph=True)[0].tolist() == [1, 1]
+    assert torch.autograd.grad(second.sum() * 4, second)[0].tolist() == [4, 4]
+    assert torch.autograd.grad(total, weight)[0].tolist() == [79, 79]
+    assert fast.stats.replayed == 1
+
+
 def test_parameters_and_other_tensors_as_arguments(device):
     def function(weight, x, bias):
         return (weight * x + bias * 3).sin().sum()

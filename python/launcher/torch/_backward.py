@@ -3,11 +3,12 @@
 import collections
 import contextlib
 import functools
-import weakref
+import graphlib
 from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import Node
 
 from launcher.torch import _native, _passes
 from launcher.torch._layout import Framed, Layout
@@ -35,6 +36,24 @@ def _isolated(tensors: Sequence[Tensor]) -> Iterator[None]:
         yield
 
 
+def _feeders(outputs: Sequence[Tensor]) -> list[tuple[int, list[int]]]:
+    """The outputs in the order of their making, each with the nearest that it is computed from.
+
+    It is empty if no output is computed from another.
+    """
+    positions = {(out.grad_fn, out.output_nr): index for index, out in enumerate(outputs)}
+    behind: dict[Node | None, set[int]] = {}
+    parents = {node: [parent for parent, _ in node.next_functions] for node in history(outputs)}
+    for node in graphlib.TopologicalSorter(parents).static_order():
+        found = behind[node] = set()
+        for edge in node.next_functions if node in parents else ():
+            found.update([positions[edge]] if edge in positions else behind[edge[0]])
+    ranks = {node: rank for rank, node in enumerate(behind)}
+    order = sorted(range(len(outputs)), key=lambda index: ranks[outputs[index].grad_fn])
+    feeders = [(index, sorted(behind[outputs[index].grad_fn])) for index in order]
+    return feeders if any(fed_by for _, fed_by in feeders) else []
+
+
 class Backward:
     """The gradients of `outputs` with respect to those `sources` that they depend on.
 
@@ -53,9 +72,7 @@ class Backward:
         self._first_slot = len(regions.all)
         sharers = collections.Counter(map(storage_key, outputs))
         self._aliases = [i for i, output in enumerate(outputs) if sharers[storage_key(output)] > 1]
-        edges = {edge for node in history(outputs) for edge in node.next_functions}
-        # The outputs that others are computed from.
-        self._inner = [i for i, out in enumerate(outputs) if (out.grad_fn, out.output_nr) in edges]
+        self._feeders = _feeders(outputs)
         seeds = [torch.ones_like(output) for output in outputs]
         self._seed_layouts = [
             (seed.shape, seed.stride(), seed.dtype, seed.device) for seed in seeds
@@ -171,15 +188,13 @@ class Backward:
     ) -> None:
         """Joins the results of a replayed forward pass to the tensors that they depend on."""
         aliases = [outputs[index].detach() for index in self._aliases]
-        inner = [weakref.ref(outputs[index]) for index in self._inner]
-        run = functools.partial(self._run, self._captured.version_sum(), aliases, inner)
-        _native.attach(run, saved, outputs, sources)
+        run = functools.partial(self._run, self._captured.version_sum(), aliases)
+        _native.attach(run, saved, outputs, sources, self._feeders)
 
     def _run(
         self,
         version: int,
         aliases: list[Tensor],
-        inner: list[weakref.ref[Tensor]],
         saved: list[Tensor],
         grads: list[Tensor | None],
     ) -> tuple[_native.Results, list[bool]]:
@@ -199,14 +214,6 @@ class Backward:
                 "a result of a parallelized function that shares memory with another has been "
                 "modified by an inplace operation; clone it first"
             )
-        for index, reference in zip(self._inner, inner, strict=True):
-            output = reference()
-            is_watched = output is not None and (output.retains_grad or output._backward_hooks)
-            if is_watched and any(g is not None for i, g in enumerate(grads) if i != index):
-                raise RuntimeError(
-                    "a hook or retain_grad() on a result of a parallelized function cannot see the "
-                    "gradient from its other results; split the function at that result"
-                )
         if not self._anchors.hold():
             raise RuntimeError(
                 "the storage of a parameter or buffer needed for gradient computation has been "

@@ -86,6 +86,7 @@ def attach(
     saved: Sequence[Tensor],
     outputs: Sequence[Tensor],
     sources: TensorList,
+    feeders: Sequence[tuple[int, Sequence[int]]],
     /,
 ) -> None:
     """Gives the outputs one autograd node. From `saved` and their gradients, `run` gives those of

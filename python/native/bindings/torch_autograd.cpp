@@ -1,8 +1,10 @@
 #include "bindings/torch_autograd.hpp"
 
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/autograd/function.h>
+#include <torch/csrc/autograd/graph_task.h>
 #include <torch/csrc/autograd/saved_variable.h>
 
 #include "torch/results.hpp"
@@ -67,11 +69,51 @@ class Replayed final : public autograd::Node {
   std::vector<autograd::SavedVariable> saved_;  // Under mutex_.
 };
 
+// Stands between one result and Replayed. If the result is computed from others, their gradients
+// lack its share, which stays inside Replayed. So it has an edge to each of them, over which it
+// sends nothing, but which has it run before anybody can see those gradients.
+class Relay final : public autograd::Node {
+ public:
+  [[nodiscard]] std::string name() const override { return "ReplayedResult"; }
+
+ private:
+  static bool is_watched(autograd::Node& node) {
+    if (!node.tensor_pre_hooks().empty() || !node.retains_grad_hooks().empty()) return true;
+    const auto* wanted = autograd::get_current_graph_task_exec_info();
+    if (wanted == nullptr) return false;
+    const auto found = wanted->find(&node);
+    return found != wanted->end() && found->second.captures_;
+  }
+
+  Tensors apply(Tensors&& grads) override {
+    for (std::size_t edge = 1; edge < num_outputs(); ++edge) {
+      if (!is_watched(*next_edge(edge).function)) continue;
+      throw std::runtime_error(
+          "the gradient with respect to a result of a parallelized function would lack the part "
+          "from its other results; split the function at that result");
+    }
+    grads.resize(num_outputs());
+    return std::move(grads);
+  }
+};
+
+// Outputs by position, each with the earlier ones of this list that it is computed from.
+using Feeders = std::vector<std::pair<std::size_t, std::vector<std::size_t>>>;
+
 void attach(nb::callable run, const Tensors& saved, const Tensors& outputs,
-            const TensorList& sources) {
+            const TensorList& sources, const Feeders& feeders) {
   const std::shared_ptr<Replayed> node(new Replayed(std::move(run), saved, sources.tensors),
                                        autograd::deleteNode);
   for (at::Tensor output : outputs) autograd::create_gradient_edge(output, node);
+  for (const auto& [index, fed_by] : feeders) {
+    at::Tensor output = outputs.at(index);
+    const std::shared_ptr<Relay> relay(new Relay, autograd::deleteNode);
+    relay->add_next_edge(autograd::impl::gradient_edge(output));
+    for (const std::size_t feeder : fed_by) {
+      relay->add_next_edge(autograd::impl::gradient_edge(outputs.at(feeder)));
+    }
+    autograd::create_gradient_edge(output, relay);
+  }
 }
 
 // Hides the history behind a tensor from autograd, until it is undone.
