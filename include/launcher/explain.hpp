@@ -126,7 +126,7 @@ Explanation explain(const Launcher& launcher, const Graph& graph, const Program&
 /// evidence does not fit together.
 Explanation explain(Evidence evidence);
 
-/// Compact JSON. Throws kIoError.
+/// Compact JSON, written as save_text() does.
 void save_evidence(const std::filesystem::path& file, const Evidence& evidence);
 /// Throws kIoError or kInvalidArgument, with the file's name and the cause.
 Evidence load_evidence(const std::filesystem::path& file);

@@ -11,11 +11,7 @@
 
 namespace launcher {
 
-/// JSON text in UTF-16 or UTF-32, with or without a byte order mark, as UTF-8. Other text is
-/// returned as it is. Throws as parse_json() does.
-std::string json_in_utf8(std::string_view text, std::string_view source);
-
-/// Parses JSON in any of those encodings, and keeps each value's line. A repeated key is an error.
+/// Parses JSON in UTF-8, UTF-16 or UTF-32, and keeps each value's line. A repeated key is an error.
 /// Throws kInvalidDag, with a message that starts `source:line: `.
 Value parse_json(std::string_view text, std::string_view source);
 
@@ -31,6 +27,15 @@ struct DagOrigin {
 /// Throws kInvalidDag, with the place and the cause.
 Graph read_dag(const Value& document, const DagOrigin& origin = {}, const Registry& registry = {});
 
+/// One member of a DAG document's "buffers", with its file read. Throws as read_dag() does.
+BufferSpec read_buffer(const DagOrigin& origin, const std::string& name, const Value& value);
+
+/// The text of a DAG file, which may be a pipe, as UTF-8. Throws kInvalidDag, with a message that
+/// starts with `source`, if it cannot be read or is too long.
+std::string read_dag_text(const std::filesystem::path& file, std::string_view source);
+/// The same from an open descriptor, which it leaves open.
+std::string read_dag_text(int descriptor, std::string_view source);
+
 /// Reads, parses and builds a DAG file. Throws as read_dag() does.
 Graph load_dag(const std::filesystem::path& file, const Registry& registry = {});
 
@@ -39,5 +44,9 @@ Array load_npy(const std::filesystem::path& file);
 
 /// Writes the file whole or not at all. Throws kIoError.
 void save_npy(const std::filesystem::path& file, const Array& array);
+
+/// The same for text, such as a trace. A link is followed, and a pipe or a device is written as it
+/// is.
+void save_text(const std::filesystem::path& file, std::string_view text);
 
 }  // namespace launcher

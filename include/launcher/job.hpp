@@ -35,10 +35,12 @@ enum class TaskState : std::uint8_t { kDone, kFailed, kSkipped, kCancelled };
 enum class JobState : std::uint8_t { kDone, kFailed, kCancelled };
 
 std::string_view to_string(Mode mode) noexcept;
+std::string_view to_string(Fusion fusion) noexcept;
 std::string_view to_string(TaskState state) noexcept;
 std::string_view to_string(JobState state) noexcept;
-/// Throws kInvalidArgument, with the nearest name.
+/// Both throw kInvalidArgument, with the names that there are.
 Mode parse_mode(std::string_view name);
+Fusion parse_fusion(std::string_view name);
 
 /// The end of one task. kDone means finished on the device.
 struct TaskEvent {

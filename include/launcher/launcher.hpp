@@ -99,6 +99,11 @@ class Program {
   explicit Program(std::shared_ptr<const exec::Loaded> loaded) noexcept
       : loaded_(std::move(loaded)) {}
 
+  /// How many streams its first run takes.
+  [[nodiscard]] std::size_t streams() const;
+  /// Device and host memory for one run, with operations' scratch and without the caller's own.
+  [[nodiscard]] std::size_t peak_bytes() const noexcept;
+
  private:
   friend class Launcher;
   std::shared_ptr<const exec::Loaded> loaded_;

@@ -6,7 +6,8 @@
 
 namespace launcher {
 
-/// `text` with control characters escaped, so that it is safe on a terminal and in a log.
+/// `text` made safe for a terminal, a log or XML: control characters, characters that reorder text
+/// and bytes that are not UTF-8 are escaped.
 std::string printable(std::string_view text);
 
 /// printable(text) between double quotes, shortened if it is very long.
@@ -17,5 +18,11 @@ std::string suggestion(std::string_view name, std::span<const std::string_view> 
 
 /// For example "1.5 MiB".
 std::string format_bytes(std::size_t size_bytes);
+
+/// Three digits and a unit, such as "1.25 ms".
+std::string format_time(double microseconds);
+
+/// For example "1 task" or "2 tasks".
+std::string count_of(std::size_t count, std::string_view noun);
 
 }  // namespace launcher

@@ -2,15 +2,14 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <functional>
+#include <memory>
 #include <string>
 #include <variant>
-#include <vector>
 
 #include "launcher/format.hpp"
 
 namespace launcher::ipc {
-
-inline constexpr std::size_t kMaxDagFileBytes = std::size_t{256} << 20U;
 
 /// The contents of a DAG file. Unlike a document inside a request, it keeps its line numbers.
 struct DagText {
@@ -33,14 +32,15 @@ struct DagSource {
 /// Throws kInvalidDag.
 DagSource dag_from_argument(const std::string& argument);
 
-/// What a DAG says of its buffers, and a Graph does not tell.
-struct DagBuffers {
-  std::vector<BufferSpec> externals;
-  /// Of the contents that were read from `file` and `data`.
-  std::size_t data_bytes = 0;
-};
+/// The DAG's document, which may borrow from `source`. `admit` is told how many tasks there are
+/// before any text is parsed, and may throw. Throws kInvalidDag.
+std::shared_ptr<const Value> document_of(const DagSource& source,
+                                         const std::function<void(std::size_t)>& admit = {});
 
-/// Throws as read_dag() does. Fills `buffers`, if that is given.
-Graph build_graph(const DagSource& source, const Registry& registry, DagBuffers* buffers = nullptr);
+/// The member `name` of `value`, or null, also if `value` is not an object.
+const Value* member_of(const Value& value, std::string_view name) noexcept;
+
+/// The size of the file that a buffer's declaration names, without reading it. 0 if there is none.
+std::size_t file_bytes(const Value& buffer, const DagOrigin& origin);
 
 }  // namespace launcher::ipc

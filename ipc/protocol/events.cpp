@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "ipc/protocol/json.hpp"
 
@@ -81,6 +82,7 @@ void write_type(JsonWriter& json, const TensorType& type) {
 
 void write_outputs(JsonWriter& json, std::span<const NamedArray> outputs, const JobNotes& notes) {
   const std::vector<std::filesystem::path>& files = notes.files;
+  const std::set<std::string_view> shared(notes.shared.begin(), notes.shared.end());
   std::size_t room = kMaxInlineValuesPerJob;
   json.key("outputs").open_object();
   for (std::size_t i = 0; i < outputs.size(); ++i) {
@@ -89,7 +91,7 @@ void write_outputs(JsonWriter& json, std::span<const NamedArray> outputs, const 
     write_type(json, array.type());
     if (!files.empty()) json.field("file", files[i].string());
     const std::size_t size = inline_size(array.type().shape);
-    if (std::ranges::find(notes.shared, outputs[i].name) != notes.shared.end()) {
+    if (shared.contains(outputs[i].name)) {
       json.field("shared", true);
     } else if (size <= std::min(room, kMaxInlineValues)) {
       room -= size;

@@ -86,19 +86,27 @@ bool is_utf8(std::string_view text) {
 
 std::string salvage_member(std::string_view text, std::string_view name) {
   using Step = Json::parse_event_t;
+  // A callback has no other way to end the parse, and the rest may be huge.
+  struct Stop : std::exception {};
   std::string member;
   bool inside = false;
   const auto keep = [&](int depth, Step step, Json& parsed) {
+    if (depth > kMaxSalvagedDepth) throw Stop();
     if (depth == 1 && step == Step::key) {
-      inside = member.empty() && parsed.get_ref<const std::string&>() == name;
+      inside = parsed.get_ref<const std::string&>() == name;
     } else if (depth == 1 && inside && step != Step::object_start && step != Step::array_start) {
       member = to_ascii(parsed);
+      throw Stop();
     }
-    return depth == 0 || (inside && depth < kMaxSalvagedDepth);
+    return depth == 0 || inside;
   };
-  [[maybe_unused]] const Json rest =
-      Json::parse(text, keep, /*allow_exceptions=*/false, /*ignore_comments=*/true);
-  return member;
+  try {
+    [[maybe_unused]] const Json rest =
+        Json::parse(text, keep, /*allow_exceptions=*/false, /*ignore_comments=*/true);
+  } catch (const Stop&) {
+    return member;
+  }
+  return {};
 }
 
 }  // namespace launcher::ipc

@@ -66,7 +66,7 @@ class JsonWriter {
 bool is_utf8(std::string_view text);
 
 /// The top-level member `name` of `text`, as JSON, even if `text` is broken further on or repeats
-/// a key. Empty if it is not reached.
+/// a key. Empty if the text breaks, or is nested too deep, before it.
 std::string salvage_member(std::string_view text, std::string_view name);
 
 }  // namespace launcher::ipc

@@ -36,7 +36,7 @@ void write(JsonWriter& json, const RunSettings& settings) {
   if (settings.repeat != 1) json.field("repeat", settings.repeat);
   if (!settings.out.empty()) write_exact(json, "out", settings.out.string());
   if (!settings.trace.empty()) write_exact(json, "trace", settings.trace.string());
-  if (settings.fusion != Fusion::kAuto) json.field("fusion", fusion_name(settings.fusion));
+  if (settings.fusion != Fusion::kAuto) json.field("fusion", to_string(settings.fusion));
   if (settings.priority != 0) json.field("priority", settings.priority);
   if (settings.timeout.count() != 0) json.field("timeout_ms", settings.timeout.count());
   if (!settings.after.empty()) json.field("after", settings.after);

@@ -21,7 +21,6 @@ namespace fs = std::filesystem;
 using Names = std::span<const std::string_view>;
 using Fields = Value::Object;
 
-constexpr auto kFusionNames = std::to_array<std::string_view>({"auto", "off", "on"});
 constexpr auto kDagFields =
     std::to_array<std::string_view>({"dag", "text", "file", "source", "directory"});
 constexpr auto kRunFields = std::to_array<std::string_view>(
@@ -151,7 +150,7 @@ RunSettings read_settings(const Value::Object& fields) {
   read_field(fields, "out", [&](const Value& out) { settings.out = absolute_path(out); });
   read_field(fields, "trace", [&](const Value& trace) { settings.trace = absolute_path(trace); });
   read_field(fields, "fusion",
-             [&](const Value& fusion) { settings.fusion = fusion_named(fusion.as_string()); });
+             [&](const Value& fusion) { settings.fusion = parse_fusion(fusion.as_string()); });
   read_field(fields, "priority", [&](const Value& priority) {
     settings.priority = static_cast<int>(integer_in(priority, 0, kMaxPriority));
   });
@@ -311,17 +310,6 @@ RequestId read_id(const Value::Object& fields, std::string_view line) {
 }
 
 }  // namespace
-
-std::string_view fusion_name(Fusion fusion) noexcept {
-  return kFusionNames[static_cast<std::size_t>(fusion)];
-}
-
-Fusion fusion_named(std::string_view name) {
-  const auto* found = std::ranges::find(kFusionNames, name);
-  if (found != kFusionNames.end()) return static_cast<Fusion>(found - kFusionNames.begin());
-  throw Error(ErrorCode::kInvalidArgument,
-              fmt::format("fusion is auto, on or off, not {}", quote(name)));
-}
 
 Request parse_request(std::string_view line, RequestId& id) {
   Value document;

@@ -109,11 +109,6 @@ using Request =
     std::variant<SubmitRequest, PrepareRequest, RunRequest, StoreRequest, ShareRequest,
                  ReleaseRequest, CancelRequest, StatusRequest, WatchRequest, StopRequest>;
 
-/// "auto", "off" or "on".
-std::string_view fusion_name(Fusion fusion) noexcept;
-/// Throws kInvalidArgument.
-Fusion fusion_named(std::string_view name);
-
 /// Throws kInvalidRequest. It sets `id` even then, if the line shows one. The DAG is not checked.
 Request parse_request(std::string_view line, RequestId& id);
 

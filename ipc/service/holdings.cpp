@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <span>
 #include <utility>
 
 #include "ipc/socket/shared_memory.hpp"
@@ -10,65 +11,91 @@
 namespace launcher::ipc {
 namespace {
 
-/// A larger DAG is not planned a second time just to count its streams.
-constexpr std::size_t kMaxMeasuredTasks = 16384;
-constexpr std::size_t kMostStreams = 32;
 /// About what a task or a buffer takes on the host, with its part of the plan.
 constexpr std::size_t kBytesPerItem = 1024;
 
-std::vector<Prepared::External> describe(const Graph& graph, std::vector<BufferSpec> specs) {
+using Members = std::span<const Value::Object::value_type>;
+
+/// Empty if they are malformed, which read_dag() reports.
+Members buffers_of(const Value& document) {
+  const Value* buffers = member_of(document, "buffers");
+  return buffers != nullptr && buffers->is<Value::Object>() ? buffers->as_object() : Members();
+}
+
+std::vector<Prepared::External> externals_of(const Graph& graph, Members buffers,
+                                             const DagOrigin& origin) {
   std::vector<Prepared::External> externals;
-  if (specs.empty()) return externals;
+  for (const auto& [name, buffer] : buffers) {
+    const Value* external = member_of(buffer, "external");
+    if (external == nullptr || !external->as_bool()) continue;
+    externals.push_back({read_buffer(origin, name, buffer), *graph.find_buffer(name)});
+  }
+  if (externals.empty()) return externals;
   std::vector<bool> written(graph.buffer_count());
   for (std::size_t task = 0; task < graph.task_count(); ++task) {
     for (const BufferId id : graph.writes(static_cast<TaskId>(task))) written[index_of(id)] = true;
   }
-  externals.reserve(specs.size());
-  for (BufferSpec& spec : specs) {
-    const BufferId id = *graph.find_buffer(spec.name);
-    externals.push_back({std::move(spec), id, written[index_of(id)]});
-  }
+  for (Prepared::External& external : externals) external.written = written[index_of(external.id)];
   return externals;
 }
 
-/// The streams and the bytes of one run.
-std::pair<std::size_t, std::size_t> measure(const Graph& graph, std::size_t room_bytes) {
-  if (graph.task_count() > kMaxMeasuredTasks) {
-    std::size_t size_bytes = 0;
-    for (std::size_t i = 0; i < graph.buffer_count() && size_bytes <= room_bytes; ++i) {
-      size_bytes += graph.type(static_cast<BufferId>(i)).size_bytes();
-    }
-    if (size_bytes <= room_bytes) return {kMostStreams, size_bytes};
+std::size_t host_bytes(const Graph& graph, Members buffers) {
+  std::size_t size_bytes = (graph.task_count() + graph.buffer_count()) * kBytesPerItem;
+  for (const auto& [name, buffer] : buffers) {
+    if (member_of(buffer, "file") == nullptr && member_of(buffer, "data") == nullptr) continue;
+    size_bytes += graph.type(*graph.find_buffer(name)).size_bytes();
   }
-  const PlanSummary plan = describe_plan(graph);
-  return {plan.streams, plan.peak_bytes};
+  return size_bytes;
+}
+
+/// Calls `step`, and starts what it throws with the DAG's source.
+template <typename Step>
+auto about(const DagSource& dag, const Step& step) {
+  try {
+    return step();
+  } catch (const Error& error) {
+    throw Error(error.code(), printable(dag.origin.source) + ": " + error.what());
+  }
 }
 
 }  // namespace
 
-std::shared_ptr<const Prepared> Holdings::load(const DagSource& dag) const {
-  DagBuffers buffers;
-  const Graph graph = build_graph(dag, service_.registry(), &buffers);
-  try {
-    if (graph.task_count() > service_.limits().max_tasks) {
+void Holdings::admit(const DagSource& dag, std::size_t tasks, std::size_t data_bytes) const {
+  about(dag, [&] {
+    if (tasks > service_.limits().max_tasks) {
       throw Error(ErrorCode::kLimitExceeded,
-                  fmt::format("it has {} tasks, and the limit is {} (--max-tasks)",
-                              graph.task_count(), service_.limits().max_tasks));
+                  fmt::format("it has {} tasks, and the limit is {} (--max-tasks)", tasks,
+                              service_.limits().max_tasks));
     }
-    const std::shared_ptr<void> charge = service_.store().charge(
-        account_, (graph.task_count() + graph.buffer_count()) * kBytesPerItem + buffers.data_bytes);
-    const auto [streams, size_bytes] = measure(graph, service_.store().room_bytes(*account_));
-    service_.store().require_room(*account_, size_bytes);
+    service_.store().require_room(*account_, tasks * kBytesPerItem + data_bytes);
+  });
+}
+
+std::shared_ptr<const Prepared> Holdings::load(const DagSource& dag) const {
+  // Each limit is checked before the step that would spend what it guards.
+  auto document = document_of(dag, [&](std::size_t tasks) { admit(dag, tasks, 0); });
+  const Members buffers = buffers_of(*document);
+  std::size_t data_bytes = 0;
+  for (const auto& buffer : buffers) data_bytes += file_bytes(buffer.second, dag.origin);
+  const Value* tasks = member_of(*document, "tasks");
+  admit(dag, tasks != nullptr && tasks->is<Value::List>() ? tasks->as_list().size() : 0,
+        data_bytes);
+
+  const Graph graph = read_dag(*document, dag.origin, service_.registry());
+  return about(dag, [&] {
+    const auto charge = service_.store().charge(account_, host_bytes(graph, buffers));
+    auto externals = externals_of(graph, buffers, dag.origin);
+    document.reset();
+    const Program program = service_.launcher().prepare(graph);
+    service_.store().require_room(*account_, program.peak_bytes());
     return std::make_shared<const Prepared>(Prepared{graph,
-                                                     service_.launcher().prepare(graph),
+                                                     program,
                                                      {graph.name(), graph.task_count()},
-                                                     describe(graph, std::move(buffers.externals)),
-                                                     streams,
-                                                     size_bytes,
+                                                     std::move(externals),
+                                                     program.streams(),
+                                                     program.peak_bytes(),
                                                      charge});
-  } catch (const Error& error) {
-    throw Error(error.code(), printable(dag.origin.source) + ": " + error.what());
-  }
+  });
 }
 
 std::int64_t Holdings::add(const std::shared_ptr<const Prepared>& prepared) {

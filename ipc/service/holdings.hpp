@@ -26,7 +26,7 @@ struct Prepared {
   Program program;
   GraphLabel label;
   std::vector<External> externals;
-  /// Of one run. For a very large DAG these are upper bounds.
+  /// Of one run.
   std::size_t streams = 1;
   std::size_t size_bytes = 0;
   /// For what the DAG itself takes on the host.
@@ -70,6 +70,8 @@ class Holdings {
   using Held =
       std::variant<std::shared_ptr<const Prepared>, Block, std::shared_ptr<const SharedEvent>>;
 
+  /// Throws if a DAG of that size would pass a limit.
+  void admit(const DagSource& dag, std::size_t tasks, std::size_t data_bytes) const;
   std::int64_t add_held(Held held);
   [[nodiscard]] const Held& at(std::int64_t handle) const;
   template <typename T>

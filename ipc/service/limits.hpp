@@ -15,7 +15,7 @@ struct Limits {
   std::size_t max_jobs = 65536;
   /// Prepared DAGs, shared memories, events and named buffers together.
   std::size_t max_handles = 16384;
-  /// Named buffers, shared memory and the device memory of its jobs.
+  /// Named buffers, shared memory and the memory of its jobs.
   std::size_t max_memory_bytes = 262144 * kMebibyte;
   /// For a job that gives none. Zero means none.
   std::chrono::milliseconds job_timeout{0};

@@ -1,6 +1,5 @@
 #include "ipc/service/output_folder.hpp"
 
-#include <fcntl.h>
 #include <fmt/core.h>
 #include <unistd.h>
 
@@ -50,23 +49,15 @@ std::vector<fs::path> save_outputs(const fs::path& folder, std::span<const Named
 
 void require_writable(const fs::path& file) {
   const std::string action = "cannot write " + printable(file.string());
-  std::error_code ignored;
-  if (fs::is_directory(file, ignored))
-    throw Error(ErrorCode::kIoError, action + ": it is a folder");
-  const fs::path checked = fs::exists(file, ignored) ? file : fs::absolute(file).parent_path() / "";
-  if (::access(checked.c_str(), W_OK) != 0) throw system_failure(action);
-}
-
-void save_text(const fs::path& file, std::string_view text) {
-  const std::string action = "cannot write " + printable(file.string());
-  // Opening a pipe that nobody reads would block for ever.
-  const Descriptor opened(
-      ::open(file.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NONBLOCK, 0666));
-  if (!opened || ::fcntl(opened.get(), F_SETFL, 0) != 0) throw system_failure(action);
-  while (!text.empty()) {
-    const ssize_t count = ::write(opened.get(), text.data(), text.size());
-    if (count < 0 && errno != EINTR) throw system_failure(action);
-    if (count > 0) text.remove_prefix(static_cast<std::size_t>(count));
+  std::error_code failure;
+  const fs::file_status status = fs::status(file, failure);
+  if (is_directory(status)) throw Error(ErrorCode::kIoError, action + ": it is a folder");
+  if (exists(status) && ::access(file.c_str(), W_OK) != 0) throw system_failure(action);
+  if (is_other(status)) return;
+  // The text goes to a new file beside it, which then takes its name.
+  const fs::path target = exists(status) ? fs::canonical(file, failure) : fs::absolute(file);
+  if (!target.empty() && ::access((target.parent_path() / "").c_str(), W_OK) != 0) {
+    throw system_failure(action);
   }
 }
 

@@ -3,7 +3,6 @@
 #include <filesystem>
 #include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "launcher/job.hpp"
@@ -20,7 +19,5 @@ std::vector<std::filesystem::path> save_outputs(const std::filesystem::path& fol
 
 /// Throws kIoError now if save_text() is sure to, so that a job is refused before it runs.
 void require_writable(const std::filesystem::path& file);
-/// Throws kIoError.
-void save_text(const std::filesystem::path& file, std::string_view text);
 
 }  // namespace launcher::ipc

@@ -3,8 +3,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
+#include <set>
 
-#include "launcher/buffer_format.hpp"
+#include "launcher/inspect.hpp"
 #include "launcher/text.hpp"
 
 namespace launcher::ipc {
@@ -84,39 +86,40 @@ void bind_named(Work& work, const Prepared::External& external,
                               to_string(buffer->label.type)));
   }
   work.options.bind.emplace_back(external.id, buffer->bytes.get());
-  const auto twin =
-      std::ranges::find_if(work.buffers, [&](const auto& used) { return used.first == buffer; });
-  if (twin == work.buffers.end()) {
-    work.buffers.emplace_back(buffer, external.written);
-  } else if (twin->second || external.written) {
+  work.buffers.emplace_back(buffer, external.written);
+}
+
+/// Leaves each named buffer in the list once.
+void merge_twins(decltype(Work::buffers)& buffers) {
+  std::ranges::sort(buffers);
+  for (std::size_t i = 1; i < buffers.size(); ++i) {
+    const auto& [buffer, written] = buffers[i];  // Of twins, a written one sorts last.
+    if (!written || buffer != buffers[i - 1].first) continue;
     throw refusal(
         fmt::format("the named buffer {} is bound twice, and written", quote(buffer->label.name)));
   }
+  buffers.erase(std::unique(buffers.begin(), buffers.end()), buffers.end());
 }
 
 void bind(Work& work, const Holdings& holdings, const Prepared::External& external,
-          const RunData& data) {
+          const std::variant<Place, Value>* given) {
   const BufferSpec& spec = external.spec;
   const Store& store = holdings.service().store();
-  const auto given =
-      std::ranges::find_if(data.bind, [&](const auto& entry) { return entry.first == spec.name; });
-  if (given == data.bind.end()) {
+  if (given == nullptr) {
     bind_named(work, external, store.find(spec.name));
-  } else if (const auto* place = std::get_if<Place>(&given->second)) {
+  } else if (const auto* place = std::get_if<Place>(given)) {
     const std::shared_ptr<void> bytes = locate(holdings, *place, spec.type, spec.memory);
     work.options.bind.emplace_back(external.id, bytes.get());
     work.memory.push_back(bytes);
   } else {
-    bind_named(work, external, store.find(std::get<Value>(given->second).as_string()));
+    bind_named(work, external, store.find(std::get<Value>(*given).as_string()));
   }
 }
 
 BufferId buffer_named(const Prepared& prepared, const std::string& name, bool external) {
   const std::optional<BufferId> id = prepared.graph.find_buffer(name);
   if (!id) throw refusal("the DAG has no such buffer");
-  const bool is_external = std::ranges::find(prepared.externals, *id, &Prepared::External::id) !=
-                           prepared.externals.end();
-  if (is_external == external) return *id;
+  if (layout_of(prepared.graph, *id).external == external) return *id;
   throw refusal(external ? R"(the DAG does not declare it "external")"
                          : R"(it is external, so its memory is given in "bind")");
 }
@@ -157,19 +160,23 @@ Work resolve(const Holdings& holdings, std::shared_ptr<const Prepared> prepared,
     work.options.inputs.emplace_back(
         id, read_input(work, holdings, name, graph.type(id), input.second));
   }
+  std::map<BufferId, const std::variant<Place, Value>*> bound;
   for (const auto& given : data.bind) {
-    about("buffer", given.first, [&] { buffer_named(*work.prepared, given.first, true); });
+    about("buffer", given.first,
+          [&] { bound[buffer_named(*work.prepared, given.first, true)] = &given.second; });
   }
   for (const Prepared::External& external : work.prepared->externals) {
-    about("buffer", external.spec.name, [&] { bind(work, holdings, external, data); });
+    const auto given = bound.find(external.id);
+    about("buffer", external.spec.name,
+          [&] { bind(work, holdings, external, given != bound.end() ? given->second : nullptr); });
   }
+  merge_twins(work.buffers);
   if (data.outputs.empty()) return work;
-  const std::vector<std::string> names = graph.output_names();
+  const std::vector<std::string> listed = graph.output_names();
+  const std::set<std::string_view> names(listed.begin(), listed.end());
   for (const auto& output : data.outputs) {
     about("output", output.first, [&] {
-      if (std::ranges::find(names, output.first) == names.end()) {
-        throw refusal("the DAG has no such output");
-      }
+      if (!names.contains(output.first)) throw refusal("the DAG has no such output");
       const TensorType& type = graph.type(*graph.find_buffer(output.first));
       work.destinations.emplace_back(output.first,
                                      locate(holdings, output.second, type, Memory::kHost));
@@ -180,7 +187,11 @@ Work resolve(const Holdings& holdings, std::shared_ptr<const Prepared> prepared,
 
 Work resolve(const Holdings& holdings, const StoreRequest& request) {
   Service& service = holdings.service();
-  BufferSpec spec = read_buffer({.source = "request"}, request.name, request.buffer);
+  const DagOrigin origin{.source = "request"};
+  about("buffer", request.name, [&] {
+    service.store().require_room(*holdings.account(), file_bytes(request.buffer, origin));
+  });
+  BufferSpec spec = read_buffer(origin, request.name, request.buffer);
   Work work;
   about("buffer", request.name, [&] {
     if (spec.memory != Memory::kDevice || std::holds_alternative<External>(spec.contents)) {

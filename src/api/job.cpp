@@ -12,11 +12,16 @@ namespace launcher {
 namespace {
 
 constexpr std::array<std::string_view, 4> kModeNames{"auto", "serial", "threads", "replay"};
+constexpr std::array<std::string_view, 3> kFusionNames{"auto", "off", "on"};
 
 }  // namespace
 
 std::string_view to_string(Mode mode) noexcept {
   return kModeNames[static_cast<std::size_t>(mode)];
+}
+
+std::string_view to_string(Fusion fusion) noexcept {
+  return kFusionNames[static_cast<std::size_t>(fusion)];
 }
 
 std::string_view to_string(TaskState state) noexcept {
@@ -35,6 +40,13 @@ Mode parse_mode(std::string_view name) {
   throw Error(ErrorCode::kInvalidArgument,
               fmt::format("unknown mode {}{}; the modes are {}", quote(name),
                           suggestion(name, kModeNames), fmt::join(kModeNames, ", ")));
+}
+
+Fusion parse_fusion(std::string_view name) {
+  const auto* found = std::ranges::find(kFusionNames, name);
+  if (found != kFusionNames.end()) return static_cast<Fusion>(found - kFusionNames.begin());
+  throw Error(ErrorCode::kInvalidArgument,
+              fmt::format("fusion is auto, on or off, not {}", quote(name)));
 }
 
 const Array& JobResult::output(std::string_view name) const {

@@ -4,6 +4,7 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "exec/executor.hpp"
 #include "fuse/fuse.hpp"
@@ -35,6 +36,15 @@ LauncherOptions completed(LauncherOptions options) {
 }  // namespace
 
 std::string_view version() noexcept { return LAUNCHER_VERSION; }
+
+std::size_t Program::streams() const {
+  return loaded_->compiled->choose(Mode::kThreads, true, true).schedule->plan.streams.rows();
+}
+
+std::size_t Program::peak_bytes() const noexcept {
+  const auto& blocks = loaded_->compiled->memory().block_bytes;
+  return std::reduce(blocks.begin(), blocks.end());
+}
 
 struct Launcher::Engine {
   explicit Engine(const LauncherOptions& options) : device(device::open_device(options.device)) {

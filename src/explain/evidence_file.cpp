@@ -94,26 +94,21 @@ void decode(const Json& json, T& value) {
   }
 }
 
-[[noreturn]] void fail_to(std::string_view verb, const std::filesystem::path& file) {
-  const std::string cause = std::generic_category().message(errno);
-  throw Error(ErrorCode::kIoError,
-              fmt::format("cannot {} {}: {}", verb, quote(file.string()), cause));
-}
-
 }  // namespace
 
 void save_evidence(const std::filesystem::path& file, const Evidence& evidence) {
   const Json json{{"version", kVersion}, {"evidence", encode(evidence)}};
-  std::ofstream out(file);
-  out << json.dump(-1, ' ', true, Json::error_handler_t::replace) << '\n';
-  out.close();
-  if (!out) fail_to("write", file);
+  save_text(file, json.dump(-1, ' ', true, Json::error_handler_t::replace) + '\n');
 }
 
 Evidence load_evidence(const std::filesystem::path& file) {
   std::ifstream in(file);
   in.peek();  // A folder opens, and fails only when read.
-  if (!in) fail_to("read", file);
+  if (!in) {
+    const std::string cause = std::generic_category().message(errno);
+    throw Error(ErrorCode::kIoError,
+                fmt::format("cannot read {}: {}", quote(file.string()), cause));
+  }
   try {
     const Json json = Json::parse(in);
     require(json.at("version") == kVersion, "it is of another version");

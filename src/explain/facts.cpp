@@ -261,4 +261,9 @@ Facts facts_of(const Evidence& evidence) {
   return facts;
 }
 
+const std::string& label_of(const Evidence& evidence, std::size_t task) {
+  const bool labelled = task < evidence.labels.size() && !evidence.labels[task].empty();
+  return labelled ? evidence.labels[task] : evidence.serial.timeline.tasks[task].id;
+}
+
 }  // namespace launcher::explaining

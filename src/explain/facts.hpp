@@ -64,4 +64,7 @@ Facts facts_of(const Evidence& evidence);
 
 Layout layout_of(const Measurement& measurement);
 
+/// The task's label, or else its id.
+const std::string& label_of(const Evidence& evidence, std::size_t task);
+
 }  // namespace launcher::explaining

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "explain/words.hpp"
 #include "launcher/text.hpp"
 
 namespace launcher::explaining {
@@ -18,7 +17,7 @@ std::string percent(double share) { return fmt::format("{:.0f}%", 100 * share); 
 
 std::string traffic(double bytes, double us) {
   return fmt::format("{} in {} ({:.3g} GB/s)", format_bytes(static_cast<std::size_t>(bytes)),
-                     duration(us), bytes / us / 1e3);
+                     format_time(us), bytes / us / 1e3);
 }
 
 }  // namespace
@@ -50,7 +49,7 @@ Finding Findings::overlapped() const {
   return make(Cause::kOverlapped, longest_on_path(),
               fmt::format("Tasks that take {} one after another were done in {}, with {:.1f} "
                           "streams busy on average in the traced run.",
-                          duration(facts_.work.us), duration(facts_.chosen.elapsed_us),
+                          format_time(facts_.work.us), format_time(facts_.chosen.elapsed_us),
                           facts_.chosen.concurrency),
               at_limit ? "The run is near its critical path. To gain more, shorten these tasks."
                        : "The run is longer than its critical path. If the device has room, fewer "
@@ -60,7 +59,7 @@ Finding Findings::overlapped() const {
 Finding Findings::chain() const {
   return make(Cause::kDependencyChain, longest_on_path(),
               fmt::format("The longest path, of {}, holds {} of the work.",
-                          count(facts_.path.tasks.size(), "task"),
+                          count_of(facts_.path.tasks.size(), "task"),
                           percent(facts_.path.us / facts_.work.us)),
               "Streams cannot shorten a chain. Make these tasks faster, or run independent work, "
               "such as the next batch, beside them.");
@@ -68,15 +67,16 @@ Finding Findings::chain() const {
 
 Finding Findings::lined_up() const {
   const bool faster = facts_.spread.elapsed_us < facts_.chosen.elapsed_us;
-  return make(Cause::kDependencyChain, facts_.work.tasks,
-              fmt::format("The tasks can overlap, but this run lined them up on {}. Side by side{} "
-                          "they took {}, against {}.",
-                          count(facts_.chosen.streams, "stream"),
-                          facts_.chosen.fused_kernels != 0 ? " and unfused" : "",
-                          duration(facts_.spread.elapsed_us), duration(facts_.chosen.elapsed_us)),
-              faster ? fmt::format("Use mode {}{}.", to_string(evidence_.spread.timeline.mode),
-                                   evidence_.requested == Mode::kAuto ? "" : ", or auto")
-                     : "Nothing needs mending: this way is the faster.");
+  return make(
+      Cause::kDependencyChain, facts_.work.tasks,
+      fmt::format("The tasks can overlap, but this run lined them up on {}. Side by side{} "
+                  "they took {}, against {}.",
+                  count_of(facts_.chosen.streams, "stream"),
+                  facts_.chosen.fused_kernels != 0 ? " and unfused" : "",
+                  format_time(facts_.spread.elapsed_us), format_time(facts_.chosen.elapsed_us)),
+      faster ? fmt::format("Use mode {}{}.", to_string(evidence_.spread.timeline.mode),
+                           evidence_.requested == Mode::kAuto ? "" : ", or auto")
+             : "Nothing needs mending: this way is the faster.");
 }
 
 Finding Findings::reused_buffer() const {
@@ -91,8 +91,8 @@ Finding Findings::reused_buffer() const {
                   "without reuse would take {} instead of {}.",
                   later, quote(label_of(evidence_, edge.earlier)),
                   edge.buffer.empty() ? "a buffer that both use" : "buffer " + quote(edge.buffer),
-                  count(facts_.reused.size(), "such edge"), duration(facts_.path_without_reuse_us),
-                  duration(facts_.path.us)),
+                  count_of(facts_.reused.size(), "such edge"),
+                  format_time(facts_.path_without_reuse_us), format_time(facts_.path.us)),
       fmt::format("Give {} a buffer of its own. That pays only if the device has room for both.",
                   later));
 }
@@ -103,8 +103,8 @@ Finding Findings::launch_bound() const {
     return make(Cause::kLaunchBound, facts_.work.tasks,
                 fmt::format("Even replayed, {} of work took {}. At {} a task, starting the job and "
                             "its kernels outweighs running them.",
-                            duration(facts_.work.us), duration(facts_.chosen.elapsed_us),
-                            duration(facts_.work.us / tasks)),
+                            format_time(facts_.work.us), format_time(facts_.chosen.elapsed_us),
+                            format_time(facts_.work.us / tasks)),
                 "Put more work in each task, with a larger batch or by fusing, or more tasks in "
                 "each job.");
   }
@@ -114,14 +114,14 @@ Finding Findings::launch_bound() const {
     return make(Cause::kLaunchBound, facts_.work.tasks,
                 fmt::format("The tasks hold {} of work and take {} to launch, yet the run took {}. "
                             "The rest went to its start, its end and the gaps between tasks.",
-                            duration(facts_.work.us), duration(facts_.launching.us),
-                            duration(facts_.chosen.elapsed_us)),
+                            format_time(facts_.work.us), format_time(facts_.launching.us),
+                            format_time(facts_.chosen.elapsed_us)),
                 "Put more work in each task, with a larger batch or by fusing.");
   }
   std::string evidence = fmt::format(
       "A task takes {} to launch and {} to run, on average, so the device waits for "
       "the host.",
-      duration(facts_.launching.us / tasks), duration(facts_.work.us / tasks));
+      format_time(facts_.launching.us / tasks), format_time(facts_.work.us / tasks));
   std::string advice = "Put more work in each task, with a larger batch or by fusing.";
   if (!facts_.spread.replayed) {
     evidence += " Without a replay, their time on the device cannot be told from that wait.";
@@ -130,27 +130,28 @@ Finding Findings::launch_bound() const {
     advice = fmt::format(
         "Use mode replay, or auto on a graph that repeats: a replay took {}, "
         "{:.1f} times faster.",
-        duration(facts_.spread.elapsed_us), facts_.chosen.elapsed_us / facts_.spread.elapsed_us);
+        format_time(facts_.spread.elapsed_us), facts_.chosen.elapsed_us / facts_.spread.elapsed_us);
   }
   return make(Cause::kLaunchBound, facts_.launching.tasks, std::move(evidence), std::move(advice));
 }
 
 Finding Findings::costly_waits() const {
-  return make(Cause::kLaunchBound, facts_.work.tasks,
-              fmt::format("Side by side the tasks took {}, against {} one at a time. At {} a task, "
-                          "passing work between streams costs more than overlap gains.",
-                          duration(facts_.spread.elapsed_us), duration(facts_.serial.elapsed_us),
-                          duration(facts_.work.us / static_cast<double>(facts_.task_us.size()))),
-              "Put more work in each task, with a larger batch or by fusing. Until then one stream "
-              "is best, which auto finds by itself.");
+  return make(
+      Cause::kLaunchBound, facts_.work.tasks,
+      fmt::format("Side by side the tasks took {}, against {} one at a time. At {} a task, "
+                  "passing work between streams costs more than overlap gains.",
+                  format_time(facts_.spread.elapsed_us), format_time(facts_.serial.elapsed_us),
+                  format_time(facts_.work.us / static_cast<double>(facts_.task_us.size()))),
+      "Put more work in each task, with a larger batch or by fusing. Until then one stream "
+      "is best, which auto finds by itself.");
 }
 
 Finding Findings::compute_saturated() const {
   std::string evidence = fmt::format(
       "The edges let {:.1f} tasks run at once, yet side by side they took {}, against {} one at a "
       "time: each fills the device by itself.",
-      facts_.work.us / facts_.path.us, duration(facts_.spread.elapsed_us),
-      duration(facts_.serial.elapsed_us));
+      facts_.work.us / facts_.path.us, format_time(facts_.spread.elapsed_us),
+      format_time(facts_.serial.elapsed_us));
   const double share = bandwidth_share(facts_);
   if (evidence_.device.memory_bytes_per_second <= 0) {
     evidence += " Its bandwidth is unknown, so full processors cannot be told from busy memory.";
@@ -221,7 +222,7 @@ Finding Findings::blocking_tasks() const {
       Cause::kLaunchBlocking, facts_.blocking.tasks,
       fmt::format("The launch calls of {} lasted as long as the tasks did, {} in all. "
                   "Waiting for the device cannot be told from slow work on the host.",
-                  count(facts_.blocking.tasks.size(), "task"), duration(facts_.blocking.us)),
+                  count_of(facts_.blocking.tasks.size(), "task"), format_time(facts_.blocking.us)),
       "Only enqueue work in these: do not synchronise, allocate or copy pageable memory. "
       "Move work on the host to a host task.");
 }

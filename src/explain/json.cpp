@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "explain/rows.hpp"
-#include "explain/words.hpp"
+#include "launcher/explain.hpp"
 
 namespace launcher {
 namespace {

@@ -4,22 +4,17 @@
 #include <algorithm>
 
 #include "explain/facts.hpp"
-#include "explain/words.hpp"
 #include "launcher/text.hpp"
 
 namespace launcher {
 namespace {
-
-using explaining::count;
-using explaining::duration;
-using explaining::plain;
 
 constexpr std::size_t kColumns = 100;
 constexpr std::size_t kIndent = 16;
 
 // A heading, and beside it text that is broken at spaces.
 void add_entry(std::string& report, std::string_view heading, const std::string& raw) {
-  const std::string whole = plain(raw);
+  const std::string whole = printable(raw);
   constexpr std::size_t kRoom = kColumns - kIndent;
   for (std::string_view text = whole; !text.empty(); heading = "") {
     std::size_t end = text.size() <= kRoom ? text.size() : text.rfind(' ', kRoom);
@@ -59,7 +54,7 @@ void add_mode(std::string& report, const Evidence& evidence) {
   std::ranges::stable_sort(trials, {}, &Trial::elapsed_us);
   for (const Trial& trial : trials) {
     add_entry(report, "",
-              fmt::format("{} {:>8}  {}{}", trial.chosen ? '*' : '-', duration(trial.elapsed_us),
+              fmt::format("{} {:>8}  {}{}", trial.chosen ? '*' : '-', format_time(trial.elapsed_us),
                           trial.description, trial.fused ? ", fused" : ""));
   }
 }
@@ -72,7 +67,7 @@ void add_fused(std::string& report, const Measurement& chosen) {
   add_entry(
       report, "fused",
       fmt::format("{} into {}; the largest is the {} from {} to {}",
-                  count(layout.fused_tasks, "task"), count(layout.fused_kernels, "kernel"),
+                  count_of(layout.fused_tasks, "task"), count_of(layout.fused_kernels, "kernel"),
                   largest.fused.size(), quote(largest.fused.front()), quote(largest.fused.back())));
 }
 
@@ -93,19 +88,21 @@ void add_finding(std::string& report, const Finding& finding) {
 std::string report_text(const Explanation& explanation) {
   const Evidence& evidence = explanation.evidence;
   const std::string& name = evidence.serial.timeline.name;
-  std::string report = plain(fmt::format("{}{} on {} ({})", name.empty() ? "" : quote(name) + ": ",
-                                         count(evidence.serial.timeline.tasks.size(), "task"),
-                                         evidence.device.name, evidence.device.description)) +
-                       "\n\n";
+  std::string report =
+      printable(fmt::format("{}{} on {} ({})", name.empty() ? "" : quote(name) + ": ",
+                            count_of(evidence.serial.timeline.tasks.size(), "task"),
+                            evidence.device.name, evidence.device.description)) +
+      "\n\n";
   add_entry(report, "verdict", std::string(to_string(explanation.verdict)));
-  add_entry(report, "time",
-            fmt::format("{}, against {} in serial: {:.2f}x", duration(evidence.chosen.elapsed_us),
-                        duration(evidence.serial.elapsed_us), explanation.speedup_over_serial));
-  add_entry(report, "best possible", fmt::format("{:.2f}x", explanation.best_speedup));
   add_entry(
-      report, "critical path",
-      fmt::format("{} of the {} of work, in {}", duration(explanation.critical_path_us),
-                  duration(explanation.work_us), count(explanation.critical_path.size(), "task")));
+      report, "time",
+      fmt::format("{}, against {} in serial: {:.2f}x", format_time(evidence.chosen.elapsed_us),
+                  format_time(evidence.serial.elapsed_us), explanation.speedup_over_serial));
+  add_entry(report, "best possible", fmt::format("{:.2f}x", explanation.best_speedup));
+  add_entry(report, "critical path",
+            fmt::format("{} of the {} of work, in {}", format_time(explanation.critical_path_us),
+                        format_time(explanation.work_us),
+                        count_of(explanation.critical_path.size(), "task")));
   add_entry(report, "", path_of(explanation));
   add_mode(report, evidence);
   add_fused(report, evidence.chosen);

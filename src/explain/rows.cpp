@@ -6,7 +6,7 @@
 #include <map>
 #include <tuple>
 
-#include "explain/words.hpp"
+#include "launcher/explain.hpp"
 #include "launcher/text.hpp"
 
 namespace launcher::explaining {
@@ -76,9 +76,9 @@ Rows rows_of(const Timeline& timeline) {
   Rows result{
       .title = fmt::format(
           "{}{} in {} on {}: {} traced", timeline.name.empty() ? "" : quote(timeline.name) + ", ",
-          count(timeline.tasks.size(), "task"), to_string(timeline.mode),
+          count_of(timeline.tasks.size(), "task"), to_string(timeline.mode),
           timeline.device_description.empty() ? timeline.device : timeline.device_description,
-          duration(timeline.elapsed_us))};
+          format_time(timeline.elapsed_us))};
   for (auto& [worker, slices] : launches_of(timeline)) {
     add_rows(result.rows, {worker < 0 ? "other thread" : fmt::format("worker {}", worker), true},
              std::move(slices));

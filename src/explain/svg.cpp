@@ -6,12 +6,12 @@
 #include <cmath>
 
 #include "explain/rows.hpp"
-#include "explain/words.hpp"
+#include "launcher/explain.hpp"
+#include "launcher/text.hpp"
 
 namespace launcher {
 namespace {
 
-using explaining::duration;
 using explaining::Row;
 using explaining::Rows;
 using explaining::Slice;
@@ -40,7 +40,7 @@ constexpr std::array<Paint, 5> kPaints{{{"compute", {"#2f6db5", "#4a86cc"}},
 
 std::string escaped(std::string_view text) {
   std::string result;
-  for (const char c : explaining::plain(text)) {
+  for (const char c : printable(text)) {
     const bool markup = c == '<' || c == '>' || c == '&' || c == '"' || c == '\'';
     result += markup ? fmt::format("&#{};", static_cast<int>(c)) : std::string(1, c);
   }
@@ -49,7 +49,7 @@ std::string escaped(std::string_view text) {
 
 // Cuts between characters, and allows two columns for any that is not ASCII.
 std::string fitted(std::string_view name, double width) {
-  std::string text = explaining::plain(name);
+  std::string text = printable(name);
   double used = 0;
   std::size_t cut = 0;
   for (std::size_t i = 0; i < text.size(); ++i) {
@@ -105,7 +105,8 @@ class Picture {
       const double x = x_of(tick * step_us);
       svg_ += fmt::format("<path d=\"M{:.1f} {}V{}\" stroke=\"#e1e4e8\"/>\n", x, kTop - 6,
                           y_of(rows_.rows.size()));
-      add_text(x, kTop - 11, tick == 0 ? "0" : duration(tick * step_us), R"(text-anchor="middle")");
+      add_text(x, kTop - 11, tick == 0 ? "0" : format_time(tick * step_us),
+               R"(text-anchor="middle")");
     }
   }
 
@@ -123,7 +124,7 @@ class Picture {
           R"(<rect x="{:.2f}" y="{}" width="{:.2f}" height="{}" fill="{}"><title>{}: {}</title></rect>)"
           "\n",
           x, y, width, kBarHeight, kPaints[paint].shades[i % 2], escaped(slice.name),
-          duration(slice.time.length_us()));
+          format_time(slice.time.length_us()));
       add_text(x + 4, y + 13, fitted(slice.name, width - 6), R"(fill="#fff")");
     }
   }

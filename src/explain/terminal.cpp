@@ -5,7 +5,8 @@
 #include <cmath>
 
 #include "explain/rows.hpp"
-#include "explain/words.hpp"
+#include "launcher/explain.hpp"
+#include "launcher/text.hpp"
 
 namespace launcher {
 namespace {
@@ -18,7 +19,7 @@ constexpr std::size_t kMostRows = 32;
 
 // Every character must be one column wide.
 std::string ascii(std::string_view name) {
-  std::string text = explaining::plain(name);
+  std::string text = printable(name);
   std::erase_if(text, [](char c) { return (static_cast<unsigned char>(c) & 0xc0U) == 0x80; });
   std::ranges::replace_if(text, [](char c) { return static_cast<unsigned char>(c) > 0x7f; }, '?');
   return text;
@@ -57,16 +58,16 @@ std::string draw(const Row& row, std::size_t cells, double cell_us) {
 std::string timeline_text(const Timeline& timeline, int columns) {
   const explaining::Rows rows = explaining::rows_of(timeline);
   const auto cells = static_cast<std::size_t>(std::clamp(columns, 40, 1000) - kNameColumns - 2);
-  std::string text = explaining::plain(rows.title) + '\n';
+  std::string text = printable(rows.title) + '\n';
   for (std::size_t i = 0; i < std::min(rows.rows.size(), kMostRows); ++i) {
     text += fmt::format("{:<{}}|{}|\n", rows.rows[i].name, kNameColumns,
                         draw(rows.rows[i], cells, rows.end_us / static_cast<double>(cells)));
   }
   if (rows.rows.size() > kMostRows) {
-    text += fmt::format("and {}\n", explaining::count(rows.rows.size() - kMostRows, "more row"));
+    text += fmt::format("and {}\n", count_of(rows.rows.size() - kMostRows, "more row"));
   }
-  return text + fmt::format("{:<{}}0{:>{}}\n", "", kNameColumns, explaining::duration(rows.end_us),
-                            cells + 1);
+  return text +
+         fmt::format("{:<{}}0{:>{}}\n", "", kNameColumns, format_time(rows.end_us), cells + 1);
 }
 
 }  // namespace launcher

@@ -3,7 +3,6 @@
 
 #include "format/section.hpp"
 #include "kernels/numbers.hpp"
-#include "launcher/buffer_format.hpp"
 #include "launcher/text.hpp"
 
 namespace launcher::format {

@@ -5,9 +5,7 @@
 #include "format/order.hpp"
 #include "format/section.hpp"
 #include "graph/name_index.hpp"
-#include "launcher/buffer_format.hpp"
 #include "launcher/text.hpp"
-#include "ops/input_file.hpp"
 #include "ops/kernel/operation.hpp"
 
 namespace launcher {
@@ -15,7 +13,6 @@ namespace format {
 namespace {
 
 constexpr std::int64_t kVersion = 1;
-constexpr std::size_t kMaxDagBytes = std::size_t{256} << 20U;
 constexpr auto kDocumentFields =
     std::to_array<std::string_view>({"$schema", "version", "name", "buffers", "tasks", "outputs"});
 constexpr auto kTaskFields =
@@ -156,7 +153,7 @@ class DagReader {
         spec.in.emplace_back(buffer_named(item, task.subject(), "reads"));
       }
     }
-    for (const Value& item : task.items("out")) {
+    for (const Value& item : task.items("out", kMaxOutputs)) {
       const std::string& name = task.read("out", item, name_of);
       const std::optional<BufferId> existing = graph_.find_buffer(name);
       spec.out.push_back(existing ? Destination(*existing) : Destination(name));
@@ -219,16 +216,6 @@ class DagReader {
 
 Graph read_dag(const Value& document, const DagOrigin& origin, const Registry& registry) {
   return format::DagReader(document, origin, registry).read();
-}
-
-Graph load_dag(const std::filesystem::path& file, const Registry& registry) {
-  const Value document = [&] {
-    // The caller chose this path, so unlike those inside a DAG it may be a pipe.
-    std::error_code ignored;
-    std::ifstream input = is_fifo(file, ignored) ? std::ifstream(file) : ops::open_input(file);
-    return parse_json(ops::read_all(input, file, format::kMaxDagBytes), file.string());
-  }();
-  return read_dag(document, {file.string(), file.parent_path()}, registry);
 }
 
 }  // namespace launcher

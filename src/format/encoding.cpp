@@ -6,13 +6,13 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "launcher/format.hpp"
+#include "launcher/error.hpp"
 #include "launcher/text.hpp"
 
-namespace launcher {
+namespace launcher::format {
 
 // JSON starts with an ASCII character, so without a mark the zero bytes around it tell.
-const char* format::wide_encoding(std::string_view text) {
+const char* wide_encoding(std::string_view text) {
   using namespace std::string_view_literals;
   if (text.size() < 4) return nullptr;
   if (text.starts_with("\0\0"sv)) return "UTF-32BE";
@@ -21,9 +21,9 @@ const char* format::wide_encoding(std::string_view text) {
   return text.substr(2, 2) == "\0\0"sv ? "UTF-32LE" : "UTF-16LE";
 }
 
-std::string json_in_utf8(std::string_view text, std::string_view source) {
-  const char* encoding = format::wide_encoding(text);
-  if (encoding == nullptr) return std::string(text);
+std::string in_utf8(std::string text, std::string_view source) {
+  const char* encoding = wide_encoding(text);
+  if (encoding == nullptr) return text;
   std::string converted(text.size() / 2 * 3, '\0');
   iconv_t converter = iconv_open("UTF-8", encoding);
   if (reinterpret_cast<std::intptr_t>(converter) == -1) {
@@ -31,7 +31,7 @@ std::string json_in_utf8(std::string_view text, std::string_view source) {
                 fmt::format("{}: this system cannot convert {}; save the text as UTF-8",
                             printable(source), encoding));
   }
-  char* from = const_cast<char*>(text.data());
+  char* from = text.data();
   char* to = converted.data();
   std::size_t unread = text.size();
   std::size_t room = converted.size();
@@ -44,4 +44,4 @@ std::string json_in_utf8(std::string_view text, std::string_view source) {
                           printable(source), 1 + std::ranges::count(converted, '\n'), encoding));
 }
 
-}  // namespace launcher
+}  // namespace launcher::format

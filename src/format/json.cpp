@@ -168,7 +168,7 @@ class Parser {
 
 Value parse_json(std::string_view text, std::string_view source) {
   if (format::wide_encoding(text) == nullptr) return Parser(text, source).parse();
-  return Parser(json_in_utf8(text, source), source).parse();
+  return Parser(format::in_utf8(std::string(text), source), source).parse();
 }
 
 }  // namespace launcher

@@ -57,7 +57,7 @@ KernelSpec read_kernel(const Section& task, const BufferLookup& lookup) {
   }
   spec.grid = task.get("grid", extents_of).value_or(spec.grid);
   spec.block = task.get("block", extents_of).value_or(spec.block);
-  for (const Value& argument : task.items("args")) {
+  for (const Value& argument : task.items("args", kMaxOutputs)) {
     const std::string subject =
         fmt::format("{}: argument {}", task.subject(), spec.args.size() + 1);
     spec.args.push_back(read_argument({task.origin(), argument, subject}, lookup));

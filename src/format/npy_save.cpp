@@ -1,60 +1,14 @@
-#include <fmt/core.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cerrno>
-#include <cstdio>
-#include <random>
-#include <system_error>
 
+#include "format/atomic_file.hpp"
 #include "format/npy_header.hpp"
 #include "kernels/numbers.hpp"
 #include "launcher/format.hpp"
-#include "launcher/text.hpp"
 
 namespace launcher {
 namespace {
 
-// A file that takes its name only once it is complete.
-class AtomicFile {
- public:
-  explicit AtomicFile(std::filesystem::path target)
-      : target_(std::move(target)),
-        draft_(target_.parent_path() /
-               fmt::format(".launcher-{}-{:x}.tmp", getpid(), std::random_device()())),
-        file_(std::fopen(draft_.c_str(), "wbxe")) {
-    require(file_ != nullptr);
-  }
-  AtomicFile(const AtomicFile&) = delete;
-  AtomicFile& operator=(const AtomicFile&) = delete;
-  ~AtomicFile() {
-    static_cast<void>(std::fclose(file_));
-    if (!committed_) unlink(draft_.c_str());
-  }
-
-  void write(std::span<const std::byte> bytes) {
-    require(bytes.empty() || std::fwrite(bytes.data(), bytes.size(), 1, file_) == 1);
-  }
-
-  void commit() {
-    require(std::fflush(file_) == 0 && fsync(fileno(file_)) == 0 &&
-            std::rename(draft_.c_str(), target_.c_str()) == 0);
-    committed_ = true;
-  }
-
- private:
-  void require(bool succeeded) const {
-    if (succeeded) return;
-    const std::string cause = std::generic_category().message(errno);
-    throw Error(ErrorCode::kIoError,
-                fmt::format("cannot write {}: {}", quote(target_.string()), cause));
-  }
-
-  std::filesystem::path target_;
-  std::filesystem::path draft_;
-  std::FILE* file_;
-  bool committed_ = false;
-};
+using format::AtomicFile;
 
 void write_widened(AtomicFile& file, std::span<const kernels::BFloat16> values) {
   constexpr std::size_t kChunkElements = 1U << 16U;

@@ -40,9 +40,12 @@ const Value* Section::find(std::string_view field) const {
   return launcher::find(value_.as_object(), field);
 }
 
-std::span<const Value> Section::items(std::string_view field) const {
+std::span<const Value> Section::items(std::string_view field, std::size_t most) const {
   const Value* list = find(field);
-  return list != nullptr ? items_of(*list) : std::span<const Value>();
+  if (list == nullptr) return {};
+  const std::span<const Value> all = items_of(*list);
+  if (all.size() <= most) return all;
+  fail(*list, fmt::format("\"{}\" has {} items, and the limit is {}", field, all.size(), most));
 }
 
 void Section::allow_only(std::span<const std::string_view> fields) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <optional>
 #include <span>
@@ -10,6 +11,9 @@
 #include "ops/call.hpp"
 
 namespace launcher::format {
+
+/// Of a task's "out" or a kernel's "args". Each is compared with every input.
+inline constexpr std::size_t kMaxOutputs = 4096;
 
 /// Throws an Error whose message starts with the place of `at`.
 [[noreturn]] void fail(const DagOrigin& origin, const Value& at, std::string_view message,
@@ -42,8 +46,9 @@ class Section {
   [[nodiscard]] const Value& value() const noexcept { return value_; }
   [[nodiscard]] const std::string& subject() const noexcept { return subject_; }
   [[nodiscard]] const Value* find(std::string_view field) const;
-  /// The field as a list; empty if it is absent.
-  [[nodiscard]] std::span<const Value> items(std::string_view field) const;
+  /// The field as a list; empty if it is absent. Refuses more than `most` items.
+  [[nodiscard]] std::span<const Value> items(std::string_view field,
+                                             std::size_t most = SIZE_MAX) const;
 
   /// Refuses any other field, with the nearest of these.
   void allow_only(std::span<const std::string_view> fields) const;

@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cctype>
+#include <cstdint>
 #include <numeric>
 #include <vector>
 
@@ -39,24 +41,54 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
   return last.back();
 }
 
+struct Character {
+  std::uint32_t code = 0;
+  // 0 if the bytes are not UTF-8.
+  std::size_t size = 0;
+};
+
+Character first_of(std::string_view text) {
+  const auto lead = static_cast<unsigned char>(text[0]);
+  const auto size = static_cast<std::size_t>(std::countl_one(lead));
+  if (size == 0) return {lead, 1};
+  if (size == 1 || size > 4 || size > text.size()) return {};
+  std::uint32_t code = lead & (0x7fU >> size);
+  for (const char next : text.substr(1, size - 1)) {
+    const auto byte = static_cast<unsigned char>(next);
+    if ((byte & 0xc0U) != 0x80) return {};
+    code = (code << 6U) | (byte & 0x3fU);
+  }
+  constexpr std::array<std::uint32_t, 3> kLeast{0x80, 0x800, 0x10000};
+  if (code < kLeast[size - 2] || code > 0x10ffff || (code >= 0xd800 && code < 0xe000)) return {};
+  return {code, size};
+}
+
+bool is_unsafe(std::uint32_t code) {
+  const auto within = [code](std::uint32_t low, std::uint32_t high) {
+    return code >= low && code <= high;
+  };
+  // Controls, separators and direction marks, and the two that XML forbids.
+  return code < 0x20 || within(0x7f, 0x9f) || within(0x2028, 0x202e) || within(0x2066, 0x2069) ||
+         within(0xfffe, 0xffff);
+}
+
 }  // namespace
 
 std::string printable(std::string_view text) {
   std::string result;
   result.reserve(text.size());
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    const auto byte = static_cast<unsigned char>(text[i]);
-    const auto next = static_cast<unsigned char>(i + 1 < text.size() ? text[i + 1] : 0);
-    if (byte == '\n') {
+  while (!text.empty()) {
+    const auto [code, size] = first_of(text);
+    if (size == 0) {
+      result += fmt::format("\\x{:02x}", static_cast<unsigned char>(text[0]));
+    } else if (code == '\n') {
       result += "\\n";
-    } else if (byte < 0x20 || byte == 0x7f) {
-      result += fmt::format("\\u{:04x}", byte);
-    } else if (byte == 0xc2 && next >= 0x80 && next < 0xa0) {  // U+0080 to U+009F control too.
-      result += fmt::format("\\u{:04x}", next);
-      ++i;
+    } else if (is_unsafe(code)) {
+      result += fmt::format("\\u{:04x}", code);
     } else {
-      result += text[i];
+      result += text.substr(0, size);
     }
+    text.remove_prefix(size == 0 ? 1 : size);
   }
   return result;
 }
@@ -90,6 +122,17 @@ std::string format_bytes(std::size_t size_bytes) {
   std::size_t unit = 0;
   for (; value >= 1024 && unit + 1 < kUnits.size(); ++unit) value /= 1024;
   return fmt::format("{:.1f} {}", value, kUnits[unit]);
+}
+
+std::string format_time(double microseconds) {
+  if (microseconds < 0.005) return "0 us";
+  if (microseconds < 999.5) return fmt::format("{:.3g} us", microseconds);
+  if (microseconds < 999.5e3) return fmt::format("{:.3g} ms", microseconds / 1e3);
+  return fmt::format("{:.2f} s", microseconds / 1e6);
+}
+
+std::string count_of(std::size_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
 }  // namespace launcher

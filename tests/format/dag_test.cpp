@@ -129,7 +129,7 @@ TEST(Dag, ABadDocumentIsRefused) {
             R"(d:1: "outputs" lists "y", which nothing declares or writes)");
   const TemporaryFolder folder;
   EXPECT_EQ(folder.hide_path(error_of([&] { load_dag(folder.path()); })),
-            "invalid_dag: cannot read \"DIR\": it is a folder");
+            "invalid_dag: DIR: cannot read it: Is a directory");
 }
 
 TEST(Dag, ABadBufferIsRefused) {
@@ -200,6 +200,9 @@ TEST(Dag, AKernelsArgumentsGiveItsReadsAndWrites) {
             R"(d:1: task "k": argument 1: unknown field "flot32" (did you mean "float32"?))");
   EXPECT_EQ(task_refusal(kernel + R"("grid": [1, 1, 1, 1]})"),
             R"(d:1: task "k": "grid": expected 1 to 3 numbers, found 4)");
+  EXPECT_EQ(
+      task_refusal(kernel + fmt::format(R"("args": [{}]}})", fmt::join(std::vector(4097, 0), ","))),
+      R"(d:1: task "k": "args" has 4097 items, and the limit is 4096)");
 }
 
 TEST(Dag, ALongChainThatIsListedBackwardsNeedsNoRecursion) {

@@ -96,5 +96,18 @@ TEST_F(Npy, AFailedSaveLeavesNothingBehind) {
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder().path()), {}), 1);
 }
 
+TEST_F(Npy, ASavedFileKeepsItsPermissionsAndTextFollowsALink) {
+  namespace fs = std::filesystem;
+  const fs::path file = folder().write("private", "old");
+  const fs::path link = folder().path() / "link";
+  fs::permissions(file, fs::perms::owner_all);
+  fs::create_symlink("private", link);
+  save_text(link, "new");
+  save_npy(link, Array({1}, std::vector<float>{1}));
+  EXPECT_EQ(contents_of(file), "new");
+  EXPECT_EQ(fs::status(file).permissions(), fs::perms::owner_all);
+  EXPECT_FALSE(fs::is_symlink(link));
+}
+
 }  // namespace
 }  // namespace launcher::testing

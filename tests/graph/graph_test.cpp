@@ -150,6 +150,7 @@ TEST(Array, ReadsHalfPrecision) {
 
 TEST(Text, NamesCannotControlATerminal) {
   EXPECT_EQ(printable("a\x1b[2J\n\xc2\x9b\xc3\xa9"), "a\\u001b[2J\\n\\u009b\xc3\xa9");
+  EXPECT_EQ(printable("\x9b\xed\xa0\x80\xe2\x80\xa8\xc3"), R"(\x9b\xed\xa0\x80\u2028\xc3)");
 }
 
 TEST(Text, SuggestsOnlyWhatIsNear) {

@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import subprocess
 import sys
 from pathlib import Path
@@ -19,8 +20,10 @@ DAG = {
 }
 
 
-def ctl(*words, text=None):
-    return subprocess.run([CTL, *words], input=text, capture_output=True, check=False, timeout=60)
+def ctl(*words, text=None, **options):
+    return subprocess.run(
+        [CTL, *words], input=text, capture_output=True, check=False, timeout=60, **options
+    )
 
 
 def is_accepted(dag):
@@ -69,6 +72,52 @@ def test_what_numpy_saves_comes_back_the_same(tmp_path, array, version):
     }
     result = run_file(tmp_path, json.dumps(dag).encode())
     np.testing.assert_array_equal(result, array.astype(array.dtype.newbyteorder("=")), strict=True)
+
+
+def test_a_pickled_array_is_refused_with_its_place(tmp_path):
+    np.save(tmp_path / "x.npy", np.array([{}]))
+    done = ctl("check", "-", text=json.dumps(with_buffer(file="x.npy")).encode(), cwd=tmp_path)
+    assert done.returncode == 2
+    assert b'stdin:1: buffer "x": ' in done.stderr
+    assert b"pickled" in done.stderr
+
+
+def test_nan_and_infinities_survive_the_protocol():
+    values = ["NaN", "Infinity", "-Infinity"]
+    dag = json.dumps(DAG | {"buffers": {NAME: {"data": values}}}).encode()
+    job = json.loads(ctl("run", "-", "--device", "cpu", "--json", text=dag).stdout.splitlines()[-1])
+    assert job["outputs"]["y"]["data"] == ["NaN", "-Infinity", "Infinity"]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("run", "--out", "."),
+        ("run", "--trace", "y.npy"),
+        ("explain", "--out", "."),
+        ("explain", "--trace", "y.npy"),
+        ("explain", "--svg", "y.npy"),
+        ("explain", "--evidence", "y.npy"),
+    ],
+    ids=" ".join,
+)
+def test_a_write_that_is_cut_short_fails_and_leaves_the_old_file(tmp_path, words):
+    def leave_little_room():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+
+    (tmp_path / "y.npy").write_text("old")
+    options = {"text": json.dumps(DAG).encode(), "cwd": tmp_path, "preexec_fn": leave_little_room}
+    done = ctl(*words, "-", "--device", "cpu", **options)
+    assert done.returncode != 0
+    assert b'y.npy": File too large' in done.stderr
+    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {"y.npy": "old"}
+
+
+def test_a_trace_can_go_to_a_pipe():
+    dag = json.dumps(DAG).encode()
+    done = ctl("run", "-", "--device", "cpu", "--trace", "/proc/self/fd/2", text=dag)
+    assert done.returncode == 0
+    assert json.loads(done.stderr)["traceEvents"]
 
 
 @pytest.fixture(scope="module")

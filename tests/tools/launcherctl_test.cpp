@@ -315,6 +315,42 @@ TEST(Launcherctl, StoresWatchesAndReleases) {
   EXPECT_EQ(daemon.process().wait().status, 0);
 }
 
+TEST(Launcherctl, ADagPastALimitIsRefusedBeforeItIsRead) {
+  Daemon daemon({"--max-tasks", "2", "--max-memory-mib", "1"});
+  const TempFolder& folder = daemon.folder();
+  const auto refusal = [&](const std::string& dag) {
+    return launcherctl(folder, {"submit", "-", "--socket", daemon.socket()}, {.input = dag}).err;
+  };
+  EXPECT_THAT(refusal(R"({"tasks": [{}, {}, {}, broken)"), HasSubstr("it has 3 tasks"));
+  const std::string two_tasks = R"({"buffers": {"a": {"data": 1}, "b": {"data": 1}}, "tasks": [
+      /*/ {} */ {"op": "delay", "us": 0, "id": "\"},{\\"}, // {}
+      {"op": "delay", "us": 0}]})";
+  EXPECT_EQ(refusal(two_tasks), "");
+
+  folder.write("large.npy", std::string(2 << 20, ' '));
+  for (const std::string buffer : {R"("file": "large.npy")", R"("shape": 1e6, "memory": "host")"}) {
+    EXPECT_THAT(refusal(R"({"tasks": [], "buffers": {"x": {)" + buffer + "}}}"),
+                HasSubstr("--max-memory-mib"));
+  }
+  EXPECT_THAT(launcherctl(folder, {"store", "w", "large.npy", "--socket", daemon.socket()}).err,
+              HasSubstr("--max-memory-mib"));
+}
+
+TEST(Launcherctl, ANamedBufferCanBeBoundTwiceOnlyToBeRead) {
+  const Daemon daemon;
+  ipc::Client client = daemon.connect();
+  ask(client, R"({"request": "store", "name": "a", "buffer": {"data": 3}})");
+  const auto add_into = [&](const std::string& out) {
+    const std::string dag =
+        R"({"buffers": {"a": {"shape": [], "external": true}, "b": {"shape": [], "external": true}},)"
+        R"( "tasks": [{"op": "add", "in": ["a", "b"], "out": ")" +
+        out + R"("}], "outputs": ")" + out + "\"}";
+    return ask(client, submit_line(dag, R"("bind": {"b": "a"})"));
+  };
+  EXPECT_EQ(output_field(add_into("y"), "y", "data"), "6.0");
+  for (const char* out : {"a", "b"}) EXPECT_THAT(problem(add_into(out)), HasSubstr("bound twice"));
+}
+
 TEST(Autostart, OnlySubmitOnTheDefaultSocketStartsADaemon) {
   const TempFolder folder;
   folder.write("dag.json", small_dag());

@@ -106,7 +106,7 @@ void add_run_options(CLI::App& app, ControlArguments& arguments) {
   add_path(app, "--trace", arguments.trace, "FILE", "Write a run's timeline, for Perfetto");
   add_choice(app, "--mode", settings.mode, parse_mode, "MODE",
              "auto (the default), serial, threads or replay");
-  add_choice(app, "--fusion", settings.fusion, ipc::fusion_named, "WHEN",
+  add_choice(app, "--fusion", settings.fusion, parse_fusion, "WHEN",
              "Run pointwise tasks as one kernel: auto (the default), on or off");
   add_number<std::int64_t>(
       app, "--repeat", 1, ipc::kMaxRepeat,

@@ -1,7 +1,5 @@
 #include "tools/cli/console.hpp"
 
-#include <fmt/core.h>
-
 #include <cstdio>
 
 #include "launcher/text.hpp"
@@ -33,17 +31,5 @@ bool flush_output() { return std::fflush(stdout) == 0 && std::ferror(stdout) == 
 void print_error(std::string_view message) { print_message("error: ", message); }
 void print_warning(std::string_view message) { print_message("warning: ", message); }
 void print_note(std::string_view message) { print_message("note: ", message); }
-
-std::string count_of(std::uint64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
-std::string format_time(double microseconds) {
-  constexpr double kMillisecond = 1e3;
-  constexpr double kSecond = 1e6;
-  if (microseconds < kMillisecond) return fmt::format("{:.1f} us", microseconds);
-  if (microseconds < kSecond) return fmt::format("{:.2f} ms", microseconds / kMillisecond);
-  return fmt::format("{:.2f} s", microseconds / kSecond);
-}
 
 }  // namespace launcher::cli

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cstdint>
-#include <string>
 #include <string_view>
 
 namespace launcher::cli {
@@ -17,10 +15,5 @@ bool flush_output();
 void print_error(std::string_view message);
 void print_warning(std::string_view message);
 void print_note(std::string_view message);
-
-/// For example "1 task" or "3 tasks".
-std::string count_of(std::uint64_t count, std::string_view noun);
-/// For example "1.04 ms".
-std::string format_time(double microseconds);
 
 }  // namespace launcher::cli

@@ -105,6 +105,10 @@ class LocalChannel final : public Channel {
   ipc::LineBuffer lines_{std::numeric_limits<std::size_t>::max()};
 };
 
+Graph load(const ipc::DagSource& dag, const EngineArguments& engine) {
+  return read_dag(*ipc::document_of(dag), dag.origin, load_registry(engine));
+}
+
 int terminal_columns() {
   constexpr int kUsualColumns = 100;
   winsize size{};
@@ -126,8 +130,7 @@ ExitStatus run(const ControlArguments& arguments) {
 ExitStatus explain(const ControlArguments& arguments) {
   std::signal(SIGXFSZ, SIG_IGN);
   raise_hardware_queues();
-  const Graph graph =
-      ipc::build_graph(ipc::dag_from_argument(arguments.dag), load_registry(arguments.engine));
+  const Graph graph = load(ipc::dag_from_argument(arguments.dag), arguments.engine);
   for (const std::string& file : {arguments.trace, arguments.svg, arguments.evidence}) {
     if (!file.empty()) ipc::require_writable(file);
   }
@@ -147,15 +150,14 @@ ExitStatus explain(const ControlArguments& arguments) {
   print(arguments.json
             ? report_json(explanation)
             : report_text(explanation) + '\n' + timeline_text(timeline, terminal_columns()));
-  if (!arguments.trace.empty()) ipc::save_text(arguments.trace, chrome_trace(timeline));
-  if (!arguments.svg.empty()) ipc::save_text(arguments.svg, timeline_svg(timeline));
+  if (!arguments.trace.empty()) save_text(arguments.trace, chrome_trace(timeline));
+  if (!arguments.svg.empty()) save_text(arguments.svg, timeline_svg(timeline));
   if (!arguments.evidence.empty()) save_evidence(arguments.evidence, explanation.evidence);
   return kDone;
 }
 
 ExitStatus plan(const ControlArguments& arguments) {
-  const Graph graph =
-      ipc::build_graph(ipc::dag_from_argument(arguments.dag), load_registry(arguments.engine));
+  const Graph graph = load(ipc::dag_from_argument(arguments.dag), arguments.engine);
   auto* format = plan_as_text;
   if (arguments.dot) format = plan_as_dot;
   if (arguments.json) format = plan_as_json;
@@ -165,7 +167,7 @@ ExitStatus plan(const ControlArguments& arguments) {
 
 ExitStatus check(const ControlArguments& arguments) {
   const ipc::DagSource source = ipc::dag_from_argument(arguments.dag);
-  const Graph graph = ipc::build_graph(source, load_registry(arguments.engine));
+  const Graph graph = load(source, arguments.engine);
   print_line(fmt::format(
       "{}: ok, {}, {}, {}", printable(source.origin.source), count_of(graph.task_count(), "task"),
       count_of(graph.buffer_count(), "buffer"), count_of(graph.output_names().size(), "output")));

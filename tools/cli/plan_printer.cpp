@@ -9,7 +9,6 @@
 
 #include "ipc/protocol/json.hpp"
 #include "launcher/text.hpp"
-#include "tools/cli/console.hpp"
 
 namespace launcher::cli {
 namespace {

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
-#include <fstream>
 #include <span>
 
 #include "cases.hpp"
@@ -20,18 +19,11 @@ constexpr std::string_view kUsage =
     "       launcher-explain-check DEVICE reports FOLDER DAG...  each DAG's report and timeline\n"
     "       launcher-explain-check DEVICE times                  task times against CUPTI's\n";
 
-void write(const fs::path& file, const std::string& text) {
-  std::ofstream out(file);
-  out << text;
-  out.close();
-  if (!out) throw Error(ErrorCode::kIoError, "cannot write " + file.string());
-}
-
 void keep(const Explanation& explanation, const fs::path& folder, const std::string& name) {
   const Timeline& timeline = explanation.evidence.chosen.timeline;
   save_evidence(folder / (name + ".json"), explanation.evidence);
-  write(folder / (name + ".txt"), report_text(explanation) + '\n' + timeline_text(timeline));
-  write(folder / (name + ".svg"), timeline_svg(timeline));
+  save_text(folder / (name + ".txt"), report_text(explanation) + '\n' + timeline_text(timeline));
+  save_text(folder / (name + ".svg"), timeline_svg(timeline));
 }
 
 // A check that throws has failed, and the others go on.

@@ -109,7 +109,7 @@ class Layout:
 
     def load(self, options: Options) -> _native.Program:
         try:
-            return _native.Program(engine(self.device), self.trace, options.mode, options.fuses)
+            return _native.Program(engine(self.device), self.trace, options.mode, options.fusion)
         except (TypeError, RuntimeError) as error:
             raise Refusal(f"runs operators that the launcher cannot load ({error})") from error
 

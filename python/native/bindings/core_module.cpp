@@ -141,7 +141,7 @@ PyJob* submit(PyLauncher& self, const PyGraph& source,
               const std::map<std::string, nb::object>& inputs, const std::string& mode,
               const std::string& fusion, std::uintptr_t stream) {
   const DeviceInfo& device = self.launcher->device();
-  RunOptions options{.mode = parse_mode(mode), .fusion = ipc::fusion_named(fusion)};
+  RunOptions options{.mode = parse_mode(mode), .fusion = parse_fusion(fusion)};
   std::vector<AnyArray> arrays;
   for (const AnyArray& array : source.wrapped) {
     if (device_name(array) != device.name) {

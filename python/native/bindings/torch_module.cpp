@@ -1,5 +1,6 @@
 // launcher.torch._native. Its stub file documents it.
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
@@ -216,16 +217,13 @@ void bind_programs(nb::module_& module) {
       .def("frames", [](Unlocked<Flight>& self) { return self.object->frames(); });
   using Program = Unlocked<TensorProgram>;
   nb::class_<Program>(module, "Program")
-      .def(
-          "__init__",
-          [](Program* self, const Engine& engine, nb::handle trace, const std::string& mode,
-             std::optional<bool> fuse) {
-            const Fusion asked = fuse.value_or(false) ? Fusion::kOn : Fusion::kOff;
-            new (self) Program(std::make_unique<TensorProgram>(engine.launcher, engine.device,
-                                                               to_trace(trace), parse_mode(mode),
-                                                               fuse ? asked : Fusion::kAuto));
-          },
-          nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+      .def("__init__",
+           [](Program* self, const Engine& engine, nb::handle trace, const std::string& mode,
+              const std::string& fusion) {
+             new (self) Program(std::make_unique<TensorProgram>(engine.launcher, engine.device,
+                                                                to_trace(trace), parse_mode(mode),
+                                                                parse_fusion(fusion)));
+           })
       .def("start",
            [](Program& self, Tensors inputs, bool in_background) {
              const nb::gil_scoped_release released;
@@ -236,6 +234,15 @@ void bind_programs(nb::module_& module) {
              return explain(*self.object, inputs, restore);
            })
       .def("describe", [](Program& self) { return describe(*self.object); });
+  module.def("save_text", [](const std::filesystem::path& file, const std::string& text) {
+    try {
+      const nb::gil_scoped_release released;
+      save_text(file, text);
+    } catch (const Error& error) {
+      PyErr_SetString(PyExc_OSError, error.what());
+      throw nb::python_error();
+    }
+  });
 }
 
 void bind_recording(nb::module_& module) {
