@@ -44,6 +44,28 @@ std::string cause_of(std::string_view message, const std::string& token) {
   return printable(cause.substr(start, kMaxCauseBytes));
 }
 
+// Shows the word around text[at], which is no part of JSON, and says what it may have been meant
+// as.
+std::string describe_stray(std::string_view text, std::size_t at) {
+  constexpr std::size_t kMaxShownBytes = 24;
+  constexpr std::string_view kBreaks = " \t\r\n,:[]{}";
+  // The parser stops one byte late after a word that is cut short, such as `tru`.
+  if (at > 0 && kBreaks.find(text[at]) != std::string_view::npos) --at;
+  std::string_view word = text.substr(text.find_last_of(kBreaks, at) + 1, kMaxShownBytes);
+  word = word.substr(0, word.find_first_of(kBreaks));
+  std::string_view hint = "text needs double quotes, and true, false and null are in lower case";
+  if (word.starts_with("NaN") || word.starts_with("Inf")) {
+    hint = R"("NaN" and "Infinity" need their quotes)";
+  } else if (text[at] == '`') {
+    hint = "remove the Markdown fence";
+  } else if (text[at] == '#') {
+    hint = "a comment starts with //";
+  } else if (static_cast<unsigned char>(text[at]) >= 0x80) {
+    hint = "quotes and spaces must be the plain ASCII ones";
+  }
+  return fmt::format("unexpected {}; {}", quote(word), hint);
+}
+
 class Parser {
  public:
   Parser(std::string_view text, std::string_view source)
@@ -100,9 +122,8 @@ class Parser {
       if (read.substr(0, read.find_last_not_of(" \t\r\n") + 1).ends_with(',')) {
         problem = "a comma must not come before a closing bracket";
       }
-    } else if (problem.starts_with("invalid literal") &&
-               (read.ends_with('N') || read.ends_with('I'))) {
-      problem += R"(; "NaN" and "Infinity" need their quotes)";
+    } else if (problem.starts_with("invalid literal")) {
+      problem = describe_stray(text_, read.size() - 1);
     }
     fail(line(), "invalid JSON: " + problem);
   }

@@ -65,7 +65,13 @@ TEST(Json, IsRefusedWithThePlaceAndTheCause) {
             "d:3: invalid JSON: unexpected string literal; expected '}'");
   EXPECT_EQ(refusal("[1,\n]"), "d:2: invalid JSON: a comma must not come before a closing bracket");
   EXPECT_EQ(refusal("[NaN]"),
-            R"(d:1: invalid JSON: invalid literal; "NaN" and "Infinity" need their quotes)");
+            R"(d:1: invalid JSON: unexpected "NaN"; "NaN" and "Infinity" need their quotes)");
+  EXPECT_THAT(refusal("```json\n{}\n```"), HasSubstr(R"("```json"; remove the Markdown fence)"));
+  EXPECT_THAT(refusal("{'a': 1}"), HasSubstr(R"("'a'"; text needs double quotes)"));
+  EXPECT_THAT(refusal("{“a”: 1}"), HasSubstr(R"("“a”"; quotes and spaces must be)"));
+  EXPECT_THAT(refusal("[1, # one\n2]"), HasSubstr("a comment starts with //"));
+  EXPECT_THAT(refusal("[None]"), HasSubstr(R"("None"; text needs)"));
+  EXPECT_THAT(refusal("[tru]"), HasSubstr(R"(unexpected "tru")"));
   EXPECT_EQ(refusal("[1e999]"), "d:1: invalid JSON: number overflow parsing '1e999'");
   EXPECT_EQ(refusal("{\"a\": 1,\n\"a\": 2}"), "d:2: \"a\" is given twice (first on line 1)");
   EXPECT_EQ(refusal(std::string(100'000, '[')),
