@@ -96,7 +96,7 @@ struct RunOptions {
   std::vector<std::pair<BufferId, void*>> bind;
   /// This run's contents for declared buffers.
   std::vector<std::pair<BufferId, Array>> inputs;
-  /// The job starts after the work that this stream holds when it is submitted.
+  /// The job starts after the work that this stream holds at submit(). It must not be capturing.
   std::optional<Stream> after_stream;
   /// The job starts once this has happened. Until then it holds no stream, and can be cancelled.
   std::optional<SharedEvent> after_event;
@@ -139,7 +139,7 @@ class Job {
   void cancel() const noexcept;
 
   /// Makes later work on `stream` wait for the job's tasks. It blocks until they are all launched,
-  /// not until they finish.
+  /// not until they finish. The stream must not be capturing.
   void order_before(Stream stream) const;
 
  private:

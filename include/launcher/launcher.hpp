@@ -138,7 +138,7 @@ class Launcher {
   /// result. That takes a program with no declared contents whose way of running is settled and is
   /// one recording, made by an earlier job for these addresses. Otherwise it does nothing and
   /// returns false. It reads `mode`, `fusion` and `bind` only. Keep the program until the stream
-  /// has finished the run.
+  /// has finished the run. The stream must not be capturing.
   bool try_replay(const Program& program, const RunOptions& options, Stream stream);
 
   /// What `auto` has tried so far for the program's plan.

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "device/fork.hpp"
 #include "exec/job_run.hpp"
 #include "launcher/text.hpp"
 
@@ -13,6 +14,11 @@ namespace {
 
 constexpr std::array<std::string_view, 4> kModeNames{"auto", "serial", "threads", "replay"};
 constexpr std::array<std::string_view, 3> kFusionNames{"auto", "off", "on"};
+
+// In a forked child, a job that had not ended never will.
+void require_progress(exec::JobRun& run) {
+  if (device::is_forked() && !run.wait_for(std::chrono::nanoseconds(0))) device::refuse_if_forked();
+}
 
 }  // namespace
 
@@ -65,12 +71,21 @@ const Array& JobResult::output(std::string_view name) const {
 std::uint64_t Job::id() const noexcept { return run_->id(); }
 
 JobResult Job::wait() const {
+  require_progress(*run_);
   run_->wait_for(std::nullopt);
   return run_->result();
 }
 
-bool Job::wait_for(std::chrono::nanoseconds timeout) const { return run_->wait_for(timeout); }
+bool Job::wait_for(std::chrono::nanoseconds timeout) const {
+  require_progress(*run_);
+  return run_->wait_for(timeout);
+}
+
 void Job::cancel() const noexcept { run_->cancel(); }
-void Job::order_before(Stream stream) const { run_->order_before(stream); }
+
+void Job::order_before(Stream stream) const {
+  require_progress(*run_);
+  run_->order_before(stream);
+}
 
 }  // namespace launcher

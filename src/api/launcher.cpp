@@ -5,7 +5,9 @@
 
 #include <algorithm>
 #include <numeric>
+#include <tuple>
 
+#include "device/fork.hpp"
 #include "exec/executor.hpp"
 #include "fuse/fuse.hpp"
 #include "ops/contents.hpp"
@@ -78,14 +80,19 @@ struct Launcher::Engine {
 Launcher::Launcher(const LauncherOptions& options)
     : engine_(std::make_unique<Engine>(completed(options))) {}
 
-Launcher::~Launcher() = default;
+Launcher::~Launcher() {
+  // Its threads are the parent's, and could never be joined.
+  if (device::is_forked()) std::ignore = engine_.release();
+}
 
 Program Launcher::prepare(const Graph& graph) {
+  device::refuse_if_forked();
   const Scope scope(*engine_->device);
   return Program(engine_->executor->prepare(graph));
 }
 
 Job Launcher::submit(const Program& program, RunOptions options) {
+  device::refuse_if_forked();
   const Scope scope(*engine_->device);
   return Job(engine_->executor->submit(program.loaded_, std::move(options), false));
 }
@@ -95,6 +102,7 @@ Job Launcher::submit(const Graph& graph, RunOptions options) {
 }
 
 JobResult Launcher::run(const Program& program, RunOptions options) {
+  device::refuse_if_forked();
   const Scope scope(*engine_->device);
   const auto job = engine_->executor->submit(program.loaded_, std::move(options), true);
   job->wait_for(std::nullopt);
@@ -107,6 +115,7 @@ JobResult Launcher::run(const Graph& graph, RunOptions options) {
 }
 
 bool Launcher::try_replay(const Program& program, const RunOptions& options, Stream stream) {
+  device::refuse_if_forked();
   const Scope scope(*engine_->device);
   return engine_->executor->try_replay(program.loaded_, options, stream);
 }
