@@ -171,6 +171,19 @@ TEST(Formula, ThatIsWrongIsRefusedWithItsCause) {
   EXPECT_EQ(graph.task_count(), 0);
 }
 
+TEST(Source, HoldsNoNameFromTheGraph) {
+  const auto sources_with = [](const std::string& name) {
+    Graph graph;
+    graph.set_name(name);
+    const BufferId x = graph.add_buffer({name, {{64}}});
+    graph.add_op({.id = name, .op = "tanh", .in = {x}, .out = {x}});
+    graph.output(graph.op("neg", {x}), name + "y");
+    return sources_of(graph);
+  };
+  ASSERT_EQ(sources_with("x").size(), 1U);
+  EXPECT_EQ(sources_with("*/ \"\n#error"), sources_with("x"));
+}
+
 #if LAUNCHER_HAS_CUDA
 
 void expect_to_compile(const Graph& graph) {

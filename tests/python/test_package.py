@@ -111,6 +111,26 @@ def test_it_imports_without_pytorch():
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+def test_a_forked_child_is_refused_and_can_exit():
+    script = """if True:
+        import os, signal, launcher
+        engine, graph = launcher.Launcher("cpu"), launcher.Graph()
+        graph.task("delay", us=500_000)
+        job = engine.submit(graph)
+        if os.fork():
+            print(os.wait()[1], job.result().mode in ("serial", "threads"))
+        else:
+            signal.alarm(20)
+            for use in (lambda: engine.run(graph), lambda: launcher.Launcher("cpu")):
+                try:
+                    use()
+                except launcher.Error as error:
+                    print(error.code, "spawn" in error.message)
+    """
+    shown = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert shown == "unsupported True\nunsupported True\n0 True\n"
+
+
 def test_a_built_graph(engine, mode):
     graph = launcher.Graph()
     x = graph.buffer([2, 3], name="x")
