@@ -23,6 +23,23 @@ void add_bytes(std::size_t& total, std::size_t size_bytes) {
   total = std::min(total + size_bytes, std::numeric_limits<std::size_t>::max() / 4);
 }
 
+// Of each row's tasks, the last on each path, since the others come before it. A task knows its
+// ancestors on only a few paths, so checking such a row against one soon ends.
+Adjacency last_on_each_path(const Adjacency& tasks, const Dag& dag) {
+  Adjacency kept;
+  std::vector<std::uint32_t> last(dag.path_count());
+  for (std::size_t row = 0; row < tasks.rows(); ++row) {
+    for (const std::uint32_t task : tasks[row]) last[dag.path_of(task)] = task;
+    for (const std::uint32_t task : tasks[row]) {
+      if (last[dag.path_of(task)] != task) continue;
+      kept.push(task);
+      last[dag.path_of(task)] = kNone;
+    }
+    kept.end_row();
+  }
+  return kept;
+}
+
 class MemoryPlanner {
  public:
   MemoryPlanner(const graph::Structure& structure, const Dag& dag)
@@ -44,7 +61,7 @@ class MemoryPlanner {
       }
       uses_.end_row();
     }
-    users_ = uses_.reversed(structure.buffers.size());
+    users_ = last_on_each_path(uses_.reversed(structure.buffers.size()), dag);
   }
 
   MemoryPlan plan(std::span<const std::size_t> scratch_bytes) && {
@@ -175,7 +192,7 @@ class MemoryPlanner {
   const Dag& dag_;
   std::vector<bool> shareable_;
   Adjacency uses_;   // Task to shareable buffers.
-  Adjacency users_;  // The reverse.
+  Adjacency users_;  // The reverse, without the users that others imply.
   std::vector<Slot> slots_;
   std::vector<std::uint32_t> slot_of_;
   std::vector<std::uint32_t> scratch_slot_;
