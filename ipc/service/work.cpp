@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "launcher/inspect.hpp"
 #include "launcher/text.hpp"
@@ -91,14 +92,16 @@ void bind_named(Work& work, const Prepared::External& external,
 
 /// Leaves each named buffer in the list once.
 void merge_twins(decltype(Work::buffers)& buffers) {
+  if (buffers.size() < 2) return;
   std::ranges::sort(buffers);
-  for (std::size_t i = 1; i < buffers.size(); ++i) {
-    const auto& [buffer, written] = buffers[i];  // Of twins, a written one sorts last.
-    if (!written || buffer != buffers[i - 1].first) continue;
-    throw refusal(
-        fmt::format("the named buffer {} is bound twice, and written", quote(buffer->label.name)));
+  for (auto& [buffer, written] : std::exchange(buffers, {})) {
+    if (buffers.empty() || buffers.back().first != buffer) {
+      buffers.emplace_back(std::move(buffer), written);
+    } else if (written) {  // Of twins, a written one sorts last.
+      throw refusal(fmt::format("the named buffer {} is bound twice, and written",
+                                quote(buffer->label.name)));
+    }
   }
-  buffers.erase(std::unique(buffers.begin(), buffers.end()), buffers.end());
 }
 
 void bind(Work& work, const Holdings& holdings, const Prepared::External& external,
