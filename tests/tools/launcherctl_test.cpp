@@ -262,6 +262,14 @@ TEST(Launcherctl, NamesStayTextInDot) {
   EXPECT_THAT(outcome.out, HasSubstr(R"(label="\"]\\N&amp;lt;\nfail)"));
 }
 
+TEST(Launcherctl, NamesStayTextInTheDaemonsLog) {
+  Daemon daemon;
+  launcherctl(daemon.folder(), {"submit", "-", "--socket", daemon.socket()},
+              {.input = R"({"tasks": [{"id": "a\u001b[2J\nb", "op": "lose_device"}]})"});
+  daemon.await_status("restarts", 1);
+  EXPECT_THAT(daemon.process().err(), AllOf(HasSubstr(R"(a\u001b[2J\nb)"), Not(HasSubstr("\x1b"))));
+}
+
 TEST(Launcherctl, OutputThatCannotBeWrittenIsAFailure) {
   const TempFolder folder;
   const Words command{"sh", "-c", R"("$0" plan - >/dev/full)", program("launcherctl")};
