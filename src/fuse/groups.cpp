@@ -10,9 +10,10 @@
 namespace launcher::fuse {
 namespace {
 
-// These two bound the work for each task, so that the pass stays linear.
+// These bound the work for each task, so that the pass stays linear.
 constexpr std::size_t kMaxGroupTasks = 32;
 constexpr std::ptrdiff_t kMaxUsersSearched = 256;
+constexpr std::size_t kMaxEdges = 256;
 
 // Ascending.
 using Tasks = std::vector<std::uint32_t>;
@@ -71,7 +72,8 @@ class Grouper {
 
  private:
   [[nodiscard]] bool is_free(std::uint32_t task) const {
-    return steps_[task] && place_[task] == task;
+    return steps_[task] && place_[task] == task && parents_[task].size() <= kMaxEdges &&
+           children_[task].size() <= kMaxEdges;
   }
 
   [[nodiscard]] std::optional<Group> grow(std::uint32_t last) const {
@@ -158,7 +160,8 @@ class Grouper {
     for (auto user = first; user != users.end(); ++user) {
       if (user - first == kMaxUsersSearched) return true;
       if (holds(tasks, *user)) continue;
-      if (std::ranges::any_of(structure_.tasks[*user].reads, is_written_here)) return true;
+      const std::vector<BufferId>& reads = structure_.tasks[*user].reads;
+      if (reads.size() > kMaxEdges || std::ranges::any_of(reads, is_written_here)) return true;
       if (overwrites(*user)) return false;
     }
     return false;

@@ -91,6 +91,14 @@ TEST_F(Pass, JoinsTheReadersOfOneValue) {
   EXPECT_EQ(groups_of(graph), (Groups{{0, 1, 2}}));
 }
 
+TEST_F(Pass, LeavesATaskWithVeryManyEdgesAlone) {
+  const BufferId hub = graph.op("neg", {graph.op("exp", {x})});
+  for (int i = 0; i < 256; ++i) slow(hub);
+  EXPECT_EQ(groups_of(graph), (Groups{{0, 1}}));
+  slow(hub);
+  EXPECT_EQ(groups_of(graph), Groups{});
+}
+
 TEST_F(Pass, KeepsApartTasksThatWouldRace) {
   const TensorType rows{{63, 64}};
   const BufferId a = graph.op("exp", {graph.view(x, 0, rows)});
