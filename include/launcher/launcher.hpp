@@ -162,6 +162,10 @@ class Launcher {
   /// What the device could still give, to any process.
   [[nodiscard]] std::size_t free_bytes() const;
 
+  /// Returns at once, and frees what dropped programs have left beyond the caches' bounds. The end
+  /// of a later job would do that too.
+  void trim();
+
   /// Gives up on a device that is held by work that does not end. Returns at once. Each job that
   /// waits for the device, now or later, fails with kDeviceLost and `reason`, naming its tasks in
   /// flight. Those go on running: keep their external memory, and end the process without

@@ -156,6 +156,11 @@ std::size_t Launcher::free_bytes() const {
   return engine_->device->free_bytes();
 }
 
+void Launcher::trim() {
+  device::refuse_if_forked();
+  engine_->executor->trim();
+}
+
 void Launcher::abandon(const std::string& reason) { engine_->executor->abandon(reason); }
 
 const DeviceInfo& Launcher::device() const noexcept { return engine_->device->info(); }

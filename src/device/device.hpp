@@ -115,6 +115,8 @@ class Device : public PrepareContext {
 
   /// Throws if a launch that this thread made since the last call was refused.
   virtual void check_launches() {}
+  /// Throws if the caller is capturing their stream: one of ours that met it would be captured too.
+  virtual void require_live(Stream /*callers*/) {}
 
   /// Ranges for a profiler. Use them only if one is attached, to save making the names.
   [[nodiscard]] virtual bool profiler_attached() const noexcept { return false; }

@@ -8,6 +8,7 @@
 #include "device/device.hpp"
 #include "exec/fused_form.hpp"
 #include "exec/tuner.hpp"
+#include "launcher/brief_mutex.hpp"
 #include "plan/memory.hpp"
 
 namespace launcher::exec {
@@ -90,7 +91,7 @@ class Compiled {
   std::atomic<bool> known_short_ = false;
   FusedForm fused_form_;
 
-  std::mutex mutex_;
+  BriefMutex mutex_;
   // The rest is under mutex_.
   Replayability replay_;
   int failed_recordings_ = 0;

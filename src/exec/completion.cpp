@@ -40,6 +40,7 @@ Completion::~Completion() {
 }
 
 bool Completion::is_this_thread() const noexcept { return serving == this; }
+bool Completion::is_any_thread() noexcept { return serving != nullptr; }
 
 void Completion::abandon(const std::string& reason) {
   const std::scoped_lock lock(mutex_);

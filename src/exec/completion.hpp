@@ -11,10 +11,11 @@
 
 #include "device/device.hpp"
 #include "exec/spin.hpp"
+#include "launcher/brief_mutex.hpp"
 
 namespace launcher::exec {
 
-/// The thread that polls events and says when they are done. With nothing to watch it sleeps.
+/// A thread that polls events and says when they are done. With nothing to watch it sleeps.
 class Completion {
  public:
   /// Runs on the completion thread, so it must be brief. It gets the fault, if there was one.
@@ -58,6 +59,8 @@ class Completion {
   void throw_if_abandoned() const;
 
   [[nodiscard]] bool is_this_thread() const noexcept;
+  /// Whether the calling thread is that of any Completion.
+  [[nodiscard]] static bool is_any_thread() noexcept;
 
  private:
   struct Watch {
@@ -74,8 +77,8 @@ class Completion {
 
   device::Device& device_;
   Clock::time_point last_news_;  // The thread's own.
-  std::mutex mutex_;
-  std::condition_variable changed_;
+  BriefMutex mutex_;
+  std::condition_variable_any changed_;
   std::vector<Watch> incoming_;  // Under mutex_. The launch window and the streams bound it.
   bool closing_ = false;         // Under mutex_.
   std::atomic<bool> has_incoming_ = false;

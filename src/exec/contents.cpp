@@ -88,7 +88,7 @@ Async drain(Services& services, Stream stream) {
   const std::shared_ptr<void> giver(
       nullptr, [&](void* /*none*/) { services.events.give_back({&event, 1}); });
   event->record(stream);
-  Completion::Until drained = services.completion->until(event);
+  Completion::Until drained = services.completions.front().until(event);
   co_await drained;
 }
 

@@ -23,7 +23,7 @@ bool has_external_output(const graph::Structure& structure);
 Async read_outputs(Services& services, const Loaded& program, const Instance& instance,
                    Stream stream, std::vector<NamedArray>& outputs);
 
-/// Ends, on the completion thread, when all that `stream` holds is done.
+/// Ends, on a completion thread, when all that `stream` holds is done.
 Async drain(Services& services, Stream stream);
 
 }  // namespace launcher::exec

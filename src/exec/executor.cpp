@@ -134,8 +134,11 @@ std::shared_ptr<JobRun> Executor::submit(std::shared_ptr<const Loaded> program, 
                                          bool blocking) {
   Request request = check(std::move(program), options);
   request.blocking = blocking;
+  if (blocking && !options.on_tasks && !options.on_done)
+    request.poller = std::this_thread::get_id();
   try {
     if (options.after_stream) {
+      services_.device.require_live(*options.after_stream);
       request.after = &services_.events.take();
       request.after->record(*options.after_stream);
     }
@@ -215,7 +218,7 @@ void Executor::note_freed(std::size_t size_bytes) {
 
 void Executor::abandon(const std::string& reason) {
   device_lost_ = true;
-  services_.completion->abandon(reason);
+  services_.abandon(reason);
 }
 
 LauncherStatus Executor::status() const {

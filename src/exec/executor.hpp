@@ -2,6 +2,7 @@
 
 #include "exec/plan_cache.hpp"
 #include "exec/run.hpp"
+#include "launcher/brief_mutex.hpp"
 
 namespace launcher::exec {
 
@@ -31,6 +32,7 @@ class Executor {
   /// The caller has dropped device memory, which goes back to the system once no job is open.
   void note_freed(std::size_t size_bytes);
   /// See Launcher.
+  void trim() { clean_up({}); }
   void abandon(const std::string& reason);
 
  private:
@@ -49,8 +51,8 @@ class Executor {
   std::atomic<bool> wants_trim_ = false;
   std::atomic<std::size_t> freed_bytes_ = 0;  // By the caller, since the last trim.
 
-  mutable std::mutex mutex_;
-  std::condition_variable idle_;
+  mutable BriefMutex mutex_;
+  std::condition_variable_any idle_;
   std::uint64_t last_id_ = 0;             // Under mutex_, like changes to services_.open_jobs.
   std::array<std::uint64_t, 3> ended_{};  // Under mutex_. By JobState.
 

@@ -1,6 +1,7 @@
 #include "exec/instance_pool.hpp"
 
 #include <algorithm>
+#include <map>
 
 namespace launcher::exec {
 namespace {
@@ -13,6 +14,8 @@ constexpr std::size_t kSpareFraction = 4;
 // A burst of runs leaves an instance each. Past two of a kind, they share a small allowance.
 constexpr std::ptrdiff_t kKeptOfAKind = 2;
 constexpr std::size_t kMaxExtraBytes = std::size_t{128} << 20U;
+// Even one without memory holds recordings, which take some of the device's.
+constexpr std::size_t kMaxUnclaimedOfAKind = 16;
 constexpr std::size_t kNegligibleBytes = kMaxExtraBytes / kMaxIdle;
 
 }  // namespace
@@ -116,6 +119,7 @@ std::list<InstancePool::Idle>::iterator InstancePool::sort_out_surplus() {
   std::size_t kept = 0;
   std::size_t spare_bytes = 0;
   std::size_t extra_bytes = 0;
+  std::map<std::weak_ptr<const Compiled>, std::size_t, std::owner_less<>> unclaimed_counts;
   auto next = idle_.begin();
   for (std::size_t left = idle_.size(); left > 0; --left) {
     const auto idle = next++;
@@ -129,8 +133,10 @@ std::list<InstancePool::Idle>::iterator InstancePool::sort_out_surplus() {
                           std::count_if(idle_.begin(), idle, is_alike) >= kKeptOfAKind;
     const std::size_t spare = spare_bytes + (unclaimed ? size_bytes : 0);
     const std::size_t extra = extra_bytes + (is_extra ? size_bytes : 0);
-    if (idle->compiled.expired() || kept == kMaxIdle || spare > max_spare_bytes_ ||
-        extra > kMaxExtraBytes) {
+    const bool is_one_of_many = unclaimed && idle_.size() > kMaxUnclaimedOfAKind &&
+                                ++unclaimed_counts[idle->compiled] > kMaxUnclaimedOfAKind;
+    if (idle->compiled.expired() || is_one_of_many || kept == kMaxIdle ||
+        spare > max_spare_bytes_ || extra > kMaxExtraBytes) {
       idle_.splice(idle_.end(), idle_, idle);
       if (surplus == idle_.end()) surplus = idle;
     } else {

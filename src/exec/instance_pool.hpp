@@ -4,6 +4,7 @@
 
 #include "exec/async.hpp"
 #include "exec/instance.hpp"
+#include "launcher/brief_mutex.hpp"
 
 namespace launcher::exec {
 
@@ -53,7 +54,7 @@ class InstancePool {
   std::atomic<std::size_t> device_bytes_ = 0;
   /// Held while freeing, so that whoever is short of memory can wait for that to end.
   std::mutex freeing_;
-  std::mutex mutex_;
+  BriefMutex mutex_;
   // The rest is under mutex_.
   std::list<Idle> idle_;        // Newest first.
   std::size_t held_bytes_ = 0;  // By all instances, in any memory.

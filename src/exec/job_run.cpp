@@ -20,6 +20,7 @@ JobRun::JobRun(std::uint64_t id, Services& services, RunOptions& options)
     : id_(id),
       services_(services),
       lender_(services.streams.lender(options.priority)),
+      completion_(services.choose_completion()),
       wants_task_events_(options.on_tasks),
       quick_handlers_(options.quick_handlers || (!options.on_tasks && !options.on_done)),
       on_tasks_(std::exchange(options.on_tasks, nullptr)),
@@ -90,6 +91,7 @@ void JobRun::order_before(Stream stream) {
   changed_.wait(lock, is_launched);
   if (tails_.empty()) return;
   const device::Device::Scope scope(services_.workers.device());
+  services_.workers.device().require_live(stream);
   for (device::Event* tail : tails_) tail->await_on(stream);
 }
 

@@ -18,6 +18,8 @@ class JobRun : public std::enable_shared_from_this<JobRun> {
   [[nodiscard]] std::uint64_t id() const noexcept { return id_; }
   /// Where its streams come from.
   [[nodiscard]] Lender& lender() const noexcept { return lender_; }
+  /// The thread that reports its tasks and its end.
+  [[nodiscard]] Completion& completion() const noexcept { return completion_; }
   void cancel() noexcept;
   [[nodiscard]] const std::atomic<bool>& cancelled() const noexcept { return cancelled_; }
   [[nodiscard]] bool is_cancelled() const noexcept {
@@ -40,7 +42,7 @@ class JobRun : public std::enable_shared_from_this<JobRun> {
   void set_launched(std::vector<device::Event*> tails);
   /// The device has finished the job.
   void forget_tails();
-  /// These two are called on the completion thread. `ended` runs last of all.
+  /// These two are called on its completion thread, if it has handlers. `ended` runs last of all.
   void deliver(std::vector<TaskEvent> events);
   void finish(JobResult result, std::function<void()> ended);
 
@@ -56,9 +58,10 @@ class JobRun : public std::enable_shared_from_this<JobRun> {
   void refuse_own_handler() const;
 
   std::uint64_t id_;
-  // Neither is used once the job has ended.
+  // None is used once the job has ended.
   Services& services_;
   Lender& lender_;
+  Completion& completion_;
   bool wants_task_events_;
   bool quick_handlers_;
   std::atomic<bool> cancelled_ = false;

@@ -32,6 +32,7 @@ class Range {
 Launch::Launch(Services& services, Setup setup)
     : services_(services),
       setup_(std::move(setup)),
+      completion_(setup_.job->completion()),
       schedule_(*setup_.armed->schedule),
       plan_(schedule_.plan),
       has_profiler_(services.device.profiler_attached()),
@@ -87,13 +88,26 @@ void Launch::hand_over(std::uint32_t chain, std::function<void()> start) {
   }
 }
 
+// Beside other jobs, it is better that one thread polls for all.
+bool Launch::polls_here() const {
+  return setup_.poller == std::this_thread::get_id() && !setup_.armed->flow &&
+         services_.open_jobs == 1;
+}
+
+bool Launch::finds_done(device::Event& event) const {
+  if (completion_.is_this_thread()) return event.done();
+  bool done = false;
+  spin_until(kSpinTime, [&] { return !polls_here() || (done = event.done()); });
+  return done;
+}
+
 Async Launch::await_streams() {
   std::vector<std::uint32_t> finished;
   for (const Lane& lane : lanes_) {
     try {
       if (lane.tail == nullptr) continue;
-      if (!services_.completion->is_this_thread() || !lane.tail->done()) {
-        Completion::Until until = services_.completion->until(lane.tail);
+      if (!finds_done(*lane.tail)) {
+        Completion::Until until = completion_.until(lane.tail);
         co_await until;
       }
       finished.push_back(lane.index);
@@ -106,7 +120,7 @@ Async Launch::await_streams() {
   // Events may be missing now, so only the streams themselves can say that they are idle.
   co_await services_.workers.yield_to(Pool::kChores);
   for (const Lane& lane : lanes_) services_.recover(setup_.streams[lane.index]);
-  Completion::Until back = services_.completion->until(nullptr);
+  Completion::Until back = completion_.until(nullptr);
   co_await back;
   for (const std::uint32_t lane : finished) {
     reporter_->reach(lane, static_cast<std::uint32_t>(plan_.streams[lane].size()));
@@ -122,7 +136,7 @@ Detached Launch::launch_chain(std::uint32_t index) {
     if (setup_.profile) take_time(lane);
     for (std::uint32_t position = chain.begin; position < chain.end && !faulted_; ++position) {
       const std::uint32_t step = steps[position];
-      if (position + kStepsToWake == steps.size()) services_.completion->expect();
+      if (position + kStepsToWake == steps.size() && !polls_here()) completion_.expect();
       if (lane.window.is_full()) co_await start_batch(lane, position);
       for (const std::uint32_t parent : plan_.waits[step]) wait_for(lane, *done_events_[parent]);
       if (should_run(step)) {
@@ -153,7 +167,7 @@ Async Launch::start_batch(Lane& lane, std::uint32_t position) {
   report_when_done(lane, position, Urgency::kLazy);
   if (lane.window.is_overlong()) earlier = lane.batch_end;
   if (earlier != nullptr && !earlier->done()) {
-    Completion::Until until = services_.completion->until(earlier);
+    Completion::Until until = completion_.until(earlier);
     co_await until;
     co_await services_.workers.become_worker();
   } else if (services_.open_jobs > 1 && services_.workers.current() >= 0) {
@@ -224,7 +238,7 @@ void Launch::enqueue(Lane& lane, std::uint32_t step) {
 Async Launch::run_on_idle_stream(Lane& lane, std::uint32_t step) {
   if (!lane.idle) {
     reporter_->record(step).state = TaskState::kCancelled;  // It stays unlaunched after a fault.
-    Completion::Until until = services_.completion->until(&mark(lane));
+    Completion::Until until = completion_.until(&mark(lane));
     co_await until;
     reporter_->reach(lane.index, plan_.position_of[step]);
     lane.idle = true;
@@ -289,7 +303,7 @@ device::Event& Launch::mark(Lane& lane) {
 
 void Launch::report_when_done(Lane& lane, std::uint32_t position, Urgency urgency) {
   if (!setup_.job->wants_task_events()) return;
-  services_.completion->watch(
+  completion_.watch(
       &mark(lane), urgency,
       [reporter = reporter_, stream = lane.index, position](const std::optional<Error>& fault) {
         if (!fault) reporter->reach(stream, position);

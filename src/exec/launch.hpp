@@ -25,6 +25,8 @@ class Launch final : Flow::Body {
     bool frees_callers;
     /// Null unless the run is traced.
     Tracer* tracer;
+    /// See Request.
+    std::thread::id poller;
   };
 
   Launch(Services& services, Setup setup);
@@ -33,8 +35,8 @@ class Launch final : Flow::Body {
   ~Launch();
 
   /// With `launch_here`, a plan of one chain is launched by the calling thread. It ends on the
-  /// completion thread, with the streams idle, the task events delivered, and the state, error and
-  /// elapsed time set in `result`.
+  /// completion thread or the poller, with the streams idle, the task events delivered, and the
+  /// state, error and elapsed time set in `result`.
   Async run(bool launch_here, JobResult& result);
 
   [[nodiscard]] bool has_faulted() const noexcept { return faulted_; }
@@ -73,12 +75,16 @@ class Launch final : Flow::Body {
   void report_when_done(Lane& lane, std::uint32_t position, Completion::Urgency urgency);
   void take_time(Lane& lane);
   void note_fault(const Error& error);
+  [[nodiscard]] bool polls_here() const;
+  /// Whether the event is done, if this thread is one that may ask.
+  bool finds_done(device::Event& event) const;
   Async await_streams();
   [[nodiscard]] TaskContext context_of(const Lane& lane) const;
   [[nodiscard]] const graph::Task& task_of(std::uint32_t step) const;
 
   Services& services_;
   Setup setup_;
+  Completion& completion_;
   const Schedule& schedule_;
   const plan::Plan& plan_;
   bool has_profiler_;

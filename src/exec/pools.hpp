@@ -10,6 +10,7 @@
 
 #include "device/device.hpp"
 #include "exec/workers.hpp"
+#include "launcher/brief_mutex.hpp"
 
 namespace launcher::exec {
 
@@ -46,7 +47,7 @@ class Lender {
   void serve_waiting();
 
   Workers& workers_;
-  std::mutex mutex_;
+  BriefMutex mutex_;
   Loan free_;                     // Under mutex_. Highest first.
   std::deque<Request*> waiting_;  // Under mutex_. The limit on open jobs bounds it.
 };
@@ -85,7 +86,7 @@ class EventPool {
  private:
   device::Device& device_;
   bool timed_;
-  std::mutex mutex_;
+  BriefMutex mutex_;
   // Under mutex_. They grow to the most that jobs have used at once.
   std::vector<std::unique_ptr<device::Event>> all_;
   std::vector<device::Event*> free_;

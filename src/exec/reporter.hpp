@@ -17,7 +17,7 @@ struct StepRecord {
 /// Turns "this stream has got this far" into task events, each after those that it depends on.
 ///
 /// A step's record is written by the worker that launches it. The rest, apart from fail(), is for
-/// the completion thread.
+/// the thread that ends the job.
 class Reporter {
  public:
   /// `streams` gives the pool's number for each of the plan's streams.

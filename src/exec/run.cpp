@@ -26,6 +26,7 @@ Run::Run(Services& services, InstancePool& instances, Request request)
     : services_(services),
       instances_(instances),
       request_(std::move(request)),
+      completion_(request_.job->completion()),
       compiled_(request_.program->compiled.get()) {
   const Hooks* hooks = compiled_->structure().hooks.get();
   if (hooks != nullptr && hooks->lends_thread && hooks->lends_thread()) request_.blocking = true;
@@ -58,8 +59,9 @@ Async Run::carry_out(JobResult& result) {
     co_await services_.workers.yield_to(Pool::kChores);
     services_.recover(streams_.front());
   }
-  if (!services_.completion->is_this_thread() || on_caller_) {
-    Completion::Until there = services_.completion->until(nullptr);
+  if (request_.poller != std::this_thread::get_id() &&
+      (!completion_.is_this_thread() || on_caller_)) {
+    Completion::Until there = completion_.until(nullptr);
     co_await there;
   }
   if (!tasks_reported_ && request_.job->wants_task_events()) {
@@ -78,7 +80,7 @@ Async Run::pass_gate() {
 }
 
 Async Run::wait_as_worker(device::Event& event) {
-  Completion::Until until = services_.completion->until(&event);
+  Completion::Until until = completion_.until(&event);
   request_.blocking = false;
   on_caller_ = false;
   co_await until;
@@ -148,7 +150,7 @@ Async Run::get_ready(JobResult& result) {
                                                           &request_.job->cancelled());
     streams_ = co_await streams;
     if (request_.job->is_cancelled()) co_return;
-    services_.completion->throw_if_abandoned();
+    completion_.throw_if_abandoned();
     co_await get_instance();
     instance_->bind(*compiled_, request_.bindings);
     armed_ = instance_->find_armed(*approach_.schedule, request_.bindings, request_.trace);
@@ -199,12 +201,12 @@ Async Run::launch(JobResult& result) {
   std::shared_ptr<Clock::time_point> ready;
   if (approach_.is_trial && request_.after != nullptr) {
     ready = std::make_shared<Clock::time_point>();
-    services_.completion->watch(request_.after, Completion::Urgency::kUrgent,
-                                [ready](const auto& /*fault*/) { *ready = Clock::now(); });
+    completion_.watch(request_.after, Completion::Urgency::kUrgent,
+                      [ready](const auto& /*fault*/) { *ready = Clock::now(); });
   }
   const bool brief = approach_.schedule->is_brief && services_.device.info().warnings.empty();
   const bool launch_here =
-      brief || (!services_.completion->is_this_thread() && (request_.blocking || !on_caller_));
+      brief || (!Completion::is_any_thread() && (request_.blocking || !on_caller_));
   const bool frees_callers = !request_.read_outputs || !has_external_output(compiled_->structure());
   Launch::Setup setup{request_.job,
                       compiled_,
@@ -214,7 +216,8 @@ Async Run::launch(JobResult& result) {
                       request_.after,
                       approach_.profile,
                       frees_callers,
-                      tracer ? &*tracer : nullptr};
+                      tracer ? &*tracer : nullptr,
+                      request_.poller};
   Launch launch(services_, std::move(setup));
   co_await launch.run(launch_here, result);
   tasks_reported_ = true;
@@ -247,8 +250,7 @@ Workers::Hop Run::leave_caller() {
 void Run::release() {
   armed_ = nullptr;
   if (instance_) {
-    instances_.give_back(request_.program, std::move(instance_),
-                         services_.completion->is_abandoned());
+    instances_.give_back(request_.program, std::move(instance_), services_.is_abandoned());
   }
   if (!streams_.empty()) request_.job->lender().give_back(std::exchange(streams_, {}));
 }

@@ -23,6 +23,8 @@ struct Request {
   bool trace = false;
   /// The caller is about to wait, so its thread may as well do the work.
   bool blocking = false;
+  /// Such a caller, if there are no handlers. It may also watch for the job's end, and end it.
+  std::thread::id poller;
 };
 
 /// One job from acceptance to its result: streams, memory, recordings, contents, launch, outputs.
@@ -31,8 +33,8 @@ class Run {
  public:
   Run(Services& services, InstancePool& instances, Request request);
 
-  /// Never throws. It ends on the completion thread, with the task events delivered and all that
-  /// was borrowed given back.
+  /// Never throws. It ends on the completion thread or the poller, with the task events delivered
+  /// and all that was borrowed given back.
   Async carry_out(JobResult& result);
 
  private:
@@ -52,6 +54,7 @@ class Run {
   Services& services_;
   InstancePool& instances_;
   Request request_;
+  Completion& completion_;
   Compiled* compiled_;                   // The program's. Both change if the run is fused.
   std::shared_ptr<const Loaded> plain_;  // Set if the run is fused.
   bool form_settled_ = true;

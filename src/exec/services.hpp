@@ -1,5 +1,7 @@
 #pragma once
 
+#include <deque>
+
 #include "exec/completion.hpp"
 #include "exec/fused_form.hpp"
 #include "exec/pools.hpp"
@@ -17,32 +19,22 @@ struct Generators {
 
 /// What all jobs share. Any thread may use each part.
 struct Services {
-  Services(device::Device& on, int threads, Generators generate, Fuser fuse)
-      : device(on),
-        generators(generate),
-        fuser(fuse),
-        workers(on, threads),
-        streams(workers),
-        events(on, false),
-        timed_events(on, true),
-        completion(std::in_place, on),
-        transfers(workers, *completion) {}
+  Services(device::Device& on, int threads, Generators generate, Fuser fuse);
   Services(const Services&) = delete;
   Services& operator=(const Services&) = delete;
   ~Services() { stop(); }
 
+  /// For a new job. All go to one thread, which so stays awake, unless many are open.
+  Completion& choose_completion();
+
+  /// See Completion.
+  void abandon(const std::string& reason);
+  [[nodiscard]] bool is_abandoned() const noexcept { return completions.front().is_abandoned(); }
   /// Blocks until a borrowed stream is idle after a fault, unless the device has been given up.
-  void recover(std::uint32_t stream) {
-    if (!completion->is_abandoned()) streams.at(stream).recover();
-  }
+  void recover(std::uint32_t stream);
 
   /// Waits until no thread of ours is at work. No job may be open.
-  void stop() {
-    stopping = true;
-    if (completion && completion->is_abandoned()) streams.drain();
-    completion.reset();
-    workers.drain();
-  }
+  void stop();
 
   device::Device& device;
   Generators generators;
@@ -51,7 +43,7 @@ struct Services {
   StreamPool streams;
   EventPool events;
   EventPool timed_events;
-  std::optional<Completion> completion;
+  std::deque<Completion> completions;  // At least one, until stop().
   Transfers transfers;
   std::atomic<std::size_t> open_jobs = 0;
   std::atomic<std::uint64_t> replays_recorded = 0;

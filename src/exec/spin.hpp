@@ -3,6 +3,8 @@
 #include <chrono>
 #include <thread>
 
+#include "launcher/brief_mutex.hpp"
+
 namespace launcher::exec {
 
 using Clock = std::chrono::steady_clock;
@@ -20,9 +22,7 @@ bool spin_until(Clock::duration limit, const Condition& condition) {
   while (true) {
     for (int i = 0; i < kChecksBetweenYields; ++i) {
       if (condition()) return true;
-#ifdef __x86_64__
-      __builtin_ia32_pause();
-#endif
+      BriefMutex::pause();
     }
     if (Clock::now() >= deadline) return false;
     std::this_thread::yield();

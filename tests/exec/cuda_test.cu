@@ -78,6 +78,8 @@ TEST_P(Cuda, JobsDoNotBreakTheCallersOwnCapture) {
   const Program program = launcher().prepare(graph);
   ASSERT_EQ(cudaStreamBeginCapture(mine, cudaStreamCaptureModeGlobal), cudaSuccess);
   EXPECT_EQ(launcher().run(program).output("y").at(3), -2);
+  EXPECT_EQ(error_of([&] { launcher().submit(program, {.after_stream = mine}); }),
+            "invalid_argument: a job cannot be ordered against a stream that is being captured");
   cudaGraph_t captured = nullptr;
   EXPECT_EQ(cudaStreamEndCapture(mine, &captured), cudaSuccess);
   EXPECT_EQ(cudaGraphDestroy(captured), cudaSuccess);

@@ -160,6 +160,24 @@ TEST_P(Buffers, ABurstOfRunsLeavesLittleMemoryBehind) {
   EXPECT_TRUE(eventually([&] { return launcher().status().device_bytes == 3 * kBytes; }));
 }
 
+TEST_P(Buffers, TrimFreesWhatABurstOfADroppedProgramLeft) {
+  constexpr std::size_t kBytes = 4096;
+  const Flag go = flag();
+  Graph graph;
+  add_hold(graph, {.writes = {graph.buffer({kBytes / 4}, Temporary{})}}, flag(), go);
+  std::optional<Program> program = launcher().prepare(graph);
+  std::vector<Job> jobs;
+  jobs.reserve(24);
+  for (int i = 0; i < 24; ++i) jobs.push_back(launcher().submit(*program));
+  EXPECT_TRUE(eventually([&] { return launcher().status().device_bytes == 24 * kBytes; }));
+  go.raise();
+  for (const Job& job : jobs) job.wait();
+  EXPECT_EQ(launcher().status().device_bytes, 24 * kBytes);
+  program.reset();
+  launcher().trim();
+  EXPECT_TRUE(eventually([&] { return launcher().status().device_bytes == 16 * kBytes; }));
+}
+
 TEST_P(Buffers, MemoryGoesWithItsPlan) {
   Launcher own({.device = GetParam(), .max_cached_plans = 2});
   for (std::int64_t count = 1024; count < 1034; ++count) {

@@ -1,4 +1,6 @@
 // What a service needs of a launcher: priorities, others' memory and events, and giving up.
+#include <thread>
+
 #include "exec/scene.hpp"
 
 namespace launcher::testing {
@@ -96,6 +98,22 @@ TEST_P(Sharing, AbandoningEndsJobsWhileTheirWorkStillRuns) {
   EXPECT_THAT([&] { doomed.run(program); }, ::testing::ThrowsMessage<Error>("out of time"));
   EXPECT_TRUE(doomed.status().device_lost);
   EXPECT_FALSE(later.is_raised());
+  go.raise();
+}
+
+TEST_P(Sharing, AbandoningEndsTheJobsOfEveryCompletionThread) {
+  const Flag go = flag();
+  Graph graph;
+  add_hold(graph, {}, flag(), go);
+  Launcher doomed({.device = GetParam(), .threads = 8});
+  const Program program = doomed.prepare(graph);
+  std::vector<Job> jobs;
+  for (int i = 0; i < 16; ++i) std::thread([&] { jobs.push_back(doomed.submit(program)); }).join();
+  doomed.abandon("out of time");
+  for (const Job& job : jobs) {
+    EXPECT_EQ(job.wait().error.value_or(Error(ErrorCode::kNotRun, "")).code(),
+              ErrorCode::kDeviceLost);
+  }
   go.raise();
 }
 

@@ -38,8 +38,10 @@ TEST_P(Trace, ShowsTasksThatMeetAsOverlappingAndTheirJoinAfterThem) {
     const std::vector<TimedTask>& tasks = timeline->tasks;
     ASSERT_EQ(tasks.size(), 3U);
     EXPECT_NE(tasks[0].stream, tasks[1].stream);
-    EXPECT_LT(tasks[0].run.begin_us, tasks[1].run.end_us + kSkewUs);
-    EXPECT_LT(tasks[1].run.begin_us, tasks[0].run.end_us + kSkewUs);
+    for (const auto& [one, other] : {std::pair(tasks[0], tasks[1]), {tasks[1], tasks[0]}}) {
+      // A kernel that is shorter than its own launch call is shown at the call's end.
+      EXPECT_LT(one.run.begin_us, std::max(other.run.end_us, one.launch.end_us) + kSkewUs);
+    }
     EXPECT_EQ(tasks[2].op, "delay");
     EXPECT_THAT(tasks[2].depends_on, UnorderedElementsAre(0, 1));
     EXPECT_EQ(tasks[2].waits_for.size(), 1U);

@@ -181,6 +181,14 @@ class CudaDevice final : public Device {
     return record_on_cuda(script, stream, early_launch_);
   }
 
+  void require_live(Stream callers) override {
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    check(cudaStreamIsCapturing(callers, &status), "inspecting the caller's stream");
+    if (status == cudaStreamCaptureStatusNone) return;
+    throw Error(ErrorCode::kInvalidArgument,
+                "a job cannot be ordered against a stream that is being captured");
+  }
+
   void check_launches() override {
     const cudaError_t status = cudaGetLastError();
     if (status != cudaErrorNotReady) check(status, "launching");

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <mutex>
+
+namespace launcher {
+
+/// For a lock that every job takes, and holds for under a microsecond. It spins before it sleeps,
+/// since a thread that slept takes tens of microseconds to wake.
+class BriefMutex {
+ public:
+  void lock() {
+    constexpr int kTries = 64;
+    constexpr int kPausesBetweenTries = 6;
+    for (int tries = 0; tries < kTries; ++tries) {
+      if (mutex_.try_lock()) return;
+      for (int i = 0; i < kPausesBetweenTries; ++i) pause();
+    }
+    mutex_.lock();
+  }
+  void unlock() { mutex_.unlock(); }
+
+  /// Tells the processor that this is a spin.
+  static void pause() noexcept {
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#endif
+  }
+
+ private:
+  std::mutex mutex_;
+};
+
+}  // namespace launcher
