@@ -2,8 +2,10 @@
 
 #include <poll.h>
 
+#include <algorithm>
 #include <array>
 #include <limits>
+#include <thread>
 #include <utility>
 
 #include "ipc/socket/socket.hpp"
@@ -13,6 +15,21 @@ namespace launcher::ipc {
 namespace {
 
 constexpr std::size_t kReadBytes = 65536;
+
+bool is_readable(int socket, std::chrono::milliseconds timeout) {
+  pollfd readable{.fd = socket, .events = POLLIN};
+  return ::poll(&readable, 1, static_cast<int>(timeout.count())) > 0;
+}
+
+/// Returns whether input came.
+bool spin_for_input(int socket) {
+  using Clock = std::chrono::steady_clock;
+  constexpr std::chrono::milliseconds kSpinTime{1};
+  for (const auto end = Clock::now() + kSpinTime; Clock::now() < end; std::this_thread::yield()) {
+    if (is_readable(socket, {})) return true;
+  }
+  return false;
+}
 
 }  // namespace
 
@@ -46,6 +63,8 @@ void Client::send(const Request& request, const RequestId& id) {
 }
 
 void Client::send_bytes(std::string_view bytes, int descriptor) {
+  if (std::exchange(has_read_, false)) requests_in_a_row_ = 0;
+  requests_in_a_row_ += static_cast<std::size_t>(std::ranges::count(bytes, '\n'));
   while (!bytes.empty()) {
     const ssize_t sent = send_with(socket_.get(), bytes, descriptor);
     if (sent >= 0) {
@@ -62,14 +81,17 @@ void Client::send_bytes(std::string_view bytes, int descriptor) {
 void Client::finish_sending() { ::shutdown(socket_.get(), SHUT_WR); }
 
 std::string Client::receive() {
-  while (!lines_.has_line()) require_more();
+  while (!lines_.has_line()) {
+    if (awaits_one()) spin_for_input(socket_.get());
+    require_more();
+  }
   return lines_.take()->text;
 }
 
 std::optional<std::string> Client::receive_for(std::chrono::milliseconds timeout) {
   while (!lines_.has_line()) {
-    pollfd readable{.fd = socket_.get(), .events = POLLIN};
-    if (::poll(&readable, 1, static_cast<int>(timeout.count())) <= 0) return std::nullopt;
+    const bool came_soon = timeout.count() != 0 && awaits_one() && spin_for_input(socket_.get());
+    if (!came_soon && !is_readable(socket_.get(), timeout)) return std::nullopt;
     require_more();
   }
   return lines_.take()->text;
@@ -94,6 +116,7 @@ bool Client::read_more() {
   std::array<char, kReadBytes> block;
   const ssize_t count = ::recv(socket_.get(), block.data(), block.size(), 0);
   if (count <= 0) return count < 0 && errno == EINTR;
+  has_read_ = true;
   lines_.append({block.data(), static_cast<std::size_t>(count)});
   return true;
 }

@@ -63,10 +63,15 @@ class Client {
   /// Blocks for more bytes. False at the end of the stream.
   bool read_more();
   void require_more();
+  /// Such a client spins briefly before it sleeps, since waking takes longer than many jobs. One
+  /// that pipelines would only take a core from the daemon.
+  [[nodiscard]] bool awaits_one() const noexcept { return requests_in_a_row_ == 1; }
 
   Descriptor socket_;
   std::string name_;
   LineBuffer lines_;
+  std::size_t requests_in_a_row_ = 0;  // The last ones, that were sent with no read between them.
+  bool has_read_ = false;
 };
 
 }  // namespace launcher::ipc

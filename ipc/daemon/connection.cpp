@@ -90,10 +90,12 @@ void Connection::handle_lines() {
       continue;
     }
     outbox_->send(error_event(
-        {}, {ErrorCode::kInvalidRequest,
-             fmt::format("a request is longer than {}; put the DAG in a file, and its data in "
-                         ".npy files",
-                         format_bytes(options_.max_line_bytes))}));
+        {},
+        {ErrorCode::kInvalidRequest,
+         fmt::format(
+             "a request is longer than {} (--max-line-mib); put the DAG in a file, and its data in "
+             ".npy files",
+             format_bytes(options_.max_line_bytes))}));
   }
 }
 

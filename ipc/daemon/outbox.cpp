@@ -121,7 +121,7 @@ void Outbox::drop_queue() {
   queue_.clear();
 }
 
-void Outbox::resume_waiters(std::unique_lock<std::mutex> lock) {
+void Outbox::resume_waiters(std::unique_lock<BriefMutex> lock) {
   if (!queue_.empty()) return;
   const std::vector<std::function<void()>> waiters = std::exchange(waiters_, {});
   lock.unlock();

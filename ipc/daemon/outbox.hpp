@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "ipc/service/peer.hpp"
+#include "launcher/brief_mutex.hpp"
 
 namespace launcher::ipc {
 
@@ -48,12 +49,12 @@ class Outbox final : public Peer {
   void enqueue(std::string lines);
   void write_front();
   void drop_queue();
-  void resume_waiters(std::unique_lock<std::mutex> lock);
+  void resume_waiters(std::unique_lock<BriefMutex> lock);
 
   const int socket_;
   const std::size_t max_unread_bytes_;
 
-  mutable std::mutex mutex_;  // Guards all that follows.
+  mutable BriefMutex mutex_;  // Guards all that follows.
   std::function<void()> notify_;
   State state_ = State::kOpen;
   std::deque<std::string> queue_;

@@ -6,7 +6,6 @@
 #include <sched.h>
 
 #include <algorithm>
-#include <array>
 #include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/signal_set.hpp>
@@ -16,6 +15,7 @@
 #include <thread>
 #include <unordered_set>
 #include <utility>
+#include <vector>
 
 #include "ipc/daemon/connection.hpp"
 #include "ipc/daemon/log.hpp"
@@ -32,9 +32,16 @@ using Status = boost::system::error_code;
 
 constexpr std::chrono::milliseconds kAcceptRetry{100};
 /// They launch short jobs themselves, so several keep many clients from queueing behind one core.
-constexpr std::size_t kSocketThreads = 4;
-/// One request is often followed by the next, and waking a thread takes as long as a short job.
-constexpr std::chrono::microseconds kLinger{100};
+constexpr int kFewestSocketThreads = 4;
+constexpr int kMostSocketThreads = 8;
+/// One request is often followed by the next, and waking a thread takes longer than a short job.
+constexpr std::chrono::milliseconds kLinger{1};
+
+/// Socket threads may spin on half the cores.
+int spare_cores() {
+  cpu_set_t cores;
+  return ::sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) / 2 : 0;
+}
 
 void set_sigterm(int how) {
   sigset_t signals;
@@ -67,9 +74,7 @@ class SocketThread {
   void run() {
     using Clock = std::chrono::steady_clock;
     ::pthread_setname_np(::pthread_self(), "launcher-socket");
-    cpu_set_t cores;
-    const bool has_spare_cores = ::sched_getaffinity(0, sizeof(cores), &cores) == 0 &&
-                                 std::cmp_greater_equal(CPU_COUNT(&cores), 2 * kSocketThreads);
+    const bool has_spare_cores = spare_cores() >= kFewestSocketThreads;
     const auto guard = asio::make_work_guard(io_);
     while (io_.run_one() != 0) {
       for (auto end = Clock::now() + kLinger; has_spare_cores && Clock::now() < end;) {
@@ -137,7 +142,7 @@ class Server {
                          fmt::format("too many clients; the limit is {}", options_.max_clients)});
     } else {
       const auto connection = std::make_shared<Connection>(
-          threads_.at(accepted_++ % kSocketThreads).io(), std::move(socket), service_, options_,
+          threads_.at(accepted_++ % threads_.size()).io(), std::move(socket), service_, options_,
           [this](std::shared_ptr<Connection> which, bool finished) {
             asio::post(io_, [this, which = std::move(which), finished]() mutable {
               on_quiet(std::move(which), finished);
@@ -235,7 +240,8 @@ class Server {
   const ServerOptions& options_;
 
   // First, since what is queued on io_ may hold their connections.
-  std::array<SocketThread, kSocketThreads> threads_;
+  std::vector<SocketThread> threads_{static_cast<std::size_t>(
+      std::clamp(spare_cores(), kFewestSocketThreads, kMostSocketThreads))};
   std::size_t accepted_ = 0;
   asio::io_context io_{1};
   Acceptor acceptor_;

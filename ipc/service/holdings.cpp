@@ -188,7 +188,11 @@ void Holdings::release_all() {
   if (account_->handles != 0) service_.store().remove_all(*account_);
   if (held_.empty()) return;
   // Unmapping may wait for anybody's kernels, so all of it takes one thread.
-  service_.pool().post_long([held = std::exchange(held_, {})]() mutable { held.clear(); });
+  service_.pool().post_long(
+      [&launcher = service_.launcher(), held = std::exchange(held_, {})]() mutable {
+        held.clear();
+        launcher.trim();
+      });
 }
 
 }  // namespace launcher::ipc

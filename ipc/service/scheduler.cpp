@@ -247,7 +247,7 @@ void Scheduler::give_up_claims(Entry& entry) {
   }
 }
 
-void Scheduler::take_turns(std::unique_lock<std::mutex> lock) {
+void Scheduler::take_turns(std::unique_lock<BriefMutex> lock) {
   std::vector<std::shared_ptr<Series>> chosen;
   for (int priority = kMaxPriority; priority >= 0; --priority) {
     std::list<Lane*>& lanes = turns_.at(priority);

@@ -14,6 +14,7 @@
 #include "ipc/service/ledger.hpp"
 #include "ipc/service/limits.hpp"
 #include "ipc/service/work_pool.hpp"
+#include "launcher/brief_mutex.hpp"
 
 namespace launcher::ipc {
 
@@ -135,7 +136,7 @@ class Scheduler {
   void dismiss(Entry& entry, std::int64_t unmet = 0);
   void give_up_claims(Entry& entry);
   /// Drops the lock, and then starts those whose turn has come.
-  void take_turns(std::unique_lock<std::mutex> lock);
+  void take_turns(std::unique_lock<BriefMutex> lock);
 
   const Limits& limits_;
   Ledger& ledger_;
@@ -143,7 +144,7 @@ class Scheduler {
   /// Those before it belong to an earlier serving process.
   const std::int64_t first_own_job_ = ledger_.last_job + 1;
 
-  mutable std::mutex mutex_;               // Guards all that follows, and every Client and Claims.
+  mutable BriefMutex mutex_;               // Guards all that follows, and every Client and Claims.
   std::map<std::int64_t, Entry> entries_;  // By first job id.
   /// For each priority, the lanes that have a job ready; the one served last is at the back.
   std::array<std::list<Lane*>, kMaxPriority + 1> turns_;

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <cstring>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -205,15 +206,19 @@ void Submission::on_done(std::int64_t run, const JobResult& result) {
     self->report(run, result);
   };
   if (quick) {
-    soon(step);  // Every client's jobs end on this one thread.
+    soon(step);  // Other clients' jobs end on this thread too.
   } else {
     service_.pool().post(step);
   }
 }
 
 void Submission::deliver(const JobResult& result, JobNotes& notes) const {
+  std::unordered_map<std::string_view, const Array*> outputs;
+  if (!work_.destinations.empty()) {
+    for (const NamedArray& output : result.outputs) outputs.emplace(output.name, &output.array);
+  }
   for (const auto& [name, destination] : work_.destinations) {
-    const std::span<const std::byte> bytes = result.output(name).bytes();
+    const std::span<const std::byte> bytes = outputs.at(name)->bytes();
     if (!bytes.empty()) std::memcpy(destination.get(), bytes.data(), bytes.size());
     notes.shared.push_back(name);
   }
