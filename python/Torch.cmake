@@ -42,8 +42,9 @@ file(STRINGS ${LAUNCHER_TORCH_DIR}/version.py torch_cuda
      REGEX "^cuda.*['\"]${CUDAToolkit_VERSION_MAJOR}\\.")
 if(LAUNCHER_HAS_CUDA AND torch_cuda)
   target_sources(launcher_pytorch PRIVATE
-    native/torch/cuda/gpu.cpp native/torch/cuda/interceptor.cpp)
-  target_link_libraries(launcher_pytorch PUBLIC c10_cuda torch_cuda CUDA::cudart)
+    native/torch/cuda/blas_workspace.cpp native/torch/cuda/gpu.cpp
+    native/torch/cuda/interceptor.cpp)
+  target_link_libraries(launcher_pytorch PUBLIC c10_cuda torch_cuda CUDA::cudart CUDA::cublas)
 else()
   message(STATUS "No CUDA toolkit of PyTorch's version: launcher.torch is for CPU tensors only")
   target_sources(launcher_pytorch PRIVATE native/torch/no_gpu.cpp)

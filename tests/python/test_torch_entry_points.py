@@ -45,6 +45,23 @@ def test_forks_may_be_dropped_or_overlap_but_not_raced(device):
         raced.result()
 
 
+def test_a_fork_that_ends_on_another_stream_keeps_its_input_until_it_has_read_it(gpu):
+    weight = torch.eye(4096, device=gpu)
+
+    def slow(x):
+        return (weight @ weight @ weight @ weight)[0, 0] * x
+
+    fast = parallelize(slow, mode="serial")
+    for _ in range(3):
+        pending = fast.fork(torch.ones(1024, device=gpu))
+        with torch.cuda.stream(torch.cuda.Stream()):
+            result = pending.result()
+        del pending
+        others = [torch.full((1024,), 7.0, device=gpu) for _ in range(8)]
+        torch.cuda.synchronize()
+        assert result.unique().tolist() == [1] and others[0][0] == 7
+
+
 def test_a_fork_that_writes_and_draws_is_finished_by_result(device):
     norm = nn.BatchNorm1d(16).to(device)
     fast = parallelize(nn.Sequential(norm, nn.Dropout()), mode="replay")

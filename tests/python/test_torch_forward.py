@@ -1,6 +1,7 @@
 import collections
 import dataclasses
 import pickle
+import re
 import threading
 
 import pytest
@@ -250,3 +251,14 @@ def test_a_call_is_ordered_on_the_callers_stream(gpu):
             torch.cuda._sleep(5_000_000)
             x.fill_(value)
             assert fast(x).mean().item() == 3 * value
+
+
+@pytest.mark.parametrize(("inner", "has_large_workspaces"), [(256, False), (100_000, True)])
+def test_products_side_by_side_have_the_workspaces_that_they_use(gpu, inner, has_large_workspaces):
+    pairs = [(torch.randn(32, inner, device=gpu), torch.randn(inner, 256, device=gpu))] * 4
+    fast = parallelize(lambda: [a @ b for a, b in pairs], mode="replay")
+    for _ in range(3):
+        assert_close(fast(), [a @ b for a, b in pairs], rtol=0, atol=0)
+    assert fast.stats.replayed == 2
+    temporaries = float(re.search(r"([\d.]+) MiB of temporaries", fast.describe())[1])
+    assert (temporaries > 16) == has_large_workspaces

@@ -133,12 +133,35 @@ def branches() -> list[Case]:
     return [case(count) for count in (2, 8) for case in (towers_forward, towers_training)]
 
 
+def training_memory(count: int) -> Case:
+    towers, x = make_towers(count)
+    model = nn.ModuleList(towers)
+    own_mib = sum(tensor.nbytes for tensor in (x, *model.parameters())) / 2**20
+
+    def step(x: Tensor) -> None:
+        train(towers, lambda: all_of(towers)(x))
+
+    def others_mib() -> float:
+        model.zero_grad()
+        torch._C._cuda_clearCublasWorkspaces()
+        return held_mib() - own_mib
+
+    yield
+    before_mib = others_mib()
+    graph_mib = peak_mib(graphed(lambda: step(x))) - before_mib
+    before_mib, fast = others_mib(), parallelize(step)
+    step(x)
+    settle(lambda: fast(x), fast, x)
+    our_mib = peak_mib(lambda: fast(x)) - before_mib
+    report(f"{count} towers, training, peak MiB", our_mib, "one-stream graph", graph_mib, 1 / 1.5)
+
+
 def towers_memory() -> list[Case]:
     return [
         against_graph(f"{len(towers)} towers", all_of(towers), x, weights, 1)
         for towers, x in map(make_towers, (2, 8))
         for weights in [nn.ModuleList(towers).parameters()]
-    ]
+    ] + [training_memory(count) for count in (2, 8)]
 
 
 def fork() -> Case:

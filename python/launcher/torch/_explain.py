@@ -38,7 +38,7 @@ class Explanation(str):
         """Writes one run's timeline as Chrome trace JSON, for Perfetto."""
         if self._trace is None:
             raise ValueError(f"there is no timeline: {self}")
-        Path(file).write_text(self._trace, encoding="utf-8")
+        _native.save_text(file, self._trace)
 
 
 def _describe(title: str, facts: dict[str, Any]) -> list[str]:

@@ -1,3 +1,4 @@
+import os
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -16,7 +17,7 @@ def kernel_settings() -> bytes:
 def signature(tensors: Sequence[Tensor], /) -> bytes | None:
     """What a recording assumes of a call's tensors and modes; None if there can be none."""
 
-def observe(device: int, work: Callable[[], _T], /) -> tuple[_T, list[tuple[int, int]], bool]:
+def observe(device: int, work: Callable[[], _T], /) -> tuple[_T, list[tuple[int, int]], int]:
     """Runs one CUDA operator. Adds what it allocated (address, size), and if it used cuBLAS."""
 
 class CapturedTensors:
@@ -81,6 +82,7 @@ class Program:
     ) -> tuple[str, str, str]:
         """Runs it many times, each after `restore`. Gives a report, its JSON and a trace."""
 
+def save_text(file: str | os.PathLike[str], text: str, /) -> None: ...
 def attach(
     run: Callable[[list[Tensor], list[Tensor | None]], tuple[Results, list[bool]]],
     saved: Sequence[Tensor],

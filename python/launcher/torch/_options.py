@@ -19,8 +19,3 @@ class Options:
             raise ValueError(f"unknown mode {self.mode!r}; the modes are {modes}")
         if self.fusion not in get_args(Fusion):
             raise ValueError(f'fusion is "auto", "on" or "off", not {self.fusion!r}')
-
-    @property
-    def fuses(self) -> bool | None:
-        """None leaves it to measurement."""
-        return None if self.fusion == "auto" else self.fusion == "on"

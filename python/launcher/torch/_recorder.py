@@ -171,7 +171,7 @@ class Recorder(TorchDispatchMode):
         torch.cuda.init()
         if "convolution" in step.name and torch.backends.cudnn.benchmark and not step.writes:
             work()  # The first call tries out algorithms, with memory that later ones do not need.
-        result, allocations, step.uses_blas = _native.observe(gpu, work)
+        result, allocations, step.blas = _native.observe(gpu, work)
         return result, allocations
 
     def _end(

@@ -97,7 +97,8 @@ class Step:
     kind: StepKind = StepKind.DEVICE
     grad_enabled: bool = False
     scratch_bytes: int = 0
-    uses_blas: bool = False
+    #: The cuBLAS workspace that it needs, as _native.observe() gave it. 0 is none.
+    blas: int = 0
     draws_on_host: bool = False
     random_offset: int | None = None
     origin: str = field(default="", compare=False)

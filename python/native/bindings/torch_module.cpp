@@ -250,7 +250,7 @@ void bind_recording(nb::module_& module) {
     nb::object result;
     const auto seen =
         pytorch::gpu::observe(static_cast<c10::DeviceIndex>(device), [&] { result = work(); });
-    return nb::make_tuple(result, seen.allocations, seen.uses_blas);
+    return nb::make_tuple(result, seen.allocations, static_cast<int>(seen.blas));
   });
 }
 

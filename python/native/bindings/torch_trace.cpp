@@ -179,7 +179,7 @@ Step to_step(nb::handle source) {
             .kind = enum_field<StepKind>(source, "kind"),
             .grad_enabled = field<bool>(source, "grad_enabled"),
             .scratch_bytes = field<std::int64_t>(source, "scratch_bytes"),
-            .uses_blas = field<bool>(source, "uses_blas"),
+            .blas = static_cast<pytorch::gpu::BlasUse>(field<int>(source, "blas")),
             .draws_on_host = field<bool>(source, "draws_on_host"),
             .random_offset = field<std::optional<std::uint64_t>>(source, "random_offset"),
             .origin = field<std::string>(source, "origin")};

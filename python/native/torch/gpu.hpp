@@ -30,14 +30,21 @@ bool is_capturing(Stream stream);
 /// Waits for the stream's work, without disturbing a capture. It ignores a fault.
 void drain(c10::Stream stream) noexcept;
 
-/// The memory that PyTorch gives cuBLAS for each stream.
-std::size_t blas_workspace_bytes();
+/// The workspace that an operator needs. There is no size in between, since cuBLAS chooses slower
+/// kernels for any that is neither the usual one nor zero.
+enum class BlasUse : std::uint8_t {
+  kNone,
+  kSmall,  ///< Only cuBLASLt's.
+  kLarge,  ///< That, and cuBLAS's own.
+};
+
+std::size_t blas_workspace_bytes(BlasUse use);
 
 /// What an operator took from PyTorch's allocator.
 struct Observation {
   /// Addresses and sizes, in order, without cuBLAS's workspace.
   std::vector<std::pair<std::uintptr_t, std::size_t>> allocations;
-  bool uses_blas = false;
+  BlasUse blas = BlasUse::kNone;
 };
 
 /// Calls `work`, which runs one operator in the ordinary way.
@@ -75,8 +82,8 @@ struct Environment {
   std::span<const Target> targets;
   /// Serves every other allocation.
   std::span<std::byte> scratch;
-  /// Of blas_workspace_bytes(), or null if the operator does not use cuBLAS.
-  void* blas_workspace = nullptr;
+  /// Of blas_workspace_bytes(), or empty if the operator does not use cuBLAS.
+  std::span<std::byte> blas_workspace;
   const RandomPosition* random = nullptr;
 };
 

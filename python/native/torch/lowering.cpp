@@ -10,6 +10,11 @@ namespace {
 
 TensorType bytes(std::int64_t size_bytes) { return {{size_bytes}, DType::kUInt8}; }
 
+struct Workspace {
+  BufferId buffer;
+  std::size_t size_bytes;
+};
+
 // Runs one step, wherever its memory is in that run.
 class StepTask {
  public:
@@ -53,7 +58,10 @@ class StepTask {
       environment.scratch = {context.data<std::byte>(*scratch),
                              static_cast<std::size_t>(step_->scratch_bytes)};
     }
-    if (workspace) environment.blas_workspace = context.data(*workspace);
+    if (workspace) {
+      environment.blas_workspace = {context.data<std::byte>(workspace->buffer),
+                                    workspace->size_bytes};
+    }
     // A failed capture does not fail the call: the launcher goes on without replay.
     const bool is_final = !gpu::is_capturing(context.stream);
     noting_failure(is_final, [&] {
@@ -63,7 +71,7 @@ class StepTask {
   }
 
   std::optional<BufferId> scratch;
-  std::optional<BufferId> workspace;
+  std::optional<Workspace> workspace;
 
  private:
   [[nodiscard]] Place locate(std::size_t index, std::span<void* const> addresses) const {
@@ -97,11 +105,12 @@ class StepTask {
   Operator operator_;
 };
 
-std::vector<WorkspaceUse> workspace_uses(const Trace& trace) {
+std::vector<WorkspaceUse> workspace_uses(const Trace& trace,
+                                         c10::function_ref<bool(const Step&)> needs_one) {
   std::vector<WorkspaceUse> uses;
   std::vector<std::optional<std::size_t>> writers(trace.slots.size());
   for (const Step& step : trace.steps) {
-    WorkspaceUse use{.needs_one = step.uses_blas};
+    WorkspaceUse use{.needs_one = needs_one(step)};
     for (const Extent& read : step.reads) {
       if (const auto& writer = writers[read.slot]) use.parents.push_back(*writer);
     }
@@ -113,8 +122,8 @@ std::vector<WorkspaceUse> workspace_uses(const Trace& trace) {
 
 class Lowering {
  public:
-  explicit Lowering(const std::shared_ptr<const Script>& script)
-      : script_(script), trace_(script->trace) {}
+  Lowering(const std::shared_ptr<const Script>& script, Mode mode)
+      : script_(script), trace_(script->trace), mode_(mode) {}
 
   Lowered build() && {
     for (const Block& block : trace_.blocks) add_block(block);
@@ -124,8 +133,9 @@ class Lowering {
       slots_.push_back(whole ? block
                              : graph_.view(block, slot.offset_bytes, bytes(slot.size_bytes)));
     }
-    const std::vector<std::size_t> workspaces = share_workspaces(workspace_uses(trace_));
-    for (std::size_t i = 0; i < trace_.steps.size(); ++i) add_step(trace_.steps[i], workspaces[i]);
+    add_workspaces(gpu::BlasUse::kSmall);
+    add_workspaces(gpu::BlasUse::kLarge);
+    for (std::size_t i = 0; i < trace_.steps.size(); ++i) add_step(trace_.steps[i], workspaces_[i]);
     graph_.set_hooks({.lends_thread = [script = script_] { return script->call->lends_thread; },
                       .on_abort =
                           [script = script_](const Error& error) {
@@ -151,6 +161,28 @@ class Lowering {
         graph_.add_buffer({.type = bytes(size_bytes), .contents = Temporary{}}));
   }
 
+  // Each size has a pool of its own, or every workspace would be large.
+  void add_workspaces(gpu::BlasUse size) {
+    const auto needs_one = [&](const Step& step) { return blas_of(step) == size; };
+    if (std::ranges::none_of(trace_.steps, needs_one)) return;
+    const std::vector<std::size_t> numbers = share_workspaces(workspace_uses(trace_, needs_one));
+    const std::size_t size_bytes = gpu::blas_workspace_bytes(size);
+    std::vector<Workspace> pool;
+    for (std::size_t i = 0; i < numbers.size(); ++i) {
+      if (!needs_one(trace_.steps[i])) continue;
+      if (numbers[i] == pool.size()) {
+        pool.push_back({temporary(static_cast<std::int64_t>(size_bytes)), size_bytes});
+      }
+      workspaces_[i] = pool[numbers[i]];
+    }
+  }
+
+  [[nodiscard]] gpu::BlasUse blas_of(const Step& step) const {
+    // A small one takes a lock of PyTorch's on each launch, for which the workers would queue.
+    const bool is_launched_often = mode_ == Mode::kThreads && step.blas != gpu::BlasUse::kNone;
+    return is_launched_often ? gpu::BlasUse::kLarge : step.blas;
+  }
+
   BufferId buffer_of(const Extent& extent) {
     const BufferId slot = slots_[extent.slot];
     if (extent.size_bytes == trace_.slots[extent.slot].size_bytes) return slot;
@@ -165,7 +197,7 @@ class Lowering {
                        bytes(c10::multiply_integers(view.sizes) * element_bytes));
   }
 
-  void add_step(const Step& step, std::size_t workspace) {
+  void add_step(const Step& step, const std::optional<Workspace>& workspace) {
     std::string id = step.name + "#" + std::to_string(graph_.task_count());
     if (step.kind == StepKind::kUpload || step.kind == StepKind::kDownload) {
       const BufferId from = extent_of(step.arguments.at(1));
@@ -185,12 +217,8 @@ class Lowering {
     if (step.scratch_bytes != 0) {
       task->scratch = spec.writes.emplace_back(temporary(step.scratch_bytes));
     }
-    if (step.uses_blas) {
-      if (workspace == workspaces_.size()) {
-        workspaces_.push_back(temporary(static_cast<std::int64_t>(gpu::blas_workspace_bytes())));
-      }
-      task->workspace = spec.writes.emplace_back(workspaces_[workspace]);
-    }
+    task->workspace = workspace;
+    if (workspace) spec.writes.push_back(workspace->buffer);
     const TaskId added = add_task(std::move(spec), step.kind, task);
     if (step.draws_on_host) last_draw_ = added;
   }
@@ -213,15 +241,18 @@ class Lowering {
 
   std::shared_ptr<const Script> script_;
   const Trace& trace_;
+  Mode mode_;
   Graph graph_;
   std::vector<BufferId> slots_;
-  std::vector<BufferId> workspaces_;
+  std::vector<std::optional<Workspace>> workspaces_{trace_.steps.size()};  // By step.
   std::vector<BufferId> scratch_;
   std::optional<TaskId> last_draw_;
 };
 
 }  // namespace
 
-Lowered lower(const std::shared_ptr<const Script>& script) { return Lowering(script).build(); }
+Lowered lower(const std::shared_ptr<const Script>& script, Mode mode) {
+  return Lowering(script, mode).build();
+}
 
 }  // namespace launcher::pytorch

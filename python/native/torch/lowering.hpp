@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "launcher/graph.hpp"
+#include "launcher/job.hpp"
 #include "torch/gpu.hpp"
 #include "torch/trace.hpp"
 
@@ -58,6 +59,6 @@ struct Lowered {
   std::vector<BufferId> scratch;
 };
 
-Lowered lower(const std::shared_ptr<const Script>& script);
+Lowered lower(const std::shared_ptr<const Script>& script, Mode mode);
 
 }  // namespace launcher::pytorch

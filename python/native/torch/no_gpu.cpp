@@ -16,7 +16,7 @@ Stream current_stream(c10::DeviceIndex /*device*/) { refuse(); }
 Stream spare_stream(c10::DeviceIndex /*device*/) { refuse(); }
 bool is_capturing(Stream /*stream*/) { refuse(); }
 void drain(c10::Stream /*stream*/) noexcept {}
-std::size_t blas_workspace_bytes() { refuse(); }
+std::size_t blas_workspace_bytes(BlasUse /*use*/) { refuse(); }
 Observation observe(c10::DeviceIndex /*device*/, const std::function<void()>& /*work*/) {
   refuse();
 }

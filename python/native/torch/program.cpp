@@ -47,7 +47,11 @@ void Flight::join() {
   if (uses_host_memory_) {
     error = job.wait().error;
   } else {
-    job.order_before(gpu::current_stream(script_->device.index()));
+    const Stream current = gpu::current_stream(script_->device.index());
+    job.order_before(current);
+    // PyTorch gives the call's memory to the next user on the stream that allocated it.
+    if (started_on_ && static_cast<CUstream_st*>(*started_on_) != current)
+      job.order_before(*started_on_);
   }
   if (const std::exception_ptr failure = call_->failure()) std::rethrow_exception(failure);
   if (error) throw Error(*error);
@@ -90,7 +94,7 @@ TensorProgram::TensorProgram(std::shared_ptr<Launcher> launcher, c10::Device dev
     : launcher_(std::move(launcher)),
       script_(make_script(device, std::move(trace))),
       usual_{.mode = mode, .fusion = fusion},
-      lowered_(lower(script_)),
+      lowered_(lower(script_, mode)),
       program_(launcher_->prepare(lowered_.graph)),
       uses_host_memory_(device.is_cpu()) {
   const Trace& recorded = script_->trace;
@@ -111,13 +115,12 @@ TensorProgram::TensorProgram(std::shared_ptr<Launcher> launcher, c10::Device dev
 }
 
 TensorProgram::~TensorProgram() {
-  if (last_job_) last_job_->wait();
-  if (direct_calls_ != 0) gpu::drain(*last_stream_);
-  last_job_.reset();
-  program_.reset();
   try {
-    // The launcher looks for memory to free when a plan leaves its cache, and ours keeps none.
-    launcher_->prepare(Graph());
+    if (last_job_) last_job_->wait();
+    if (direct_calls_ != 0) gpu::drain(*last_stream_);
+    last_job_.reset();
+    program_.reset();
+    launcher_->trim();
   } catch (...) {  // NOLINT(bugprone-empty-catch): the next job's end frees it, then.
   }
 }
@@ -246,7 +249,7 @@ std::unique_ptr<Flight> TensorProgram::launch(std::vector<at::Tensor> inputs, co
       ++direct_calls_;
       return flight;
     }
-    options.after_stream = stream;
+    options.after_stream = flight->started_on_ = stream;
   }
   last_job_ = flight->job_ = launcher_->submit(*program_, std::move(options));
   direct_calls_ = 0;

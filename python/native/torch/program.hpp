@@ -38,6 +38,8 @@ class Flight {
   std::shared_ptr<CallState> call_;
   /// Absent if the call is a replay on the caller's own stream.
   std::optional<Job> job_;
+  /// The caller's stream when the job was submitted, if the program runs on a GPU.
+  std::optional<Stream> started_on_;
   bool is_finished_ = false;
   bool uses_host_memory_ = false;
   std::vector<at::Tensor> inputs_;

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "launcher/pointwise.hpp"
+#include "torch/gpu.hpp"
 
 namespace launcher::pytorch {
 
@@ -105,7 +106,7 @@ struct Step {
   bool grad_enabled = false;
   /// GPU memory that the operator allocates and frees again.
   std::int64_t scratch_bytes = 0;
-  bool uses_blas = false;
+  gpu::BlasUse blas = gpu::BlasUse::kNone;
   /// It draws from the CPU's generator, so such steps keep their order.
   bool draws_on_host = false;
   /// If it draws from the GPU's generator, how far the call has advanced that by then.

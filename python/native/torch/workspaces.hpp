@@ -6,7 +6,7 @@
 
 namespace launcher::pytorch {
 
-/// Each takes tens of megabytes.
+/// Of one size. A large one takes tens of megabytes.
 inline constexpr std::size_t kMaxWorkspaces = 16;
 
 struct WorkspaceUse {

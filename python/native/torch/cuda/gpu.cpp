@@ -1,19 +1,16 @@
 #include "torch/gpu.hpp"
 
-#include <ATen/cuda/CUDAContextLight.h>
 #include <ATen/cuda/CUDAGeneratorImpl.h>
 #include <ATen/ops/from_blob.h>
 #include <c10/cuda/CUDAGraphsC10Utils.h>
 #include <c10/cuda/CUDAGuard.h>
 
 #include <algorithm>
-#include <array>
-#include <map>
 #include <mutex>
 #include <optional>
-#include <shared_mutex>
 
 #include "launcher/error.hpp"
+#include "torch/cuda/blas_workspace.hpp"
 #include "torch/cuda/interceptor.hpp"
 
 namespace launcher::pytorch::gpu {
@@ -26,10 +23,13 @@ bool is_capturing_here() { return is_capturing(c10::cuda::getCurrentCUDAStream()
 // Serves an operator's allocations from the memory that was planned for it.
 class Steering final : public Interceptor {
  public:
-  Steering(std::span<const Target> targets, std::span<std::byte> scratch)
-      : targets_(targets), scratch_(scratch) {}
+  Steering(std::span<const Target> targets, std::span<std::byte> scratch, LentWorkspace* workspace)
+      : targets_(targets), scratch_(scratch), workspace_(workspace) {}
 
   void* take(std::size_t size_bytes) override {
+    if (void* lent = workspace_ != nullptr ? workspace_->take(size_bytes) : nullptr) {
+      return live_.emplace_back(lent);
+    }
     const auto ordinal = std::ranges::count(sizes_, size_bytes);
     sizes_.push_back(size_bytes);
     for (const Target& target : targets_) {
@@ -54,6 +54,7 @@ class Steering final : public Interceptor {
     auto* const found = std::ranges::find(live_, address);
     if (found == live_.end()) return false;
     live_.erase(found);
+    if (workspace_ != nullptr) workspace_->give_back(address);
     return true;
   }
 
@@ -62,79 +63,23 @@ class Steering final : public Interceptor {
  private:
   std::span<const Target> targets_;
   std::span<std::byte> scratch_;
+  LentWorkspace* workspace_;
   c10::SmallVector<std::size_t, 8> sizes_;
   c10::SmallVector<void*, 8> live_;
 };
 
 class Log final : public Interceptor {
  public:
+  Log(const WorkspaceTrial& trial, Observation& seen) : trial_(trial), seen_(seen) {}
+
   void note(void* address, std::size_t size_bytes) override {
-    allocations.emplace_back(reinterpret_cast<std::uintptr_t>(address), size_bytes);
-  }
-
-  std::vector<std::pair<std::uintptr_t, std::size_t>> allocations;
-};
-
-// PyTorch keeps a workspace for each pair of a cuBLAS handle and a stream, in these two tables.
-// A handle is one thread's, so only that thread touches the pair's entries.
-using WorkspaceKey = std::tuple<void*, void*>;
-
-std::array<at::cuda::WorkspaceMapWithMutex*, 2> workspace_tables() {
-  return {&at::cuda::cublas_handle_stream_to_workspace(),
-          &at::cuda::cublaslt_handle_stream_to_workspace()};
-}
-
-at::DataPtr exchange_workspace(at::cuda::WorkspaceMapWithMutex& table, const WorkspaceKey& key,
-                               at::DataPtr workspace) {
-  {
-    const std::shared_lock lock(table.mutex);
-    const auto found = table.map.find(key);
-    if (found != table.map.end()) return std::exchange(found->second, std::move(workspace));
-  }
-  const std::scoped_lock lock(table.mutex);
-  table.map.emplace(key, std::move(workspace));
-  return {};
-}
-
-std::optional<at::DataPtr> remove_workspace(at::cuda::WorkspaceMapWithMutex& table,
-                                            const WorkspaceKey& key) {
-  const std::scoped_lock lock(table.mutex);
-  auto entry = table.map.extract(key);
-  return entry ? std::optional(std::move(entry.mapped())) : std::nullopt;
-}
-
-// Asking PyTorch for a handle also allocates a workspace; `spare`, if given, stands in for that.
-WorkspaceKey current_workspace_key(c10::DeviceIndex device, void* spare) {
-  thread_local std::map<c10::DeviceIndex, void*> handles;
-  void*& handle = handles[device];
-  if (handle == nullptr) {
-    const Target target{spare, at::cuda::getChosenWorkspaceSize()};
-    Steering steering({&target, spare != nullptr ? 1U : 0U}, {});
-    handle = at::cuda::getCurrentCUDABlasHandle();
-  }
-  return {handle, c10::cuda::getCurrentCUDAStream(device).stream()};
-}
-
-// Operators that are captured on one stream may run at once, so they cannot share its workspace.
-class LentWorkspace {
- public:
-  LentWorkspace(c10::DeviceIndex device, void* workspace)
-      : key_(current_workspace_key(device, workspace)) {
-    const auto [blas, blas_lt] = workspace_tables();
-    const c10::Device where(c10::kCUDA, device);
-    exchange_workspace(*blas, key_, {workspace, where});
-    exchange_workspace(
-        *blas_lt, key_,
-        {static_cast<std::byte*>(workspace) + at::cuda::getChosenWorkspaceSize(), where});
-  }
-  LentWorkspace(const LentWorkspace&) = delete;
-  LentWorkspace& operator=(const LentWorkspace&) = delete;
-  ~LentWorkspace() {
-    for (auto* table : workspace_tables()) exchange_workspace(*table, key_, {});
+    seen_.allocations.emplace_back(reinterpret_cast<std::uintptr_t>(address), size_bytes);
+    trial_.note(address, size_bytes);
   }
 
  private:
-  WorkspaceKey key_;
+  const WorkspaceTrial& trial_;
+  Observation& seen_;
 };
 
 // Held while the default generator is read, or has a state of ours.
@@ -211,37 +156,13 @@ void drain(c10::Stream stream) noexcept {
   }
 }
 
-std::size_t blas_workspace_bytes() {
-  return at::cuda::getChosenWorkspaceSize() + at::cuda::getCUDABlasLtWorkspaceSize();
-}
-
 Observation observe(c10::DeviceIndex device, const std::function<void()>& work) {
-  WorkspaceKey key;
-  {
-    const c10::cuda::CUDAGuard on_device(device);
-    key = current_workspace_key(device, nullptr);
-  }
-  // With the workspaces out of the way, an operator that uses cuBLAS shows it by making new ones.
-  const auto tables = workspace_tables();
-  std::array saved{remove_workspace(*tables[0], key), remove_workspace(*tables[1], key)};
-  Log log;
-  std::exception_ptr failure;
-  try {
-    work();
-  } catch (...) {
-    failure = std::current_exception();
-  }
-  bool uses_blas = false;
-  for (std::size_t i = 0; i < tables.size(); ++i) {
-    if (const auto made = remove_workspace(*tables[i], key)) {
-      uses_blas = true;
-      const auto address = reinterpret_cast<std::uintptr_t>(made->get());
-      std::erase_if(log.allocations, [&](const auto& entry) { return entry.first == address; });
-    }
-    if (auto& old = saved[i]) exchange_workspace(*tables[i], key, std::move(*old));
-  }
-  if (failure) std::rethrow_exception(failure);
-  return {std::move(log.allocations), uses_blas};
+  const WorkspaceTrial trial(device);
+  Observation seen;
+  Log log(trial, seen);
+  work();
+  trial.conclude(seen);
+  return seen;
 }
 
 Draws reserve_draws(c10::DeviceIndex device, std::uint64_t count) {
@@ -258,13 +179,13 @@ void run_in(const Environment& environment, const std::function<void()>& work) {
   // A library may have to make its handle for this thread in the middle of a capture.
   const c10::cuda::CUDAStreamCaptureModeGuard relaxed(cudaStreamCaptureModeRelaxed);
   std::optional<LentWorkspace> workspace;
-  if (environment.blas_workspace != nullptr) {
+  if (!environment.blas_workspace.empty()) {
     workspace.emplace(environment.device, environment.blas_workspace);
   }
   std::optional<PositionedGenerator> generator;
   if (environment.random != nullptr) generator.emplace(environment.device, *environment.random);
 
-  Steering steering(environment.targets, environment.scratch);
+  Steering steering(environment.targets, environment.scratch, workspace ? &*workspace : nullptr);
   work();
   if (!steering.is_all_back()) {
     throw Error(ErrorCode::kTaskFailed, "it keeps GPU memory from one call to the next");
