@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <map>
 #include <mutex>
+#include <ranges>
 #include <shared_mutex>
 #include <vector>
 
@@ -122,8 +123,8 @@ void WorkspaceTrial::conclude(Observation& seen) const {
   for (const auto* made : {&classic, &lt}) {
     if (!*made) continue;
     const auto address = reinterpret_cast<std::uintptr_t>((*made)->get());
-    const auto last = std::find_if(seen.allocations.rbegin(), seen.allocations.rend(),
-                                   [&](const auto& entry) { return entry.first == address; });
+    const auto last = std::ranges::find(seen.allocations | std::views::reverse, address,
+                                        &std::pair<std::uintptr_t, std::size_t>::first);
     if (last != seen.allocations.rend()) seen.allocations.erase(std::next(last).base());
   }
   // LentWorkspace could not tell such an allocation from that of a workspace.
