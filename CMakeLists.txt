@@ -26,6 +26,10 @@ find_package(Threads REQUIRED)
 find_package(TBB 2021.5 REQUIRED)
 find_package(fmt REQUIRED)
 
+if(LAUNCHER_SANITIZE)
+  launcher_precompile(launcher_precompiled)
+endif()
+
 add_library(launcher SHARED)
 add_library(launcher::launcher ALIAS launcher)
 set_target_properties(launcher PROPERTIES LINKER_LANGUAGE CXX VERSION ${PROJECT_VERSION}

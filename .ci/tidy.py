@@ -9,10 +9,26 @@ import os
 import platform
 import re
 import shlex
+import shutil
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+# The system's headers, even if this clang was packaged with a sysroot of its own.
+_COMMON_FLAGS = ["-std=c++20", "--no-default-config", "--sysroot=/", "--gcc-toolchain=/usr"]
+_COMMON_FLAGS.append(f"--target={platform.machine()}-linux-gnu")
+
+
+def precompile(clang_tidy: str, output: Path, *definitions: str) -> list[str]:
+    """Returns the flags that use the result."""
+    clang = Path(shutil.which(clang_tidy) or clang_tidy).with_name("clang")
+    flags = [*_COMMON_FLAGS, *definitions, "-DFMT_SHARED", "-fpch-instantiate-templates"]
+    subprocess.run(
+        [clang, *flags, "-xc++-header", "cmake/precompiled.hpp", "-o", output], check=True
+    )
+    return ["-include-pch", str(output)]
 
 
 def flags_for(entry: dict[str, str]) -> list[str]:
@@ -22,9 +38,7 @@ def flags_for(entry: dict[str, str]) -> list[str]:
     for index, word in enumerate(words):
         if word == "--options-file":
             words += shlex.split((folder / words[index + 1]).read_text())
-    # The system's headers, even if this clang was packaged with a sysroot of its own.
-    flags = ["-std=c++20", "--no-default-config", "--sysroot=/", "--gcc-toolchain=/usr"]
-    flags.append(f"--target={platform.machine()}-linux-gnu")
+    flags = list(_COMMON_FLAGS)
     for index, word in enumerate(words):
         if word == "-isystem":
             flags += [word, words[index + 1]]
@@ -43,12 +57,14 @@ def flags_for(entry: dict[str, str]) -> list[str]:
     return flags
 
 
-def main() -> int:
+def main(scratch: Path) -> int:
     clang_tidy, build, *files = sys.argv[1:]
     listed = json.loads(Path(build, "compile_commands.json").read_text())
     entries = {Path(entry["directory"], entry["file"]).resolve(): entry for entry in listed}
     if not files:
         files = subprocess.check_output(["git", "ls-files", "*.cpp", "*.cu"], text=True).split()
+    for_tests = precompile(clang_tidy, scratch / "tests.pch", "-DLAUNCHER_PRECOMPILE_TESTS")
+    for_others = precompile(clang_tidy, scratch / "others.pch")
 
     def check(file: str) -> bool:
         path = Path(file).resolve()
@@ -58,6 +74,8 @@ def main() -> int:
             print(f"{file}: not part of this build", flush=True)
             return True
         command = [clang_tidy, "--quiet", str(path), "--", *flags_for(entry)]
+        if path.suffix == ".cpp":
+            command += for_tests if file.startswith("tests/") else for_others
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         report = re.sub(r"\d+ warnings? generated.*\n", "", done.stdout + done.stderr)
         print(report, end="", flush=True)
@@ -68,4 +86,5 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    with tempfile.TemporaryDirectory() as temporary:
+        sys.exit(main(Path(temporary)))

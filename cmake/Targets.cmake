@@ -19,7 +19,35 @@ function(launcher_flags target)
     # Clang 14 cannot compile a coroutine with this check.
     target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>)
     target_link_options(${target} PRIVATE -fsanitize=${LAUNCHER_SANITIZE})
+    launcher_reuse_header(${target} launcher_precompiled)
   endif()
+endfunction()
+
+function(launcher_reuse_header target source)
+  if(NOT LAUNCHER_SANITIZE OR NOT CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+    return()
+  endif()
+  # Clang refuses a header that was compiled with other such flags.
+  target_compile_options(${target} PRIVATE -fPIC -pthread)
+  if(NOT target MATCHES "^launcher_precompiled")
+    set_target_properties(${target} PROPERTIES PRECOMPILE_HEADERS_REUSE_FROM ${source})
+    add_dependencies(${target} ${source})
+  endif()
+endfunction()
+
+# Optimising test bodies costs more build time than it saves.
+function(launcher_test_flags target)
+  target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
+  launcher_reuse_header(${target} launcher_precompiled_tests)
+endfunction()
+
+# cmake/precompiled.hpp, for the targets above to reuse.
+function(launcher_precompile name)
+  file(CONFIGURE OUTPUT empty.cpp CONTENT "")
+  add_library(${name} OBJECT ${CMAKE_CURRENT_BINARY_DIR}/empty.cpp)
+  target_precompile_headers(${name} PRIVATE ${PROJECT_SOURCE_DIR}/cmake/precompiled.hpp)
+  target_link_libraries(${name} PRIVATE fmt::fmt)
+  launcher_flags(${name})
 endfunction()
 
 # One layer of liblauncher: the object library launcher_<name>.
@@ -47,8 +75,7 @@ function(launcher_test name)
   target_include_directories(${name} PRIVATE
     ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR})
   target_link_libraries(${name} PRIVATE GTest::gmock GTest::gtest_main fmt::fmt)
-  # Optimising test bodies costs more build time than it saves.
-  target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
+  launcher_test_flags(${name})
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
   launcher_test_settings(${name})
 endfunction()

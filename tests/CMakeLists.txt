@@ -2,6 +2,13 @@ if(NOT LAUNCHER_BUILD_TESTS)
   return()
 endif()
 
+if(LAUNCHER_SANITIZE)
+  launcher_precompile(launcher_precompiled_tests)
+  target_compile_definitions(launcher_precompiled_tests PRIVATE LAUNCHER_PRECOMPILE_TESTS)
+  target_link_libraries(launcher_precompiled_tests PRIVATE GTest::gmock)
+  launcher_test_flags(launcher_precompiled_tests)
+endif()
+
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
 foreach(suite IN LISTS suites)
   cmake_path(GET suite PARENT_PATH folder)

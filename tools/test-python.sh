@@ -24,7 +24,7 @@ elif ! has_packages; then
   python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
   say "installing PyTorch and the test tools in $build/venv"
   python3 -m venv "$build/venv"
-  "$python" -m pip install -q jsonschema 'nanobind>=3.1' numpy pytest 'torch==2.11.*' >&2
+  "$python" -m pip install -q --no-compile jsonschema 'nanobind>=3.1' numpy pytest 'torch==2.11.*' >&2
 fi
 headers=$("$python" -c 'import sysconfig; print(sysconfig.get_path("include"))')
 [[ -f $headers/Python.h ]] || install_packages python3-dev
