@@ -11,13 +11,15 @@ import gc
 import itertools
 import statistics
 import sys
-import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch_compiled import compiled, compiled_lstm
+from torch_memory import steady_memory, training_memory
 from torch_timing import (
+    Case,
     errors,
     graphed,
     held_mib,
@@ -31,13 +33,8 @@ from torch_timing import (
 from torch_verdicts import verdicts
 from torch_workloads import all_of, gradients, make_lstm, make_towers, train
 
-from launcher.torch import parallelize, temporary_bytes
-from launcher.torch.backend import compile_graph
+from launcher.torch import parallelize
 
-#: It builds, records and compiles, then yields once, and only then takes times.
-Case = Iterator[None]
-# A graph of torch.compile's cannot be asked whether auto has settled.
-_SETTLING_SECONDS = 1.5
 # Convolutions round their inputs to 10 bits, which magnifies a fused kernel's last bit.
 _TF32_TOLERANCE = 5e-3
 
@@ -131,29 +128,6 @@ def towers_training(count: int) -> Case:
 
 def branches() -> list[Case]:
     return [case(count) for count in (2, 8) for case in (towers_forward, towers_training)]
-
-
-def training_memory(count: int) -> Case:
-    towers, x = make_towers(count)
-    model = nn.ModuleList(towers)
-    own_mib = sum(tensor.nbytes for tensor in (x, *model.parameters())) / 2**20
-
-    def step(x: Tensor) -> None:
-        train(towers, lambda: all_of(towers)(x))
-
-    def others_mib() -> float:
-        model.zero_grad()
-        torch._C._cuda_clearCublasWorkspaces()
-        return held_mib() - own_mib
-
-    yield
-    before_mib = others_mib()
-    graph_mib = peak_mib(graphed(lambda: step(x))) - before_mib
-    before_mib, fast = others_mib(), parallelize(step)
-    step(x)
-    settle(lambda: fast(x), fast, x)
-    our_mib = peak_mib(lambda: fast(x)) - before_mib
-    report(f"{count} towers, training, peak MiB", our_mib, "one-stream graph", graph_mib, 1 / 1.5)
 
 
 def towers_memory() -> list[Case]:
@@ -310,77 +284,6 @@ def copy_and_compute() -> Case:
     ours = settled_ms(fast, pageable)
     errors.check(fast(pageable), wanted, 1e-5)
     report("copy-and-compute", ours, "eager", median_ms(lambda: run(pageable), 2, 7), 3.5)
-
-
-def first_calls_ms(work: Callable[[], Any]) -> float:
-    start = time.perf_counter()
-    median_ms(work, 3, 1)
-    return (time.perf_counter() - start) * 1e3
-
-
-def warmed_ms(work: Callable[[], Any]) -> float:
-    deadline = time.perf_counter() + _SETTLING_SECONDS
-    while time.perf_counter() < deadline:
-        median_ms(work, 0, 1)
-    return median_ms(work, 100)
-
-
-def compiled() -> Case:
-    towers, x = make_towers(2)
-    with torch.no_grad():
-        wanted = all_of(towers)(x)
-    # Dynamo keeps its results by code, so each way has a function of its own.
-    ways = [
-        functools.partial(
-            torch.compile(lambda x: [t(x) for t in towers], backend=compile_graph), x
-        ),
-        functools.partial(
-            torch.compile(lambda x: [t(x) for t in towers], mode="reduce-overhead"), x
-        ),
-    ]
-    with torch.no_grad():
-        ready_ms = [first_calls_ms(way) for way in ways]
-    report("torch.compile, ready", ready_ms[0], "reduce-overhead", ready_ms[1], 3)
-    for way in ways:
-        first_calls_ms(functools.partial(train, towers, way))
-    yield
-    with torch.no_grad():
-        ours, theirs = warmed_ms(ways[0]), median_ms(ways[1], 20)
-        for way in ways:
-            errors.check(way(), wanted, 1e-5)
-    report("torch.compile, forward", ours, "reduce-overhead", theirs, 1)
-    ours = warmed_ms(lambda: train(towers, ways[0]))
-    ours_gave = gradients(towers)
-    theirs = median_ms(lambda: train(towers, ways[1]), 5)
-    errors.check(ours_gave, gradients(towers), 1e-3)
-    report("torch.compile, training", ours, "reduce-overhead", theirs, 1)
-
-
-@torch.no_grad()
-def compiled_lstm() -> Case:
-    run, xs, _ = make_lstm()
-    wanted, theirs = run(xs), torch.compile(run, mode="reduce-overhead")
-    their_ready_ms = first_calls_ms(lambda: theirs(xs))
-    yield
-    start, fast = time.perf_counter(), parallelize(run)
-    settle(lambda: fast(xs), fast, xs)
-    report(
-        "lstm, ready", (time.perf_counter() - start) * 1e3, "reduce-overhead", their_ready_ms, 10
-    )
-    ours = settled_ms(fast, xs)
-    errors.check([fast(xs), theirs(xs)], [wanted] * 2, 1e-3)
-    report("lstm", ours, "reduce-overhead", median_ms(lambda: theirs(xs)), 1)
-
-
-def steady_memory() -> Case:
-    yield
-    model = nn.Sequential(*(nn.Linear(256, 256) for _ in range(4))).cuda()
-    fast, held = parallelize(model), []
-    for calls in (200, 10_000):
-        for _ in range(calls):
-            fast(torch.randn(32, 256, device="cuda")).sum().backward()
-        held.append((torch.cuda.memory_allocated() + temporary_bytes("cuda")) / 2**20)
-    report("MiB after 10,000 more calls", held[1], "after 200", held[0], 1)
 
 
 SECTIONS: tuple[Callable[[], Case | list[Case]], ...] = (

@@ -5,7 +5,7 @@ import statistics
 import textwrap
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -13,6 +13,8 @@ from torch.utils._pytree import tree_leaves
 
 from launcher.torch import ParallelFunction, ParallelModule, temporary_bytes
 
+#: It builds, records and compiles, then yields once, and only then takes times.
+Case = Iterator[None]
 Work = Callable[[], Any]
 Fast = ParallelFunction[..., Any] | ParallelModule
 _MAX_SETTLING_SECONDS = 8
