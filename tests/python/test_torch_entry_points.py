@@ -62,6 +62,20 @@ def test_a_fork_that_ends_on_another_stream_keeps_its_input_until_it_has_read_it
         assert result.unique().tolist() == [1] and others[0][0] == 7
 
 
+def test_a_fork_that_ends_on_a_busy_stream_keeps_its_result_from_the_next_call(gpu):
+    fast = parallelize(lambda x: x * 2)
+    ones, fives = torch.ones(1024, device=gpu), torch.full((1024,), 5.0, device=gpu)
+    for _ in range(3):
+        pending = fast.fork(ones)
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda._sleep(10**8)
+            result = pending.result()
+        del pending
+        later = fast(fives)
+        torch.cuda.synchronize()
+        assert result.unique().tolist() == [2] and later.unique().tolist() == [10]
+
+
 def test_a_fork_that_writes_and_draws_is_finished_by_result(device):
     norm = nn.BatchNorm1d(16).to(device)
     fast = parallelize(nn.Sequential(norm, nn.Dropout()), mode="replay")

@@ -269,7 +269,12 @@ def test_a_result_that_another_is_computed_from_cannot_be_watched(device):
     loss.retain_grad()
     (features.sum() + loss).backward()
     assert weight.grad.tolist() == [10, 10] and loss.grad.item() == 1
-    for watch in (torch.Tensor.retain_grad, lambda tensor: tensor.register_hook(lambda g: g)):
+    for watch in (
+        torch.Tensor.retain_grad,
+        lambda tensor: tensor.register_hook(lambda grad: grad),
+        lambda tensor: tensor.grad_fn.register_prehook(lambda grads: grads),
+        lambda tensor: tensor.grad_fn.register_hook(lambda grads, _: grads),
+    ):
         features, loss = fast()
         watch(features)
         with pytest.raises(RuntimeError, match="split the function"):

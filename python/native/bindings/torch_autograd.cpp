@@ -79,6 +79,7 @@ class Relay final : public autograd::Node {
  private:
   static bool is_watched(autograd::Node& node) {
     if (!node.tensor_pre_hooks().empty() || !node.retains_grad_hooks().empty()) return true;
+    if (!node.pre_hooks().empty() || !node.post_hooks().empty()) return true;
     const auto* wanted = autograd::get_current_graph_task_exec_info();
     if (wanted == nullptr) return false;
     const auto found = wanted->find(&node);

@@ -178,9 +178,11 @@ class Lowering {
   }
 
   [[nodiscard]] gpu::BlasUse blas_of(const Step& step) const {
+    if (step.blas != gpu::BlasUse::kSmall) return step.blas;
+    // Only for products does cuBLAS always have a kernel that needs no workspace.
+    const bool is_product = step.name.ends_with("mm") || step.name == "aten::_addmm_activation";
     // A small one takes a lock of PyTorch's on each launch, for which the workers would queue.
-    const bool is_launched_often = mode_ == Mode::kThreads && step.blas != gpu::BlasUse::kNone;
-    return is_launched_often ? gpu::BlasUse::kLarge : step.blas;
+    return is_product && mode_ != Mode::kThreads ? gpu::BlasUse::kSmall : gpu::BlasUse::kLarge;
   }
 
   BufferId buffer_of(const Extent& extent) {

@@ -41,17 +41,19 @@ Flight::~Flight() {
   }
 }
 
+bool Flight::has_changed_streams() const {
+  return started_on_ &&
+         static_cast<CUstream_st*>(*started_on_) != gpu::current_stream(script_->device.index());
+}
+
 void Flight::join() {
   const Job job = *std::exchange(job_, std::nullopt);  // NOLINT(*-unchecked-optional-access)
   std::optional<Error> error;
-  if (uses_host_memory_) {
+  // PyTorch gives the call's memory to the next user on the stream that allocated it.
+  if (uses_host_memory_ || has_changed_streams() || gpu::is_capturing(*started_on_)) {
     error = job.wait().error;
   } else {
-    const Stream current = gpu::current_stream(script_->device.index());
-    job.order_before(current);
-    // PyTorch gives the call's memory to the next user on the stream that allocated it.
-    if (started_on_ && static_cast<CUstream_st*>(*started_on_) != current)
-      job.order_before(*started_on_);
+    job.order_before(*started_on_);
   }
   if (const std::exception_ptr failure = call_->failure()) std::rethrow_exception(failure);
   if (error) throw Error(*error);
@@ -78,6 +80,9 @@ Results Flight::finish() {
                bytes_of(block) + range.offset_bytes);
   }
   copies.flush();
+  // The next call reuses the frames, and follows only the stream that this one started on.
+  if (has_changed_streams())
+    gpu::drain(c10::impl::VirtualGuardImpl(c10::kCUDA).getStream(script_->device));
   return {std::shared_ptr<const Trace>(script_, &trace), std::move(exported)};
 }
 

@@ -24,14 +24,15 @@ class Flight {
   ~Flight();
 
   /// Gives the trace's results, which are the caller's own and ready on its current stream. It
-  /// waits for the device only if host memory is involved. Throws what an operator threw.
-  /// Call it once.
+  /// waits for the device only if host memory is involved, or that stream has changed. Throws what
+  /// an operator threw. Call it once.
   Results finish();
   /// The call's frames, in the order of their blocks. No other call gets one while it is held.
   [[nodiscard]] std::vector<at::Tensor> frames() const;
 
  private:
   friend class TensorProgram;
+  [[nodiscard]] bool has_changed_streams() const;
   void join();
 
   std::shared_ptr<const Script> script_;

@@ -4,6 +4,7 @@
 #include <c10/cuda/CUDAGuard.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <map>
 #include <mutex>
 #include <ranges>
@@ -76,7 +77,7 @@ std::size_t lt_bytes() {
   return ((at::cuda::getCUDABlasLtWorkspaceSize() / kAlignmentBytes) + 1) * kAlignmentBytes;
 }
 
-// cuBLAS fills a workspace from its start. A write that is missed costs speed, and nothing else.
+// cuBLAS fills a workspace from its start. If a write is missed, it takes a slower kernel.
 constexpr std::size_t kMarkedBytes = 16384;
 constexpr unsigned char kMark = 0xA5;
 
@@ -130,7 +131,10 @@ void WorkspaceTrial::conclude(Observation& seen) const {
   // LentWorkspace could not tell such an allocation from that of a workspace.
   const bool has_look_alike = std::ranges::any_of(
       seen.allocations, [](const auto& entry) { return entry.second == usual_bytes(); });
-  const bool is_large = has_look_alike || (classic && is_written(classic->get(), stream_of(key_)));
+  // With this setting cuBLASLt takes its workspace from the table that LentWorkspace empties.
+  static const bool may_be_unified = std::getenv("TORCH_CUBLASLT_UNIFIED_WORKSPACE") != nullptr;
+  const bool is_large =
+      may_be_unified || has_look_alike || (classic && is_written(classic->get(), stream_of(key_)));
   seen.blas = is_large ? BlasUse::kLarge : BlasUse::kSmall;
 }
 
