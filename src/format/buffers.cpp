@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "format/section.hpp"
+#include "kernels/dispatch.hpp"
 #include "kernels/numbers.hpp"
 #include "launcher/text.hpp"
 
@@ -58,6 +60,18 @@ Shape nesting_of(const Value& data) {
   return shape;
 }
 
+ops::Number number_for(DType dtype, const Value& value) {
+  const ops::Number number = number_of(value);
+  ops::require_fits(dtype, number);
+  const double real = std::visit([](auto x) { return static_cast<double>(x); }, number);
+  const double infinity = std::copysign(HUGE_VAL, real);
+  if (!kernels::is_integer(dtype) && real != infinity &&
+      ops::bytes_of(dtype, number) == ops::bytes_of(dtype, infinity)) {
+    ops::refuse("{} cannot hold {}", to_string(dtype), real);
+  }
+  return number;
+}
+
 // NOLINTNEXTLINE(misc-no-recursion): no deeper than kMaxDimensions.
 void flatten(const Section& buffer, const Value& data, std::span<const std::int64_t> shape,
              DType dtype, std::vector<std::byte>& bytes) {
@@ -74,9 +88,7 @@ void flatten(const Section& buffer, const Value& data, std::span<const std::int6
     return;
   }
   const std::uint64_t element = buffer.read("data", data, [&](const Value& value) {
-    const ops::Number number = number_of(value);
-    ops::require_fits(dtype, number);
-    return ops::bytes_of(dtype, number);
+    return ops::bytes_of(dtype, number_for(dtype, value));
   });
   const auto* first = reinterpret_cast<const std::byte*>(&element);
   bytes.insert(bytes.end(), first, first + size_of(dtype));
@@ -153,8 +165,9 @@ BufferSpec read_spec(const DagOrigin& origin, const std::string& name, const Val
     spec.contents = External{};
   } else if (const std::optional<std::uint64_t> seed = buffer.get("random", seed_of)) {
     spec.contents = Random{*seed, buffer.get("scale", &Value::as_number).value_or(1)};
-  } else if (const std::optional<ops::Number> fill = buffer.get("fill", number_of)) {
-    spec.contents = Fill{*fill};
+  } else if (const Value* fill = buffer.find("fill")) {
+    spec.contents = Fill{buffer.read(
+        "fill", *fill, [&](const Value& given) { return number_for(spec.type.dtype, given); })};
   }
   return spec;
 }

@@ -158,6 +158,10 @@ TEST(Dag, ABadBufferIsRefused) {
             x + "\"data\" is ragged: expected a number, found a list of 1");
   EXPECT_EQ(buffer_refusal(R"({"data": [256], "dtype": "uint8"})"),
             x + "\"data\": uint8 cannot hold 256");
+  EXPECT_EQ(buffer_refusal(R"({"data": [3e38, "Infinity", -1e39]})"),
+            x + "\"data\": float32 cannot hold -1e+39");
+  EXPECT_EQ(buffer_refusal(R"({"shape": [], "fill": 70000, "dtype": "float16"})"),
+            x + "\"fill\": float16 cannot hold 70000");
   EXPECT_EQ(buffer_refusal(R"({"data": [1, 2], "shape": [3]})"),
             x + "it is declared as float32[3], but its data holds float32[2]");
   EXPECT_EQ(buffer_refusal(R"({"shape": [1], "memory": "gpu"})"),
