@@ -26,6 +26,9 @@ cmake -S "$here/consumer" -B consumer -G Ninja \
 cmake --build consumer >/dev/null
 [[ $(consumer/first) == "y[0] = 6.108"* ]]
 [[ $(consumer/client socket) == "y = 9" ]]
+cmake -S "$examples/plugin" -B plugin -G Ninja "-DCMAKE_PREFIX_PATH=$prefix" -DWITH_CUDA=OFF >/dev/null
+cmake --build plugin >/dev/null
+launcherctl run "$examples/plugin/cumsum.json" --device cpu --plugin plugin/liblauncher_cumsum.so >/dev/null
 
 completions() {
   COMP_WORDS=("$@") COMP_CWORD=$(($# - 1))
@@ -37,4 +40,6 @@ source "$prefix/share/bash-completion/completions/launcherctl"
 [[ $(completions launcherctl su) == submit ]]
 [[ $(completions launcherctl run --rep) == --repeat ]]
 [[ $(completions launcherctl run --mode r) == replay ]]
+[[ $(completions launcherctl run --mode = r) == replay ]]
+[[ $(completions launcherctl run --fusion =) == "auto on off" ]]
 [[ $(completions launcherd --thr) == --threads ]]

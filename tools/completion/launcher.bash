@@ -3,9 +3,13 @@
 # bashcompinit`. Commands and options are read from --help, so they are those of the program.
 
 _launcher() {
-  local word=${COMP_WORDS[COMP_CWORD]} program=("${COMP_WORDS[0]}") choices=
+  local word=${COMP_WORDS[COMP_CWORD]} program=("${COMP_WORDS[0]/#\~/$HOME}") choices=
+  local option=${COMP_WORDS[COMP_CWORD - 1]}
+  # The shell makes three words of --mode=auto.
+  [[ $option != = ]] || option=${COMP_WORDS[COMP_CWORD - 2]}
+  [[ $word != = ]] || word=
   [[ ${program[0]} != *launcherctl ]] || ((COMP_CWORD == 1)) || program+=("${COMP_WORDS[1]}")
-  case ${COMP_WORDS[COMP_CWORD - 1]} in
+  case $option in
     --mode) choices="auto serial threads replay" ;;
     --fusion) choices="auto on off" ;;
     --device) choices="auto cpu cuda:0" ;;
