@@ -4,7 +4,8 @@ find_package(spdlog REQUIRED)
 
 function(launcher_ipc_library name)
   add_library(${name} STATIC ${ARGN})
-  target_include_directories(${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
+  target_include_directories(${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>
+                                            $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>)
   target_link_libraries(${name} PUBLIC launcher::launcher
                         PRIVATE fmt::fmt $<BUILD_INTERFACE:Threads::Threads>)
   launcher_flags(${name})

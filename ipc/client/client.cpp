@@ -2,33 +2,26 @@
 
 #include <poll.h>
 
-#include <algorithm>
 #include <array>
+#include <atomic>
 #include <limits>
-#include <thread>
 #include <utility>
 
 #include "ipc/socket/socket.hpp"
 #include "launcher/text.hpp"
+#include "sync/spin.hpp"
 
 namespace launcher::ipc {
 namespace {
 
+using Clock = std::chrono::steady_clock;
+
 constexpr std::size_t kReadBytes = 65536;
+constexpr std::chrono::milliseconds kSpinTime{1};
 
 bool is_readable(int socket, std::chrono::milliseconds timeout) {
   pollfd readable{.fd = socket, .events = POLLIN};
   return ::poll(&readable, 1, static_cast<int>(timeout.count())) > 0;
-}
-
-/// Returns whether input came.
-bool spin_for_input(int socket) {
-  using Clock = std::chrono::steady_clock;
-  constexpr std::chrono::milliseconds kSpinTime{1};
-  for (const auto end = Clock::now() + kSpinTime; Clock::now() < end; std::this_thread::yield()) {
-    if (is_readable(socket, {})) return true;
-  }
-  return false;
 }
 
 }  // namespace
@@ -63,8 +56,9 @@ void Client::send(const Request& request, const RequestId& id) {
 }
 
 void Client::send_bytes(std::string_view bytes, int descriptor) {
-  if (std::exchange(has_read_, false)) requests_in_a_row_ = 0;
-  requests_in_a_row_ += static_cast<std::size_t>(std::ranges::count(bytes, '\n'));
+  const bool is_alone =
+      std::atomic_ref(has_read_).exchange(false) && bytes.find('\n') + 1 == bytes.size();
+  std::atomic_ref(spin_end_).store(is_alone ? Clock::now() + kSpinTime : Clock::time_point());
   while (!bytes.empty()) {
     const ssize_t sent = send_with(socket_.get(), bytes, descriptor);
     if (sent >= 0) {
@@ -82,7 +76,7 @@ void Client::finish_sending() { ::shutdown(socket_.get(), SHUT_WR); }
 
 std::string Client::receive() {
   while (!lines_.has_line()) {
-    if (awaits_one()) spin_for_input(socket_.get());
+    spin_for_input();
     require_more();
   }
   return lines_.take()->text;
@@ -90,7 +84,7 @@ std::string Client::receive() {
 
 std::optional<std::string> Client::receive_for(std::chrono::milliseconds timeout) {
   while (!lines_.has_line()) {
-    const bool came_soon = timeout.count() != 0 && awaits_one() && spin_for_input(socket_.get());
+    const bool came_soon = timeout.count() != 0 && spin_for_input();
     if (!came_soon && !is_readable(socket_.get(), timeout)) return std::nullopt;
     require_more();
   }
@@ -112,11 +106,16 @@ void Client::wait_until_closed() {
   }
 }
 
+bool Client::spin_for_input() {
+  const Clock::duration left = std::atomic_ref(spin_end_).load() - Clock::now();
+  return left.count() > 0 && spin_until(left, [this] { return is_readable(socket_.get(), {}); });
+}
+
 bool Client::read_more() {
   std::array<char, kReadBytes> block;
   const ssize_t count = ::recv(socket_.get(), block.data(), block.size(), 0);
   if (count <= 0) return count < 0 && errno == EINTR;
-  has_read_ = true;
+  std::atomic_ref(has_read_).store(true);
   lines_.append({block.data(), static_cast<std::size_t>(count)});
   return true;
 }

@@ -63,15 +63,16 @@ class Client {
   /// Blocks for more bytes. False at the end of the stream.
   bool read_more();
   void require_more();
-  /// Such a client spins briefly before it sleeps, since waking takes longer than many jobs. One
-  /// that pipelines would only take a core from the daemon.
-  [[nodiscard]] bool awaits_one() const noexcept { return requests_in_a_row_ == 1; }
+  /// Just after a lone request, since waking takes longer than many jobs. A client that pipelines
+  /// would only take a core from the daemon. Returns whether input came.
+  bool spin_for_input();
 
   Descriptor socket_;
   std::string name_;
   LineBuffer lines_;
-  std::size_t requests_in_a_row_ = 0;  // The last ones, that were sent with no read between them.
-  bool has_read_ = false;
+  // The sender and the receiver share these, through atomic_ref, so that a client can be moved.
+  std::chrono::steady_clock::time_point spin_end_;
+  bool has_read_ = true;  // Since the last request.
 };
 
 }  // namespace launcher::ipc

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "ipc/service/peer.hpp"
-#include "launcher/brief_mutex.hpp"
+#include "sync/brief_mutex.hpp"
 
 namespace launcher::ipc {
 

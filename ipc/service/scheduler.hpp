@@ -14,7 +14,7 @@
 #include "ipc/service/ledger.hpp"
 #include "ipc/service/limits.hpp"
 #include "ipc/service/work_pool.hpp"
-#include "launcher/brief_mutex.hpp"
+#include "sync/brief_mutex.hpp"
 
 namespace launcher::ipc {
 

@@ -8,8 +8,8 @@
 #include "device/device.hpp"
 #include "exec/fused_form.hpp"
 #include "exec/tuner.hpp"
-#include "launcher/brief_mutex.hpp"
 #include "plan/memory.hpp"
+#include "sync/brief_mutex.hpp"
 
 namespace launcher::exec {
 

@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "device/device.hpp"
-#include "exec/spin.hpp"
-#include "launcher/brief_mutex.hpp"
+#include "exec/clock.hpp"
+#include "sync/brief_mutex.hpp"
 
 namespace launcher::exec {
 

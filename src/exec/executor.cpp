@@ -134,7 +134,7 @@ std::shared_ptr<JobRun> Executor::submit(std::shared_ptr<const Loaded> program, 
                                          bool blocking) {
   Request request = check(std::move(program), options);
   request.blocking = blocking;
-  if (blocking && !options.on_tasks && !options.on_done)
+  if (blocking && !options.on_tasks && !options.on_done && !options.after_stream)
     request.poller = std::this_thread::get_id();
   try {
     if (options.after_stream) {

@@ -2,7 +2,7 @@
 
 #include "exec/plan_cache.hpp"
 #include "exec/run.hpp"
-#include "launcher/brief_mutex.hpp"
+#include "sync/brief_mutex.hpp"
 
 namespace launcher::exec {
 

@@ -4,7 +4,7 @@
 
 #include "exec/async.hpp"
 #include "exec/instance.hpp"
-#include "launcher/brief_mutex.hpp"
+#include "sync/brief_mutex.hpp"
 
 namespace launcher::exec {
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "sync/spin.hpp"
+
 namespace launcher::exec {
 
 namespace {

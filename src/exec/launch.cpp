@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "sync/spin.hpp"
+
 namespace launcher::exec {
 namespace {
 

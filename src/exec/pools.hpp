@@ -10,7 +10,7 @@
 
 #include "device/device.hpp"
 #include "exec/workers.hpp"
-#include "launcher/brief_mutex.hpp"
+#include "sync/brief_mutex.hpp"
 
 namespace launcher::exec {
 

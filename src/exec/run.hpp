@@ -23,7 +23,8 @@ struct Request {
   bool trace = false;
   /// The caller is about to wait, so its thread may as well do the work.
   bool blocking = false;
-  /// Such a caller, if there are no handlers. It may also watch for the job's end, and end it.
+  /// Such a caller, if there are no handlers and no `after`. It may also watch for the job's end,
+  /// and end it.
   std::thread::id poller;
 };
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 
-#include "exec/spin.hpp"
+#include "exec/clock.hpp"
 
 namespace launcher::exec {
 

@@ -2,6 +2,8 @@
 
 #include <mutex>
 
+#include "sync/spin.hpp"
+
 namespace launcher {
 
 /// For a lock that every job takes, and holds for under a microsecond. It spins before it sleeps,
@@ -13,18 +15,11 @@ class BriefMutex {
     constexpr int kPausesBetweenTries = 6;
     for (int tries = 0; tries < kTries; ++tries) {
       if (mutex_.try_lock()) return;
-      for (int i = 0; i < kPausesBetweenTries; ++i) pause();
+      for (int i = 0; i < kPausesBetweenTries; ++i) relax();
     }
     mutex_.lock();
   }
   void unlock() { mutex_.unlock(); }
-
-  /// Tells the processor that this is a spin.
-  static void pause() noexcept {
-#ifdef __x86_64__
-    __builtin_ia32_pause();
-#endif
-  }
 
  private:
   std::mutex mutex_;
