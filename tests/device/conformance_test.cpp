@@ -113,6 +113,22 @@ TEST_P(Conformance, RunningOutOfMemoryNamesTheBytes) {
   EXPECT_NE(device().allocate(1024, Memory::kDevice), nullptr);
 }
 
+TEST_P(Conformance, ARecordingOwesNothingToTheStreamThatItWasMadeOn) {
+  const Stream busy = stream();
+  const Stream other = stream();
+  const Flag go = flag();
+  std::int32_t* value = words(1);
+  go.enqueue_await(busy);
+  const auto recording = device().record(
+      {1, [](std::size_t) { return std::span<const std::uint32_t>(); },
+       [&](std::size_t, Stream on, bool) { enqueue_mix(on, value, value, value, 1); }},
+      busy);
+  recording->launch(other);
+  synchronize(other);
+  EXPECT_EQ(*value, mix(0, 0, 1));
+  go.raise();
+}
+
 TEST_P(Conformance, ARecordingRunsOnlyWhenLaunchedAndKeepsItsEdges) {
   const Stream one = stream();
   std::int32_t* values = words(4);

@@ -13,11 +13,12 @@ using Nodes = std::vector<cudaGraphNode_t>;
 
 class CudaRecording final : public Recording {
  public:
-  CudaRecording(cudaGraph_t graph, cudaStream_t stream) {
+  // The first launch uploads it. After cudaGraphUpload, driver 580 faults now and then (Xid 13, a
+  // dependence counter underflows) when other processes share the GPU.
+  explicit CudaRecording(cudaGraph_t graph) {
     cudaGraphExec_t exec = nullptr;
     check(cudaGraphInstantiate(&exec, graph, 0), "instantiating a graph");
     exec_.reset(exec);
-    check(cudaGraphUpload(exec, stream), "uploading a graph");
   }
 
   void launch(Stream stream) override {
@@ -109,7 +110,7 @@ std::unique_ptr<Recording> record_on_cuda(const RecordingScript& script, Stream 
     }
     graph = capture.finish();
   }
-  return std::make_unique<CudaRecording>(graph.get(), stream);
+  return std::make_unique<CudaRecording>(graph.get());
 }
 
 }  // namespace launcher::device
