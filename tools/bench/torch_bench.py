@@ -9,7 +9,6 @@ import argparse
 import functools
 import gc
 import itertools
-import statistics
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -23,6 +22,7 @@ from torch_timing import (
     errors,
     graphed,
     held_mib,
+    in_turns_ms,
     median_ms,
     on_streams,
     peak_mib,
@@ -153,11 +153,9 @@ def fork() -> Case:
     yield
     settle(lambda: train(towers[:1], lambda: [fast.fork(x).result()]), fast, x)
     print(fast.describe(x))
-    # Eager code's speed drifts with the host, so the two take turns.
-    turns = [[median_ms(way, 2, 3) for way in ways] for _ in range(4)]
+    ours, eager = in_turns_ms(ways, 4, 3)
     ways[0]()
     errors.check(gradients(towers), wanted, 1e-3)
-    ours, eager = map(statistics.median, zip(*turns, strict=True))
     report("2 towers, fork, training", ours, "eager", eager, 1.6)
 
 

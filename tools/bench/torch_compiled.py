@@ -9,6 +9,7 @@ import torch
 from torch_timing import (
     Case,
     errors,
+    in_turns_ms,
     median_ms,
     report,
     settle,
@@ -78,6 +79,7 @@ def compiled_lstm() -> Case:
     report(
         "lstm, ready", (time.perf_counter() - start) * 1e3, "reduce-overhead", their_ready_ms, 10
     )
-    ours = settled_ms(fast, xs)
+    settled_ms(fast, xs)
     errors.check([fast(xs), theirs(xs)], [wanted] * 2, 1e-3)
-    report("lstm", ours, "reduce-overhead", median_ms(lambda: theirs(xs)), 1)
+    ours_ms, their_ms = in_turns_ms([lambda: fast(xs), lambda: theirs(xs)], 10, 11)
+    report("lstm", ours_ms, "reduce-overhead", their_ms, 1)

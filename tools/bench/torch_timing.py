@@ -65,6 +65,12 @@ def median_ms(work: Work, warm_ups: int = 3, runs: int = 21) -> float:
     return statistics.median(whole for whole, _ in times_ms(work, warm_ups, runs))
 
 
+def in_turns_ms(ways: Sequence[Work], turns: int, runs: int) -> list[float]:
+    """A median for each way. The host's speed drifts, so close rivals take turns."""
+    medians = [[median_ms(way, 2, runs) for way in ways] for _ in range(turns)]
+    return [statistics.median(column) for column in zip(*medians, strict=True)]
+
+
 def settle(work: Work, fast: Fast, *args: Any) -> None:
     """Repeats `work`, which calls `fast` with such arguments, until mode="auto" has chosen."""
     deadline = time.perf_counter() + _MAX_SETTLING_SECONDS
