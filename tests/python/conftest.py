@@ -40,3 +40,10 @@ def gpu():
 @pytest.fixture(params=["auto", "serial", "threads", "replay"])
 def mode(request):
     return request.param
+
+
+@pytest.fixture(scope="module")
+def engine():
+    import launcher
+
+    return launcher.Launcher()
