@@ -17,7 +17,7 @@ MAY_USE: dict[str, set[str]] = {
     "src/fuse": {"graph", "plan", "ops", "kernels"},
     "src/exec": {"graph", "plan", "device", "sync"},
     "src/format": {"graph", "ops", "kernels"},
-    "src/api": {"graph", "plan", "device", "ops", "fuse", "exec"},
+    "src/api": {"graph", "plan", "device", "ops", "fuse", "exec", "sync"},
     "src/explain": set(),
     "ipc": {"sync"},
     "tools": {"ipc"},

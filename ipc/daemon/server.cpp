@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <pthread.h>
-#include <sched.h>
 
 #include <algorithm>
 #include <boost/asio/executor_work_guard.hpp>
@@ -22,6 +21,7 @@
 #include "ipc/protocol/events.hpp"
 #include "ipc/socket/socket.hpp"
 #include "launcher/text.hpp"
+#include "sync/cores.hpp"
 
 namespace launcher::ipc {
 namespace {
@@ -38,10 +38,7 @@ constexpr int kMostSocketThreads = 8;
 constexpr std::chrono::milliseconds kLinger{1};
 
 /// Socket threads may spin on half the cores.
-int spare_cores() {
-  cpu_set_t cores;
-  return ::sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) / 2 : 0;
-}
+int spare_cores() { return usable_cores() / 2; }
 
 void set_sigterm(int how) {
   sigset_t signals;

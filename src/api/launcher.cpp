@@ -1,7 +1,6 @@
 #include "launcher/launcher.hpp"
 
 #include <fmt/core.h>
-#include <sched.h>
 
 #include <algorithm>
 #include <numeric>
@@ -11,6 +10,7 @@
 #include "exec/executor.hpp"
 #include "fuse/fuse.hpp"
 #include "ops/contents.hpp"
+#include "sync/cores.hpp"
 
 namespace launcher {
 namespace {
@@ -19,11 +19,6 @@ using Scope = device::Device::Scope;
 
 // The driver stops scaling about here.
 constexpr int kMostThreadsByDefault = 8;
-
-int usable_cores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : kMaxThreads;
-}
 
 LauncherOptions completed(LauncherOptions options) {
   if (options.threads < 0 || options.threads > kMaxThreads) {
@@ -62,6 +57,12 @@ struct Launcher::Engine {
     executor.reset();
   }
 
+  // Begins each call that needs the device or the threads.
+  [[nodiscard]] Scope enter() const {
+    device::refuse_if_forked();
+    return Scope(*device);
+  }
+
   // The same object, which may then be dropped where the device is not current.
   template <typename T>
   std::shared_ptr<T> for_any_thread(std::shared_ptr<T> object, std::size_t pooled_bytes = 0) {
@@ -86,14 +87,12 @@ Launcher::~Launcher() {
 }
 
 Program Launcher::prepare(const Graph& graph) {
-  device::refuse_if_forked();
-  const Scope scope(*engine_->device);
+  const Scope scope = engine_->enter();
   return Program(engine_->executor->prepare(graph));
 }
 
 Job Launcher::submit(const Program& program, RunOptions options) {
-  device::refuse_if_forked();
-  const Scope scope(*engine_->device);
+  const Scope scope = engine_->enter();
   return Job(engine_->executor->submit(program.loaded_, std::move(options), false));
 }
 
@@ -102,8 +101,7 @@ Job Launcher::submit(const Graph& graph, RunOptions options) {
 }
 
 JobResult Launcher::run(const Program& program, RunOptions options) {
-  device::refuse_if_forked();
-  const Scope scope(*engine_->device);
+  const Scope scope = engine_->enter();
   const auto job = engine_->executor->submit(program.loaded_, std::move(options), true);
   job->wait_for(std::nullopt);
   if (job->result().error) throw Error(*job->result().error);
@@ -115,8 +113,7 @@ JobResult Launcher::run(const Graph& graph, RunOptions options) {
 }
 
 bool Launcher::try_replay(const Program& program, const RunOptions& options, Stream stream) {
-  device::refuse_if_forked();
-  const Scope scope(*engine_->device);
+  const Scope scope = engine_->enter();
   return engine_->executor->try_replay(program.loaded_, options, stream);
 }
 
@@ -125,7 +122,7 @@ std::vector<Trial> Launcher::trials(const Program& program) const {
 }
 
 std::shared_ptr<void> Launcher::allocate(std::size_t size_bytes, Memory memory) {
-  const Scope scope(*engine_->device);
+  const Scope scope = engine_->enter();
   return engine_->for_any_thread(
       engine_->executor->allocate(std::max<std::size_t>(size_bytes, 1), memory),
       memory == Memory::kHost ? 0 : size_bytes);
@@ -133,7 +130,7 @@ std::shared_ptr<void> Launcher::allocate(std::size_t size_bytes, Memory memory) 
 
 std::shared_ptr<void> Launcher::open_memory(const IpcHandle& handle, std::size_t offset_bytes,
                                             std::size_t size_bytes) {
-  const Scope scope(*engine_->device);
+  const Scope scope = engine_->enter();
   return engine_->for_any_thread(engine_->device->open_memory(handle, offset_bytes, size_bytes));
 }
 
@@ -142,22 +139,22 @@ std::shared_ptr<void> Launcher::pin(void* address, std::size_t size_bytes) {
     throw Error(ErrorCode::kInvalidArgument,
                 "memory to pin needs an address and at least one byte");
   }
-  const Scope scope(*engine_->device);
+  const Scope scope = engine_->enter();
   return engine_->for_any_thread(engine_->device->pin(address, size_bytes));
 }
 
 SharedEvent Launcher::open_event(const IpcHandle& handle) {
-  const Scope scope(*engine_->device);
+  const Scope scope = engine_->enter();
   return SharedEvent(engine_->for_any_thread<device::Event>(engine_->device->open_event(handle)));
 }
 
 std::size_t Launcher::free_bytes() const {
-  const Scope scope(*engine_->device);
+  const Scope scope = engine_->enter();
   return engine_->device->free_bytes();
 }
 
 void Launcher::trim() {
-  device::refuse_if_forked();
+  const Scope scope = engine_->enter();
   engine_->executor->trim();
 }
 

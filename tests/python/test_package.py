@@ -34,7 +34,9 @@ def test_a_forked_child_is_refused_and_can_exit():
                 try:
                     use()
                 except launcher.Error as error:
-                    print(error.code, "spawn" in error.message)
+                    print(error.code, "spawn" in error.message, flush=True)
+            del job, engine
+            os._exit(0)
     """
     shown = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert shown == "unsupported True\nunsupported True\n0 True\n"
