@@ -45,10 +45,6 @@ auto with_size(DType dtype, const Visitor& visit) {
   return visit(std::uint64_t{});
 }
 
-inline bool is_integer(DType dtype) {
-  return with_type(dtype, []<typename T>(T) { return Integer<T>; });
-}
-
 /// Calls visit(Op{}) for each operation of a list.
 template <typename... Ops, typename Visitor>
 void for_each_op(List<Ops...> /*list*/, const Visitor& visit) {

@@ -19,6 +19,9 @@ std::string_view to_string(DType dtype) noexcept;
 /// Throws kInvalidDag, with the nearest name.
 DType parse_dtype(std::string_view name);
 std::size_t size_of(DType dtype) noexcept;
+constexpr bool is_integer(DType dtype) noexcept {
+  return dtype == DType::kInt32 || dtype == DType::kInt64 || dtype == DType::kUInt8;
+}
 
 template <typename T>
 constexpr DType dtype_of() {

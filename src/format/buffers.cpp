@@ -1,9 +1,8 @@
 #include <algorithm>
 #include <array>
-#include <cmath>
 
 #include "format/section.hpp"
-#include "kernels/dispatch.hpp"
+#include "graph/numbers.hpp"
 #include "kernels/numbers.hpp"
 #include "launcher/text.hpp"
 
@@ -62,13 +61,7 @@ Shape nesting_of(const Value& data) {
 
 ops::Number number_for(DType dtype, const Value& value) {
   const ops::Number number = number_of(value);
-  ops::require_fits(dtype, number);
-  const double real = std::visit([](auto x) { return static_cast<double>(x); }, number);
-  const double infinity = std::copysign(HUGE_VAL, real);
-  if (!kernels::is_integer(dtype) && real != infinity &&
-      ops::bytes_of(dtype, number) == ops::bytes_of(dtype, infinity)) {
-    ops::refuse("{} cannot hold {}", to_string(dtype), real);
-  }
+  graph::require_storable(dtype, number);
   return number;
 }
 

@@ -1,9 +1,9 @@
 // The half of Graph that deals with buffers and outputs.
 #include <fmt/core.h>
 
-#include <cmath>
 #include <limits>
 
+#include "graph/numbers.hpp"
 #include "graph/structure.hpp"
 #include "launcher/text.hpp"
 
@@ -30,26 +30,13 @@ Storage storage_of(const Contents& contents) {
   return std::holds_alternative<External>(contents) ? Storage::kExternal : Storage::kDeclared;
 }
 
-bool is_integer(DType dtype) {
-  return dtype == DType::kInt32 || dtype == DType::kInt64 || dtype == DType::kUInt8;
-}
-
-bool holds(DType dtype, const Fill& fill) {
-  if (!is_integer(dtype)) return true;
-  const double* real = std::get_if<double>(&fill.value);
-  if (real != nullptr && (std::trunc(*real) != *real || *real < -0x1p63 || *real >= 0x1p63)) {
-    return false;
-  }
-  const auto whole = std::visit([](auto v) { return static_cast<std::int64_t>(v); }, fill.value);
-  if (dtype == DType::kUInt8) return std::in_range<std::uint8_t>(whole);
-  return dtype == DType::kInt64 || std::in_range<std::int32_t>(whole);
-}
-
 void check_contents(const std::string& name, const TensorType& type, const Contents& contents) {
-  if (const auto* fill = std::get_if<Fill>(&contents);
-      fill != nullptr && !holds(type.dtype, *fill)) {
-    const auto value = std::visit([](auto v) { return fmt::format("{}", v); }, fill->value);
-    refuse(name, fmt::format("{} cannot hold {}", to_string(type.dtype), value));
+  try {
+    if (const auto* fill = std::get_if<Fill>(&contents)) {
+      graph::require_storable(type.dtype, fill->value);
+    }
+  } catch (const Error& error) {
+    refuse(name, error.what());
   }
   if (std::holds_alternative<Random>(contents) && is_integer(type.dtype)) {
     refuse(name, fmt::format("random values need a floating-point type, not {}; make them as "

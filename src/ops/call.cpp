@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cmath>
 #include <cstring>
 
 #include "kernels/dispatch.hpp"
@@ -39,26 +38,13 @@ void require_same_dtype(std::string_view op, const TensorType& a, const TensorTy
 }
 
 void require_float(std::string_view op, const TensorType& type) {
-  if (!kernels::is_integer(type.dtype)) return;
+  if (!is_integer(type.dtype)) return;
   refuse("{} needs a floating-point type, not {}; convert it with \"cast\"", op,
          to_string(type.dtype));
 }
 
-void require_fits(DType dtype, const Number& number) {
-  const double* real = std::get_if<double>(&number);
-  const bool whole =
-      real == nullptr || (std::trunc(*real) == *real && *real >= -0x1p63 && *real < 0x1p63);
-  const bool fits = kernels::with_type(dtype, [&]<typename T>(T) {
-    if constexpr (kernels::Integer<T>) {
-      const auto in_range = [](auto x) { return std::in_range<T>(static_cast<std::int64_t>(x)); };
-      return whole && std::visit(in_range, number);
-    } else {
-      return true;
-    }
-  });
-  if (fits) return;
-  refuse("{} cannot hold {}", to_string(dtype),
-         std::visit([](auto x) { return fmt::format("{}", x); }, number));
+void require_operand(DType dtype, const Number& number) {
+  if (is_integer(dtype)) graph::require_storable(dtype, number);
 }
 
 std::size_t axis_of(const OpCall& call, const TensorType& type, std::int64_t fallback) {

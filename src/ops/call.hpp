@@ -8,14 +8,14 @@
 #include <optional>
 #include <string_view>
 #include <utility>
-#include <variant>
 
+#include "graph/numbers.hpp"
 #include "launcher/error.hpp"
 #include "launcher/operation.hpp"
 
 namespace launcher::ops {
 
-using Number = std::variant<std::int64_t, double>;
+using graph::Number;
 
 template <typename... Args>
 [[noreturn]] void refuse(fmt::format_string<Args...> problem, Args&&... args) {
@@ -33,8 +33,8 @@ Number number_of(const OpCall::Input& input);
 const TensorType& only_input(std::string_view op, const OpCall& call);
 void require_same_dtype(std::string_view op, const TensorType& a, const TensorType& b);
 void require_float(std::string_view op, const TensorType& type);
-/// Refuses a fraction, or a number out of range, for an integer type.
-void require_fits(DType dtype, const Number& number);
+/// Refuses a fraction, or a number out of range, for arithmetic on an integer type.
+void require_operand(DType dtype, const Number& number);
 
 /// The field converted by a member such as &Value::as_integer, or nothing if it is absent.
 template <typename Convert>

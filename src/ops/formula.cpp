@@ -82,9 +82,9 @@ Pointwise::Term Pointwise::apply(std::string op, DType dtype, std::vector<Argume
       const auto index = static_cast<std::size_t>(*term);
       if (index >= terms_.size()) refuse("term #{} is not of this formula", index);
     } else if (const auto* whole = std::get_if<std::int64_t>(&argument.value)) {
-      ops::require_fits(dtype, *whole);
+      ops::require_operand(dtype, *whole);
     } else {
-      ops::require_fits(dtype, std::get<double>(argument.value));
+      ops::require_operand(dtype, std::get<double>(argument.value));
     }
   }
   terms_.emplace_back(Applied{std::move(op), dtype, std::move(arguments)});

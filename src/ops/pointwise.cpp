@@ -117,7 +117,7 @@ OpSignature infer_binary(std::string_view name, const OpCall& call) {
   if (a == nullptr && b == nullptr) refuse("{} needs a buffer, but both inputs are numbers", name);
   if (a == nullptr || b == nullptr) {
     const TensorType& buffer = a != nullptr ? *a : *b;
-    require_fits(buffer.dtype, number_of(call.inputs[a != nullptr ? 1 : 0]));
+    require_operand(buffer.dtype, number_of(call.inputs[a != nullptr ? 1 : 0]));
     return memory_bound(buffer, buffer.size_bytes());
   }
   require_same_dtype(name, *a, *b);

@@ -221,7 +221,7 @@ TEST(Source, OfEveryOperationAndTypeCompiles) {
     Pointwise formula({.type = type});
     Pointwise::Term term = formula.read({.type = type});
     for (const auto& [op, arity, takes_integers] : all) {
-      if (!takes_integers && kernels::is_integer(dtype)) continue;
+      if (!takes_integers && is_integer(dtype)) continue;
       std::vector<Pointwise::Argument> arguments{term};
       arguments.resize(arity, 3);
       term = formula.apply(op, dtype, arguments);

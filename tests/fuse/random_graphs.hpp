@@ -49,7 +49,7 @@ class RandomOperations {
  private:
   BufferId input(const TensorType& type) {
     Values values = scattered({101}, -40, 40, graph.buffer_count());
-    if (!kernels::is_integer(type.dtype)) {
+    if (!is_integer(type.dtype)) {
       for (double& value : values) value /= 7;
       constexpr double kInfinity = std::numeric_limits<double>::infinity();
       std::ranges::copy(Values{kInfinity, -kInfinity, std::nan(""), -0.0, 6e4, 1e-7},
@@ -65,7 +65,7 @@ class RandomOperations {
   }
 
   Operand partner(TensorType type) {
-    if (dice_.one_in(5)) return kernels::is_integer(type.dtype) ? Operand(3) : Operand(0.3);
+    if (dice_.one_in(5)) return is_integer(type.dtype) ? Operand(3) : Operand(0.3);
     const BufferId other = dice_.recent(live_);
     if (graph.type(other).dtype == type.dtype &&
         ops::broadcast_shapes(graph.type(other).shape, type.shape) == type.shape) {
@@ -87,7 +87,7 @@ class RandomOperations {
     }
     if (kind < 9) {
       Names names{"neg", "relu", "copy"};
-      if (!kernels::is_integer(type.dtype)) {
+      if (!is_integer(type.dtype)) {
         names.push_back("sqrt");
         if (!exact_) names.insert(names.end(), {"sigmoid", "tanh", "gelu", "exp", "log"});
       }

@@ -129,6 +129,8 @@ TEST(Graph, BadBuffersAreRefused) {
             "invalid_dag: buffer \"b\": uint8 cannot hold 256");
   EXPECT_EQ(refusal({"b", {{1}, DType::kInt32}, Fill{0.5}}),
             "invalid_dag: buffer \"b\": int32 cannot hold 0.5");
+  EXPECT_EQ(refusal({"b", {{1}, DType::kFloat16}, Fill{-65520}}),
+            "invalid_dag: buffer \"b\": float16 cannot hold -65520");
   EXPECT_EQ(error_of([&] { graph.view(x, 8, {{3}}); }),
             "invalid_dag: buffer \"x\": a view of 12 bytes at offset 8 does not fit in its 16");
   EXPECT_EQ(error_of([&] { graph.view(x, 2, {{1}}); }),

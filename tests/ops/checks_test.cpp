@@ -1,7 +1,10 @@
 // What operations refuse and declare, and plugins.
 #include <gmock/gmock.h>
 
+#include <cmath>
+
 #include "graph/structure.hpp"
+#include "ops/call.hpp"
 #include "ops/cases.hpp"
 #include "ops/files.hpp"
 #include "support/devices.hpp"
@@ -32,6 +35,19 @@ std::string refusal(const std::string& op, const std::vector<OpCall::Input>& inp
   const std::string error = error_of([&] { graph_of(op, inputs, fields); });
   const std::string prefix = "invalid_dag: task \"t\": ";
   return error.starts_with(prefix) ? error.substr(prefix.size()) : "unexpected: " + error;
+}
+
+TEST(Checks, AStoredNumberIsRefusedJustWhereItWouldBecomeInfinite) {
+  for (const auto& [dtype, limit] :
+       {std::pair(DType::kFloat16, 65520.0), std::pair(DType::kBFloat16, 0x1.FFp127),
+        std::pair(DType::kFloat32, 0x1.FFFFFFp127)}) {
+    const double below = std::nextafter(limit, 0);
+    EXPECT_EQ(ops::bytes_of(dtype, limit), ops::bytes_of(dtype, HUGE_VAL));
+    EXPECT_NE(ops::bytes_of(dtype, below), ops::bytes_of(dtype, HUGE_VAL));
+    EXPECT_THROW(graph::require_storable(dtype, limit), Error);
+    EXPECT_NO_THROW(graph::require_storable(dtype, below));
+    EXPECT_NO_THROW(graph::require_storable(dtype, -HUGE_VAL));
+  }
 }
 
 TEST(Checks, PointwiseCallsAreRefusedWithTheCause) {

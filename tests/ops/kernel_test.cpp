@@ -81,6 +81,8 @@ TEST(KernelSpec, IsRefusedWithTheCause) {
             prefix + "a block has at most 1024 threads, not 2048");
   EXPECT_EQ(refusal({.source = "x", .entry = "k", .args = {ScalarArg{DType::kInt32, 0.5}}}),
             prefix + "int32 cannot hold 0.5");
+  EXPECT_EQ(refusal({.source = "x", .entry = "k", .args = {ScalarArg{DType::kFloat32, 1e39}}}),
+            prefix + "float32 cannot hold 1e+39");
   EXPECT_EQ(refusal({.module = "k.o", .entry = "k"}),
             prefix + "the module \"k.o\" must be a .cu, .ptx, .cubin or .fatbin file");
   TemporaryFolder folder;

@@ -56,7 +56,7 @@ OpSpec encode(const KernelSpec& spec) {
   Value::Object args;
   for (const KernelArg& arg : spec.args) {
     if (const auto* number = std::get_if<ScalarArg>(&arg)) {
-      require_fits(number->dtype, number->value);
+      graph::require_storable(number->dtype, number->value);
       args.emplace_back(to_string(number->dtype), bytes_of(number->dtype, number->value));
       continue;
     }
