@@ -49,4 +49,7 @@ void save_npy(const std::filesystem::path& file, const Array& array);
 /// is.
 void save_text(const std::filesystem::path& file, std::string_view text);
 
+/// Throws kIoError unless the file may be written, so that work can be refused before it is done.
+void require_writable(const std::filesystem::path& file);
+
 }  // namespace launcher

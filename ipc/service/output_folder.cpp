@@ -47,18 +47,4 @@ std::vector<fs::path> save_outputs(const fs::path& folder, std::span<const Named
   return files;
 }
 
-void require_writable(const fs::path& file) {
-  const std::string action = "cannot write " + printable(file.string());
-  std::error_code failure;
-  const fs::file_status status = fs::status(file, failure);
-  if (is_directory(status)) throw Error(ErrorCode::kIoError, action + ": it is a folder");
-  if (exists(status) && ::access(file.c_str(), W_OK) != 0) throw system_failure(action);
-  if (is_other(status)) return;
-  // The text goes to a new file beside it, which then takes its name.
-  const fs::path target = exists(status) ? fs::canonical(file, failure) : fs::absolute(file);
-  if (!target.empty() && ::access((target.parent_path() / "").c_str(), W_OK) != 0) {
-    throw system_failure(action);
-  }
-}
-
 }  // namespace launcher::ipc

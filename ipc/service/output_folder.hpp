@@ -17,7 +17,4 @@ void prepare_output_folder(const std::filesystem::path& folder, std::span<const 
 std::vector<std::filesystem::path> save_outputs(const std::filesystem::path& folder,
                                                 std::span<const NamedArray> outputs);
 
-/// Throws kIoError now if save_text() is sure to, so that a job is refused before it runs.
-void require_writable(const std::filesystem::path& file);
-
 }  // namespace launcher::ipc

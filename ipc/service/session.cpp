@@ -6,6 +6,7 @@
 #include "ipc/protocol/events.hpp"
 #include "ipc/service/output_folder.hpp"
 #include "ipc/service/submission.hpp"
+#include "launcher/format.hpp"
 
 namespace launcher::ipc {
 namespace {

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <optional>
 #include <random>
 #include <system_error>
 
@@ -25,6 +26,14 @@ void require(bool succeeded, const fs::path& file) {
 
 bool write_all(std::FILE* file, std::span<const std::byte> bytes) {
   return bytes.empty() || std::fwrite(bytes.data(), bytes.size(), 1, file) == 1;
+}
+
+// The regular file, new or old, that `file` names or links to. Nothing if it is of another kind.
+std::optional<fs::path> file_to_replace(const fs::path& file) {
+  std::error_code ignored;
+  if (!fs::exists(fs::symlink_status(file, ignored))) return file;
+  const fs::path target = fs::is_symlink(file, ignored) ? fs::canonical(file, ignored) : file;
+  return fs::is_regular_file(target, ignored) ? std::optional(target) : std::nullopt;
 }
 
 void write_in_place(const fs::path& file, std::span<const std::byte> bytes) {
@@ -73,15 +82,24 @@ void AtomicFile::commit() {
 
 void save_text(const fs::path& file, std::string_view text) {
   const auto bytes = std::as_bytes(std::span(text));
-  std::error_code ignored;
-  const fs::path target = fs::is_symlink(file, ignored) ? fs::canonical(file, ignored) : file;
-  if (fs::exists(fs::symlink_status(file, ignored)) && !fs::is_regular_file(target, ignored)) {
+  const std::optional<fs::path> target = file_to_replace(file);
+  if (!target) {
     write_in_place(file, bytes);
     return;
   }
-  format::AtomicFile output(target);
+  format::AtomicFile output(*target);
   output.write(bytes);
   output.commit();
+}
+
+void require_writable(const fs::path& file) {
+  std::error_code ignored;
+  const bool is_folder = fs::is_directory(file, ignored);
+  errno = EISDIR;
+  require(!is_folder && (::access(file.c_str(), W_OK) == 0 || errno == ENOENT), file);
+  if (const std::optional<fs::path> target = file_to_replace(file)) {
+    require(::access((target->parent_path() / ".").c_str(), W_OK) == 0, file);
+  }
 }
 
 }  // namespace launcher

@@ -147,7 +147,8 @@ TEST_P(RunOrSubmit, TraceHasEveryTaskAndABadPathIsRefusedBeforeTheRun) {
   const Outcome refused = ctl({"-", "--trace", "absent/trace.json"}, small_dag());
   EXPECT_EQ(refused.status, 2);
   EXPECT_EQ(refused.out, "");
-  EXPECT_THAT(refused.err, HasSubstr("absent/trace.json: No such file"));
+  EXPECT_THAT(refused.err, HasSubstr("absent/trace.json\": No such file"));
+  EXPECT_THAT(ctl({"-", "--trace", "."}, small_dag()).err, HasSubstr("Is a directory"));
 }
 
 TEST_P(RunOrSubmit, FusionCanBeForcedEitherWay) {

@@ -15,6 +15,7 @@
 #include "ipc/service/output_folder.hpp"
 #include "ipc/service/session.hpp"
 #include "launcher/explain.hpp"
+#include "launcher/format.hpp"
 #include "launcher/text.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/console.hpp"
@@ -132,7 +133,7 @@ ExitStatus explain(const ControlArguments& arguments) {
   raise_hardware_queues();
   const Graph graph = load(ipc::dag_from_argument(arguments.dag), arguments.engine);
   for (const std::string& file : {arguments.trace, arguments.svg, arguments.evidence}) {
-    if (!file.empty()) ipc::require_writable(file);
+    if (!file.empty()) require_writable(file);
   }
   if (!arguments.out.empty()) ipc::prepare_output_folder(arguments.out, graph.output_names());
 
