@@ -41,19 +41,6 @@ Bindings resolve_bindings(const Loaded& program, const RunOptions& options) {
   return bindings;
 }
 
-// The form that a run would take, or null if that is still open.
-std::shared_ptr<const Loaded> settled_form(const std::shared_ptr<const Loaded>& plain,
-                                           const RunOptions& options) {
-  const FusedForm& form = plain->compiled->fused_form();
-  if (!may_fuse(options.mode, options.fusion)) return plain;
-  if (options.fusion == Fusion::kOn) {
-    if (!form.is_built()) return nullptr;
-    return form.twin() ? plain->fused() : plain;
-  }
-  if (form.keeps_plain()) return plain;
-  return form.keeps_fused() ? plain->fused() : nullptr;
-}
-
 void check_inputs(const graph::Structure& structure, const Inputs& inputs) {
   for (const auto& [id, array] : inputs) {
     const graph::Buffer& buffer = require(structure, id, graph::Storage::kDeclared,
@@ -155,8 +142,9 @@ std::shared_ptr<JobRun> Executor::submit(std::shared_ptr<const Loaded> program, 
 bool Executor::try_replay(const std::shared_ptr<const Loaded>& plain, const RunOptions& options,
                           Stream stream) {
   require_own(plain.get());
-  const std::shared_ptr<const Loaded> program = settled_form(plain, options);
-  if (!program || device_lost_ || program->compiled->has_declared_buffers()) return false;
+  const auto fused = plain->compiled->fused_form().settled(options.mode, options.fusion);
+  if (!fused || device_lost_ || plain->compiled->has_declared_buffers()) return false;
+  const std::shared_ptr<const Loaded> program = *fused ? plain->fused() : plain;
   const Approach approach = program->compiled->choose(options.mode, true, false);
   const Schedule* schedule = approach.schedule.get();
   if (approach.is_trial || schedule == nullptr || schedule->members.rows() != 1 ||

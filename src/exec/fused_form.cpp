@@ -31,10 +31,18 @@ std::shared_ptr<Compiled> FusedForm::build(const Compiled& plain, Services& serv
   return twin_;
 }
 
+std::optional<bool> FusedForm::settled(Mode mode, Fusion fusion) const noexcept {
+  if (!may_fuse(mode, fusion)) return false;
+  if (fusion == Fusion::kOn) return built_ ? std::optional(twin_ != nullptr) : std::nullopt;
+  const Stage stage = stage_;
+  if (stage != Stage::kKeptPlain && stage != Stage::kKeptFused) return std::nullopt;
+  return stage == Stage::kKeptFused;
+}
+
 FusedForm::Choice FusedForm::choose(Compiled& plain, bool known_bindings) {
   Stage stage = stage_;
-  if (stage == Stage::kKeptPlain || stage == Stage::kKeptFused) {
-    return {.fused = stage == Stage::kKeptFused, .settled = true};
+  if (const std::optional<bool> fused = settled(Mode::kAuto, Fusion::kAuto)) {
+    return {.fused = *fused, .settled = true};
   }
   if (!built_ || !twin_) return {};
   const std::optional<double> plain_us = plain.settled_us(known_bindings);

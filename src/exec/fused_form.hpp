@@ -3,6 +3,7 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 
 #include "graph/structure.hpp"
@@ -49,11 +50,12 @@ class FusedForm {
   /// The caller that was told cannot see to it now.
   void put_off_building() noexcept { requested_ = false; }
 
+  /// Whether such runs are fused, or nothing while that is open.
+  [[nodiscard]] std::optional<bool> settled(Mode mode, Fusion fusion) const noexcept;
   /// The form for the next run under `auto`.
   Choice choose(Compiled& plain, bool known_bindings);
   /// A fused run failed. If the twin was still on trial, that ends it.
   void report_failure() noexcept;
-  [[nodiscard]] bool keeps_plain() const noexcept { return stage_ == Stage::kKeptPlain; }
   [[nodiscard]] bool keeps_fused() const noexcept { return stage_ == Stage::kKeptFused; }
 
  private:
