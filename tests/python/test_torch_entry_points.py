@@ -1,4 +1,4 @@
-"""fork(), parallel(), torch.compile and DistributedDataParallel."""
+"""fork(), parallel(), torch.compile, other processes and DistributedDataParallel."""
 
 import functools
 import os
@@ -155,6 +155,38 @@ def test_the_compile_backend_with_breaks_and_dynamic_shapes(device):
         sum(outputs).sum().backward()
         assert_same_state(model, plain)
     assert "Replayed" in outputs[0].grad_fn.name()
+
+
+def test_recording_around_a_compiled_function_does_not_compile_the_recorder():
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    torch.compiler.reset()
+    inner = torch.compile(lambda x: x.sin() + 1, backend=backend)
+    fast, x = parallelize(lambda x: inner(x) * 2), torch.randn(4)
+    assert_close([fast(x) for _ in range(4)], [(x.sin() + 1) * 2] * 4)
+    assert not graphs
+    assert fast.stats.replayed
+
+
+def test_a_first_call_leaves_dynamo_unloaded_and_a_forked_child_can_exit():
+    script = """if True:
+        import atexit, os, signal, sys, torch, launcher.torch
+        parent = os.getpid()
+        atexit.register(lambda: os.getpid() == parent or os._exit(0))  # After the launcher's.
+        fast = launcher.torch.parallelize(lambda x: (x @ x @ x).sum())
+        x = torch.ones(1024, 1024)
+        fast(x)
+        pending = fast.fork(x)
+        if os.fork():
+            print(os.wait()[1], pending.result().item() == 2**40, "torch._dynamo" in sys.modules)
+        else:
+            signal.alarm(20)
+    """
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "0 True False\n"
 
 
 @pytest.mark.parametrize(("backend", "ranks"), [("gloo", 2), ("nccl", 1)])

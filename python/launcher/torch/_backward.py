@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor
-from torch.autograd.graph import Node
+from torch.autograd.graph import Node, _engine_run_backward
 
 from launcher.torch import _native, _passes
 from launcher.torch._layout import Framed, Layout
@@ -113,8 +113,15 @@ class Backward:
             recorder,
         ):
             try:
-                grads = torch.autograd.grad(
-                    outputs, sources, seeds, retain_graph=True, allow_unused=True
+                # As autograd.grad(), whose check of the seeds imports SymPy and so takes a second.
+                grads = _engine_run_backward(
+                    tuple(outputs),
+                    tuple(seeds),
+                    keep_graph=True,
+                    create_graph=False,
+                    inputs=tuple(sources),
+                    allow_unreachable=True,
+                    accumulate_grad=False,
                 )
             except RuntimeError as error:
                 cause = str(error).partition("\n")[0]

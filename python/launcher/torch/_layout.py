@@ -2,6 +2,7 @@
 
 import atexit
 import functools
+import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -23,11 +24,12 @@ _MAX_COPIED_RESULT_BYTES = 16 << 20
 @functools.cache
 def engine(device: torch.device) -> _native.Engine:
     """The process's launcher for a device."""
-    made = _native.Engine(str(device))
+    made, owner = _native.Engine(str(device)), os.getpid()
 
     @atexit.register
     def drain() -> None:
-        while made.jobs_open:
+        # In a forked child, the jobs that were open never end.
+        while os.getpid() == owner and made.jobs_open:
             time.sleep(0.001)
 
     return made

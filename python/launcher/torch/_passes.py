@@ -37,23 +37,24 @@ def drop_unused(steps: Sequence[Step], regions: Regions, wanted: Iterable[int]) 
         is_needed = any(slot in live or regions[slot].is_external for slot in step.writes)
         if step.writes and not is_needed and not step.draws_on_host:
             continue
-        unused = {product.view.slot for product in step.products} - live
-        # Even what a GPU operator makes on the host may move to the GPU during a capture.
-        spare_bytes = sum(aligned(regions[slot].size_bytes) for slot in unused)
-        step = replace(
-            step,
-            products=[product for product in step.products if product.view.slot not in unused],
-            writes=[slot for slot in step.writes if slot not in unused],
-            operands=[slot for slot in step.operands if slot not in unused],
-            scratch_bytes=step.scratch_bytes + (spare_bytes if _any_gpu(step, regions) else 0),
-        )
+        if unused := {product.view.slot for product in step.products} - live:
+            step = _without_products(step, unused, regions)
         live.update(step.reads, step.writes)
         kept.append(step)
     return kept[::-1]
 
 
-def _any_gpu(step: Step, regions: Regions) -> bool:
-    return any(regions[slot].device.type == "cuda" for slot in step.operands)
+def _without_products(step: Step, unused: set[int], regions: Regions) -> Step:
+    # Even what a GPU operator makes on the host may move to the GPU during a capture.
+    on_gpu = any(regions[slot].device.type == "cuda" for slot in step.operands)
+    spare_bytes = sum(aligned(regions[slot].size_bytes) for slot in unused) if on_gpu else 0
+    return replace(
+        step,
+        products=[product for product in step.products if product.view.slot not in unused],
+        writes=[slot for slot in step.writes if slot not in unused],
+        operands=[slot for slot in step.operands if slot not in unused],
+        scratch_bytes=step.scratch_bytes + spare_bytes,
+    )
 
 
 def _is_dense(view: View) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._C import DispatchKey
+from torch._C._dynamo import eval_frame
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -56,6 +57,11 @@ class Recorder(TorchDispatchMode):
         self._origins = origins
         self._settings = _native.kernel_settings()
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """PyTorch's way of hiding __torch_dispatch__ imports Dynamo, which takes seconds."""
+        return False
+
     def refuse(self, refusal: Refusal) -> None:
         # The traceback would keep every tensor of the call alive.
         self.refusal = self.refusal or refusal.with_traceback(None)
@@ -77,7 +83,7 @@ class Recorder(TorchDispatchMode):
             if traits.is_composite:  # Autograd has not taken it apart, as in inference mode.
                 with self:
                     return func._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **named)
-            values = _rules.bind(func, args, named)
+            values = _rules.bind(traits, args, named)
             try:
                 step = self._begin(func, traits, values)
             except Refusal as refusal:
@@ -247,3 +253,10 @@ class Recorder(TorchDispatchMode):
                 "uses a tensor that no PyTorch operator wrote, as after a kernel launched outside "
                 "the dispatcher"
             )
+
+
+# Inside a compiled function, Dynamo would otherwise trace the recorder itself.
+eval_frame.set_code_exec_strategy(
+    Recorder.__torch_dispatch__.__code__,
+    eval_frame._FrameExecStrategy(eval_frame._FrameAction.SKIP, eval_frame._FrameAction.SKIP),
+)

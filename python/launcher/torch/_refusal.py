@@ -27,6 +27,7 @@ def is_library(filename: str) -> bool:
     return filename.startswith(_LIBRARIES) or "/site-packages/" in filename
 
 
+@functools.lru_cache(maxsize=4096)
 def is_ours(filename: str) -> bool:
     """Whether the file is PyTorch's or this package's, or glue that they call through."""
     return filename.startswith(_OURS) or filename.endswith("/contextlib.py")

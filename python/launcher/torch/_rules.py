@@ -45,7 +45,13 @@ _UNDECLARED_WRITES = {
 
 @dataclass(frozen=True)
 class Traits:
+    """What depends on the operator alone. Asking PyTorch for it on every call is slow."""
+
     name: str
+    #: Each argument's name and default, in the schema's order.
+    formals: tuple[tuple[str, Any], ...]
+    reads_values: bool
+    is_value_shaped: bool
     is_composite: bool
     is_ignored: bool
     only_allocates: bool
@@ -68,6 +74,9 @@ def traits_of(op: OpOverload) -> Traits:
 
     return Traits(
         name=name,
+        formals=tuple((formal.name, formal.default_value) for formal in op._schema.arguments),
+        reads_values=torch.Tag.data_dependent_output in op.tags,
+        is_value_shaped=torch.Tag.dynamic_output_shape in op.tags or name in _VALUE_SHAPED,
         is_composite=has_kernel(DispatchKey.CompositeImplicitAutograd)
         and not any(map(has_kernel, kernels)),
         is_ignored=op.namespace in ("profiler", "prim") or name in _IGNORED,
@@ -89,11 +98,11 @@ def _tensor_arguments(op: OpOverload) -> list[str]:
     return [formal.name for formal in op._schema.arguments if "Tensor" in str(formal.type)]
 
 
-def bind(op: OpOverload, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+def bind(traits: Traits, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
     """Every argument by name, in the schema's order."""
     return {
-        formal.name: args[i] if i < len(args) else kwargs.get(formal.name, formal.default_value)
-        for i, formal in enumerate(op._schema.arguments)
+        name: args[i] if i < len(args) else kwargs.get(name, default)
+        for i, (name, default) in enumerate(traits.formals)
     }
 
 
@@ -121,9 +130,9 @@ def adds_bias_apart(traits: Traits, values: Mapping[str, Any]) -> bool:
 def require_recordable(op: OpOverload, traits: Traits, values: Mapping[str, Any]) -> None:
     if op.namespace != "aten":
         raise Refusal(f"calls {op}, which is not an ATen operator")
-    if torch.Tag.data_dependent_output in op.tags:
+    if traits.reads_values:
         raise Refusal("reads a tensor's value into Python, as .item() or `if tensor:` does")
-    if torch.Tag.dynamic_output_shape in op.tags or traits.name in _VALUE_SHAPED:
+    if traits.is_value_shaped:
         is_fixed = values.get("output_size") is not None or (
             traits.name == "index" and not has_mask_index(values)
         )

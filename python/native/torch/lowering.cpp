@@ -33,7 +33,7 @@ class StepTask {
   }
 
   void run_on_host(const Places& places) const {
-    noting_failure(true, [&] {
+    noting_failure(std::nullopt, [&] {
       call([&](std::size_t slot) {
         return std::ranges::lower_bound(places, slot, {}, &Places::value_type::first)->second;
       });
@@ -62,9 +62,7 @@ class StepTask {
       environment.blas_workspace = {context.data<std::byte>(workspace->buffer),
                                     workspace->size_bytes};
     }
-    // A failed capture does not fail the call: the launcher goes on without replay.
-    const bool is_final = !gpu::is_capturing(context.stream);
-    noting_failure(is_final, [&] {
+    noting_failure(context.stream, [&] {
       gpu::run_in(environment,
                   [&] { call([&](std::size_t slot) { return locate(slot, context.addresses); }); });
     });
@@ -87,7 +85,7 @@ class StepTask {
   }
 
   template <typename Work>
-  void noting_failure(bool is_final, const Work& work) const {
+  void noting_failure(std::optional<Stream> stream, const Work& work) const {
     try {
       try {
         work();
@@ -95,7 +93,8 @@ class StepTask {
         throw Error(error.code(), step_->name + ": " + error.what());
       }
     } catch (...) {
-      if (is_final) script_->call->fail(std::current_exception());
+      // A failed capture does not fail the call: the launcher goes on without replay.
+      if (!stream || !gpu::is_capturing(*stream)) script_->call->fail(std::current_exception());
       throw;
     }
   }
