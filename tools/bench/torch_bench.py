@@ -9,6 +9,7 @@ import argparse
 import functools
 import gc
 import itertools
+import statistics
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -21,10 +22,10 @@ from torch_timing import (
     Case,
     errors,
     graphed,
-    held_mib,
     in_turns_ms,
     median_ms,
     on_streams,
+    others_mib,
     peak_mib,
     report,
     settle,
@@ -54,27 +55,25 @@ def against_graph(
     target: float,
 ) -> Case:
     """Time and memory against a one-stream CUDA graph. Both count the weights and the input."""
-    own_mib = sum(tensor.nbytes for tensor in (x, *weights)) / 2**20
+    own = [x, *weights]
     fast = parallelize(function)
     with torch.no_grad():
         wanted = fast(x)
         check_fused(function, x)
     yield
     with torch.no_grad():
-        torch._C._cuda_clearCublasWorkspaces()
-        others_mib = held_mib() - own_mib
+        before_mib = others_mib(own)
         replay = graphed(lambda: function(x))
         graph_ms = median_ms(replay)
-        graph_mib = peak_mib(replay) - others_mib
+        graph_mib = peak_mib(replay) - before_mib
         del replay
 
-        torch._C._cuda_clearCublasWorkspaces()
-        others_mib = held_mib() - own_mib
+        before_mib = others_mib(own)
         function(x)  # The eager calls before a capture leave PyTorch's own workspace, too.
         ours = settled_ms(fast, x)
         errors.check(fast(x), wanted, _TF32_TOLERANCE)
         report(case, ours, "one-stream graph", graph_ms, target)
-        our_mib = peak_mib(lambda: fast(x)) - others_mib
+        our_mib = peak_mib(lambda: fast(x)) - before_mib
         report("  peak MiB", our_mib, "one-stream graph", graph_mib, 1 / 1.5)
         inputs = itertools.cycle([x.clone(), x])
         moving = median_ms(lambda: fast(next(inputs)), 6)
@@ -96,7 +95,7 @@ def towers_forward(count: int) -> Case:
         report(f"{count} towers, forward", ours, "eager", eager, None)
         by_hand = graphed(lambda: on_streams([functools.partial(t, x) for t in towers], streams))
         report("", ours, "hand-placed graph", median_ms(by_hand), 1 / 1.15)
-        ours = median_ms(lambda: threads(x), 5, 11)
+        ours, eager = in_turns_ms([lambda: threads(x), lambda: forward(x)], 7, 5)
         report('  mode="threads"', ours, "eager", eager, 3.5 if count == 8 else None)
         errors.check([fast(x), threads(x)], [wanted] * 2, 1e-4)
 
@@ -232,10 +231,22 @@ def tables() -> Case:
     errors.check(sweep(fast, inputs), sweep(both, inputs), 1e-4)
     report("tables, 8 lengths", ours, "eager", median_ms(lambda: sweep(both, inputs), 1, 3), 5)
 
-    inputs = [torch.randn(length, 32, device="cuda") for length in range(10, 70)]
-    ours = median_ms(lambda: sweep(parallelize(both), inputs), 0, 1)
-    eager = median_ms(lambda: sweep(both, inputs), 0, 1)
-    report("tables, 60 lengths once", ours, "eager", eager, 1 / 1.1)
+    def each_once(lengths: range) -> list[float]:
+        """A new function's time and eager's, taking turns. Its first call records."""
+        ways: list[Callable[[Tensor], Tensor]] = [parallelize(both), both]
+        totals = [0.0, 0.0]
+        for length, (index, way) in itertools.product(lengths, enumerate(ways)):
+            scores = torch.randn(length, 32, device="cuda")
+            totals[index] += median_ms(functools.partial(sweep, way, [scores]), 0, 1)
+        return totals
+
+    for case, lengths, target in (
+        ("tables, lengths 10 to 69 once", range(10, 70), 1 / 1.1),
+        ("  69 to 10", range(69, 9, -1), None),
+        ("  a first call, of length 40", range(40, 41), None),
+    ):
+        ours, eager = map(statistics.median, zip(*map(each_once, [lengths] * 3), strict=True))
+        report(case, ours, "eager", eager, target)
 
 
 @torch.no_grad()

@@ -2,7 +2,7 @@
 
 import torch
 from torch import Tensor, nn
-from torch_timing import Case, graphed, held_mib, peak_mib, report, settle
+from torch_timing import Case, graphed, others_mib, peak_mib, report, settle
 from torch_workloads import all_of, make_towers, train
 
 from launcher.torch import parallelize, temporary_bytes
@@ -11,20 +11,16 @@ from launcher.torch import parallelize, temporary_bytes
 def training_memory(count: int) -> Case:
     towers, x = make_towers(count)
     model = nn.ModuleList(towers)
-    own_mib = sum(tensor.nbytes for tensor in (x, *model.parameters())) / 2**20
+    own = [x, *model.parameters()]
 
     def step(x: Tensor) -> None:
         train(towers, lambda: all_of(towers)(x))
 
-    def others_mib() -> float:
-        model.zero_grad()
-        torch._C._cuda_clearCublasWorkspaces()
-        return held_mib() - own_mib
-
     yield
-    before_mib = others_mib()
+    before_mib = others_mib(own)
     graph_mib = peak_mib(graphed(lambda: step(x))) - before_mib
-    before_mib, fast = others_mib(), parallelize(step)
+    model.zero_grad()
+    before_mib, fast = others_mib(own), parallelize(step)
     step(x)
     settle(lambda: fast(x), fast, x)
     our_mib = peak_mib(lambda: fast(x)) - before_mib

@@ -127,6 +127,12 @@ def held_mib() -> float:
     return (torch.cuda.memory_reserved() + temporary_bytes("cuda")) / 2**20
 
 
+def others_mib(own: Sequence[torch.Tensor]) -> float:
+    """What is held apart from a case's own tensors, with no cuBLAS workspace left from before."""
+    torch._C._cuda_clearCublasWorkspaces()
+    return held_mib() - sum(tensor.nbytes for tensor in own) / 2**20
+
+
 def peak_mib(work: Work) -> float:
     """The most that is held during calls of `work`, which is past recording and measuring."""
     held_mib()
