@@ -10,7 +10,7 @@ int main(int argc, char** argv) {
   const auto* arguments = std::get_if<cli::DaemonArguments>(&parsed);
   if (arguments == nullptr) return *std::get_if<cli::ExitStatus>(&parsed);
 
-  cli::raise_hardware_queues();
+  cli::set_up_process();
   return ipc::run_daemon({.address = ipc::resolve_address(arguments->socket),
                           .launcher = arguments->engine.launcher,
                           .make_registry = [&] { return cli::load_registry(arguments->engine); },

@@ -79,7 +79,7 @@ std::string Client::receive() {
     spin_for_input();
     require_more();
   }
-  return lines_.take()->text;
+  return lines_.take_text();
 }
 
 std::optional<std::string> Client::receive_for(std::chrono::milliseconds timeout) {
@@ -88,7 +88,7 @@ std::optional<std::string> Client::receive_for(std::chrono::milliseconds timeout
     if (!came_soon && !is_readable(socket_.get(), timeout)) return std::nullopt;
     require_more();
   }
-  return lines_.take()->text;
+  return lines_.take_text();
 }
 
 Event Client::call(const Request& request, int descriptor) {

@@ -19,6 +19,17 @@ namespace {
 constexpr std::size_t kReadBytes = 65536;
 constexpr int kLinesPerTurn = 32;
 
+Error refusal_of(LineBuffer::Loss loss, std::size_t max_line_bytes) {
+  constexpr std::string_view kAdvice = "put the DAG in a file, and its data in .npy files";
+  if (loss == LineBuffer::Loss::kNoMemory) {
+    return {ErrorCode::kOutOfMemory,
+            fmt::format("out of host memory for so long a request; {}", kAdvice)};
+  }
+  return {ErrorCode::kInvalidRequest,
+          fmt::format("a request is longer than {} (--max-line-mib); {}",
+                      format_bytes(max_line_bytes), kAdvice)};
+}
+
 }  // namespace
 
 Connection::Connection(boost::asio::io_context& io, Descriptor socket, Service& service,
@@ -85,17 +96,11 @@ void Connection::handle_lines() {
       return;
     }
     LineBuffer::Line line = *lines_.take();
-    if (!line.too_long) {
+    if (line.loss == LineBuffer::Loss::kNone) {
       session_->handle_line(std::move(line.text), std::move(line.attached));
-      continue;
+    } else {
+      outbox_->send(error_event({}, refusal_of(line.loss, options_.max_line_bytes)));
     }
-    outbox_->send(error_event(
-        {},
-        {ErrorCode::kInvalidRequest,
-         fmt::format(
-             "a request is longer than {} (--max-line-mib); put the DAG in a file, and its data in "
-             ".npy files",
-             format_bytes(options_.max_line_bytes))}));
   }
 }
 

@@ -62,9 +62,8 @@ int run_serving_process(const Listener& listener, const DaemonOptions& options, 
 
 int run_daemon(const DaemonOptions& options) {
   try {
-    // The log may be a pipe whose reader has gone, and an output may pass the limit on file size.
+    // The log may be a pipe whose reader has gone.
     std::signal(SIGPIPE, SIG_IGN);
-    std::signal(SIGXFSZ, SIG_IGN);
     allow_many_descriptors();
     const Listener listener(options.address);
     return supervise(

@@ -22,10 +22,10 @@ std::string read_regular_file(const fs::path& file, std::string_view source) {
                           failure ? failure.message() : "it is not a regular file"));
 }
 
-/// The objects in the lists of the outermost object, which in a valid DAG are its tasks. Parsing
-/// takes many times the time and memory, too much to spend on a DAG that is to be refused.
-std::size_t count_tasks(std::string_view text) {
-  std::size_t tasks = 0;
+}  // namespace
+
+TaskObjects find_tasks(std::string_view text, std::size_t dag_depth) {
+  TaskObjects tasks;
   std::size_t depth = 0;
   bool in_list = false;
   for (std::size_t i = 0; i < text.size(); ++i) {
@@ -37,16 +37,16 @@ std::size_t count_tasks(std::string_view text) {
       const std::size_t end = is_block ? text.find("*/", i + 2) : text.find_first_of("\r\n", i);
       i = std::min(end, text.size()) + (is_block ? 1 : 0);
     } else if (next == '{' || next == '[') {
-      if (++depth == 2) in_list = next == '[';
-      if (depth == 3 && in_list && next == '{') ++tasks;
+      if (++depth == dag_depth + 1) in_list = next == '[';
+      if (depth == dag_depth + 2 && in_list && next == '{' && tasks.count++ == 0) {
+        tasks.begin = tasks.end = i;
+      }
     } else if (next == '}' || next == ']') {
-      --depth;
+      if (depth-- == dag_depth + 2 && in_list) tasks.end = i + 1;
     }
   }
   return tasks;
 }
-
-}  // namespace
 
 DagSource dag_from_argument(const std::string& argument) {
   if (argument == "-") {
@@ -63,7 +63,7 @@ DagSource dag_from_argument(const std::string& argument) {
 std::shared_ptr<const Value> document_of(const DagSource& source,
                                          const std::function<void(std::size_t)>& admit) {
   const auto parse = [&](std::string_view text) {
-    if (admit) admit(count_tasks(text));
+    if (admit) admit(find_tasks(text, 1).count);
     return std::make_shared<const Value>(parse_json(text, source.origin.source));
   };
   if (const auto* text = std::get_if<DagText>(&source.content)) return parse(text->text);

@@ -27,6 +27,17 @@ struct DagSource {
   DagOrigin origin;
 };
 
+/// How many tasks a text has, and from where to where they lie.
+struct TaskObjects {
+  std::size_t count = 0;
+  std::size_t begin = 0;
+  std::size_t end = 0;
+};
+
+/// The objects in the lists of an object that is `dag_depth` deep, which in a valid DAG are its
+/// tasks. Parsing takes many times the time and memory, too much for a DAG that is to be refused.
+TaskObjects find_tasks(std::string_view text, std::size_t dag_depth);
+
 /// The DAG that a command line names ("-" is standard input), in a form that means the same to
 /// another process. What only this process can open, such as a pipe, is read now.
 /// Throws kInvalidDag.

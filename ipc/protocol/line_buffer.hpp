@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <deque>
 #include <optional>
 #include <string>
@@ -13,11 +14,13 @@ namespace launcher::ipc {
 /// Cuts a stream of bytes into lines. Blank lines are left out.
 class LineBuffer {
  public:
+  enum class Loss : std::uint8_t { kNone, kTooLong, kNoMemory };
+
   struct Line {
-    /// Without the line break. Empty if the line is too long.
+    /// Without the line break. Empty if the line is lost.
     std::string text;
-    /// Reported as soon as the limit is passed. The rest of that line is dropped as it arrives.
-    bool too_long = false;
+    /// Reported at once. The rest of that line is dropped as it arrives.
+    Loss loss = Loss::kNone;
     /// The descriptor that came with the line, if any.
     Descriptor attached;
   };
@@ -32,8 +35,13 @@ class LineBuffer {
 
   [[nodiscard]] bool has_line() const noexcept { return !lines_.empty(); }
   std::optional<Line> take();
+  /// For a buffer with no limit that has_line(). Throws std::bad_alloc if that line is lost.
+  std::string take_text();
 
  private:
+  void extend(std::string_view piece);
+  void drop(Loss loss);
+
   std::size_t max_line_bytes_;
   std::deque<Line> lines_;
   std::string partial_;

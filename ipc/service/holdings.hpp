@@ -49,6 +49,8 @@ class Holdings {
   /// Reads, checks and compiles a DAG, but gives it no handle. Throws as Launcher::prepare() does,
   /// or for a limit.
   [[nodiscard]] std::shared_ptr<const Prepared> load(const DagSource& dag) const;
+  /// Throws if a DAG of that size would pass a limit.
+  void admit(const DagSource& dag, std::size_t tasks, std::size_t data_bytes) const;
   // Each of these gives a new handle, and may block.
   std::int64_t add(const std::shared_ptr<const Prepared>& prepared);
   std::int64_t share(const ShareRequest& request, const Descriptor& attached);
@@ -70,8 +72,6 @@ class Holdings {
   using Held =
       std::variant<std::shared_ptr<const Prepared>, Block, std::shared_ptr<const SharedEvent>>;
 
-  /// Throws if a DAG of that size would pass a limit.
-  void admit(const DagSource& dag, std::size_t tasks, std::size_t data_bytes) const;
   std::int64_t add_held(Held held);
   [[nodiscard]] const Held& at(std::int64_t handle) const;
   template <typename T>

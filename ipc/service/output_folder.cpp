@@ -31,7 +31,7 @@ std::string file_name(const std::string& output) {
 
 void prepare_output_folder(const fs::path& folder, std::span<const std::string> names) {
   for (const std::string& name : names) file_name(name);
-  const std::string action = "cannot write outputs to " + printable(folder.string());
+  const std::string action = "cannot write outputs to " + quote(folder.string());
   std::error_code failure;
   fs::create_directories(folder, failure);
   if (failure) throw Error(ErrorCode::kIoError, action + ": " + failure.message());

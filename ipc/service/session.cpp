@@ -92,9 +92,20 @@ void Session::offload(std::function<void()> step) {
 void Session::answer_line(const std::string& line) {
   RequestId id;
   try {
+    admit_tasks(line, id);
     answer(parse_request(line, id), id);
   } catch (...) {
     refuse(current_error(), id);
+  }
+}
+
+void Session::admit_tasks(const std::string& line, RequestId& id) const {
+  const TaskObjects tasks = find_tasks(line, 2);
+  try {
+    if (tasks.count != 0) holdings_.admit({}, tasks.count, 0);
+  } catch (const Error&) {
+    parse_request(line.substr(0, tasks.begin) + line.substr(tasks.end), id);
+    throw;
   }
 }
 

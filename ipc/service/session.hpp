@@ -51,6 +51,8 @@ class Session : public std::enable_shared_from_this<Session> {
   /// Runs `step` on the pool, and is not ready() until it returns.
   void offload(std::function<void()> step);
   void answer_line(const std::string& line);
+  /// Refuses a request whose own DAG has too many tasks, without parsing those.
+  void admit_tasks(const std::string& line, RequestId& id) const;
   void answer(const Request& request, const RequestId& id);
   void refuse(const Error& error, const RequestId& id);
   void accept(Work work, const RunSettings& settings, const RequestId& id);

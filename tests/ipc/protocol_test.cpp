@@ -170,7 +170,9 @@ TEST(LineBuffer, CutsTheSameLinesHoweverTheBytesArrive) {
     for (std::size_t at = 0; at < bytes.size(); at += step) buffer.append(bytes.substr(at, step));
     buffer.finish();
     Words lines;
-    while (const auto line = buffer.take()) lines.push_back(line->too_long ? "!" : line->text);
+    while (const auto line = buffer.take()) {
+      lines.push_back(line->loss == ipc::LineBuffer::Loss::kTooLong ? "!" : line->text);
+    }
     EXPECT_EQ(lines, (Words{"one", "12345678", "!", "two", "last"})) << "step " << step;
   }
 }

@@ -291,8 +291,10 @@ TEST_F(Service, WrongDataIsRefusedByName) {
 }
 
 TEST_F(Service, EachLimitNamesItsOptionAndAReleaseMakesRoom) {
-  EXPECT_THAT(problem(ask(client_, submit_line(delay_chain(5001, 0)))),
-              AllOf(StartsWith("limit_exceeded: "), HasSubstr("--max-tasks")));
+  const Event refusal =
+      ask(client_, R"({"request": "submit", "dag": )" + delay_chain(5001, 0) + R"(, "id": 7})");
+  EXPECT_THAT(problem(refusal), AllOf(StartsWith("limit_exceeded: "), HasSubstr("--max-tasks")));
+  EXPECT_EQ(refusal.integer("id"), 7);
   const std::string large = R"({"buffers": {"x": {"shape": [1600000]}}, "tasks": []})";
   ASSERT_EQ(store(client_, R"({"shape": [1600000]})"), "done");
   EXPECT_THAT(problem(ask(client_, submit_line(large))),

@@ -61,13 +61,13 @@ def read_only(array):
 
 
 @contextlib.contextmanager
-def daemon_on(device, folder):
+def daemon_on(device, folder, *arguments, **options):
     program = Path(os.environ.get("LAUNCHER_BIN", "build/bin"), "launcherd")
     if not program.exists():
         pytest.skip("launcherd is not built; LAUNCHER_BIN names its folder")
     path = folder / "s"
     command = [program, "--socket", path, "--device", device, "--timeout-grace", "0.5"]
-    with subprocess.Popen(command) as daemon:
+    with subprocess.Popen([*command, *arguments], **options) as daemon:
         while not path.exists() and daemon.poll() is None:
             time.sleep(0.01)
         try:

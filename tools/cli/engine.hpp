@@ -16,8 +16,8 @@ struct EngineArguments {
 /// The built-in operations and those of the plugins. Throws kInvalidArgument.
 Registry load_registry(const EngineArguments& arguments);
 
-/// Lets 32 streams make progress at once instead of CUDA's default of 8, unless the user chose a
-/// number. CUDA reads it once, so call it before loading plugins or opening the device.
-void raise_hardware_queues();
+/// Sets what belongs to the whole process, and so is not the library's to set. Call it before
+/// loading plugins, opening the device or starting a thread.
+void set_up_process();
 
 }  // namespace launcher::cli

@@ -4,7 +4,6 @@
 
 #include <atomic>
 #include <condition_variable>
-#include <csignal>
 #include <limits>
 #include <memory>
 #include <mutex>
@@ -94,7 +93,7 @@ class LocalChannel final : public Channel {
   std::optional<std::string> receive_for(std::chrono::milliseconds timeout) override {
     if (!lines_.has_line()) lines_.append(mailbox_->take_for(timeout));
     if (!lines_.has_line()) return std::nullopt;
-    return lines_.take()->text;
+    return lines_.take_text();
   }
 
  private:
@@ -121,21 +120,18 @@ int terminal_columns() {
 
 ExitStatus run(const ControlArguments& arguments) {
   ipc::SubmitRequest request = make_request(arguments);
-  // An output past the limit on file size then fails the job, with a message.
-  std::signal(SIGXFSZ, SIG_IGN);
-  raise_hardware_queues();
+  set_up_process();
   LocalChannel channel(arguments.engine);
   return follow(channel, std::move(request), arguments.json);
 }
 
 ExitStatus explain(const ControlArguments& arguments) {
-  std::signal(SIGXFSZ, SIG_IGN);
-  raise_hardware_queues();
+  set_up_process();
   const Graph graph = load(ipc::dag_from_argument(arguments.dag), arguments.engine);
+  if (!arguments.out.empty()) ipc::prepare_output_folder(arguments.out, graph.output_names());
   for (const std::string& file : {arguments.trace, arguments.svg, arguments.evidence}) {
     if (!file.empty()) require_writable(file);
   }
-  if (!arguments.out.empty()) ipc::prepare_output_folder(arguments.out, graph.output_names());
 
   Launcher engine(arguments.engine.launcher);
   const ipc::RunSettings& settings = arguments.settings;

@@ -55,6 +55,18 @@ ipc::Client connect_or_start(const ControlArguments& arguments) {
   return std::move(attached.client);
 }
 
+/// The daemon would take the name of one of this process's descriptors for its own.
+void require_shared_meaning(const fs::path& file) {
+  const std::string name = file.lexically_normal();
+  for (const std::string_view prefix : {"/dev/fd/", "/dev/std", "/dev/tty", "/proc/self/"}) {
+    if (!name.starts_with(prefix)) continue;
+    throw Error(ErrorCode::kInvalidArgument,
+                fmt::format("the daemon cannot write to this process's {}; give a file or a named "
+                            "pipe, or use \"run\"",
+                            quote(name)));
+  }
+}
+
 /// Sends a request, and prints its last reply, through `describe` unless it is JSON.
 ExitStatus ask(ipc::Client& client, const ipc::Request& request, bool json,
                void (*describe)(const ipc::Event&)) {
@@ -153,6 +165,7 @@ bool watch_until_closed(ipc::Client& client, bool json) {
 
 ExitStatus submit(const ControlArguments& arguments) {
   ipc::SubmitRequest request = make_request(arguments);
+  require_shared_meaning(request.settings.trace);
   // Text that is not UTF-8 cannot be sent, but the parser can say where it goes wrong, or read it.
   if (const auto* piped = std::get_if<ipc::DagText>(&request.dag.content);
       piped != nullptr && !ipc::is_utf8(piped->text)) {
