@@ -45,8 +45,8 @@ Array load_npy(const std::filesystem::path& file);
 /// Writes the file whole or not at all. Throws kIoError.
 void save_npy(const std::filesystem::path& file, const Array& array);
 
-/// The same for text, such as a trace. A link is followed, and a pipe or a device is written as it
-/// is.
+/// The same for text, such as a trace. A link is followed. A pipe, a device or an open descriptor,
+/// such as /dev/stdout, is appended to.
 void save_text(const std::filesystem::path& file, std::string_view text);
 
 /// Throws kIoError unless the file may be written, so that work can be refused before it is done.

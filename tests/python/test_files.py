@@ -26,6 +26,10 @@ def ctl(*words, text=None, **options):
     )
 
 
+def leave_little_room():
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+
+
 def is_accepted(dag):
     return ctl("check", "-", text=json.dumps(dag).encode()).returncode == 0
 
@@ -102,9 +106,6 @@ def test_nan_and_infinities_survive_the_protocol():
     ids=" ".join,
 )
 def test_a_write_that_is_cut_short_fails_and_leaves_the_old_file(tmp_path, words):
-    def leave_little_room():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
-
     (tmp_path / "y.npy").write_text("old")
     options = {"text": json.dumps(DAG).encode(), "cwd": tmp_path, "preexec_fn": leave_little_room}
     done = ctl(*words, "-", "--device", "cpu", **options)
@@ -118,6 +119,29 @@ def test_a_trace_can_go_to_a_pipe():
     done = ctl("run", "-", "--device", "cpu", "--trace", "/proc/self/fd/2", text=dag)
     assert done.returncode == 0
     assert json.loads(done.stderr)["traceEvents"]
+
+
+def test_a_trace_is_added_to_an_open_file_and_kept_from_the_daemons_descriptors(tmp_path):
+    dag = json.dumps(DAG).encode()
+    with (tmp_path / "log").open("a") as log:
+        print("kept", file=log, flush=True)
+        words = ("-", "--trace", f"/dev/fd/{log.fileno()}")
+        assert ctl("run", *words, text=dag, pass_fds=[log.fileno()]).returncode == 0
+    first, trace = (tmp_path / "log").read_text().split("\n", 1)
+    assert first == "kept"
+    assert json.loads(trace)["traceEvents"]
+    refused = ctl("submit", *words, "--socket", tmp_path / "s", text=dag)
+    assert b"the daemon cannot write to this process's" in refused.stderr
+
+
+def test_a_link_to_a_new_file_is_written_whole_or_not_at_all(tmp_path):
+    (tmp_path / "link").symlink_to("new.json")
+    words = ("run", "-", "--device", "cpu", "--trace", tmp_path / "link")
+    dag = json.dumps(DAG).encode()
+    assert ctl(*words, text=dag, preexec_fn=leave_little_room).returncode != 0
+    assert [file.name for file in tmp_path.iterdir()] == ["link"]
+    assert ctl(*words, text=dag).returncode == 0
+    assert json.loads((tmp_path / "new.json").read_text())["traceEvents"]
 
 
 @pytest.fixture(scope="module")

@@ -148,7 +148,7 @@ TEST_P(RunOrSubmit, TraceHasEveryTaskAndABadPathIsRefusedBeforeTheRun) {
   EXPECT_EQ(refused.status, 2);
   EXPECT_EQ(refused.out, "");
   EXPECT_THAT(refused.err, HasSubstr("absent/trace.json\": No such file"));
-  EXPECT_THAT(ctl({"-", "--trace", "."}, small_dag()).err, HasSubstr("Is a directory"));
+  EXPECT_THAT(ctl({"-", "--trace", "."}, small_dag()).err, HasSubstr("it is a folder"));
 }
 
 TEST_P(RunOrSubmit, FusionCanBeForcedEitherWay) {
