@@ -1,6 +1,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <charconv>
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "format/encoding.hpp"
@@ -89,7 +91,14 @@ class Parser {
   bool number_unsigned(std::uint64_t value) {
     return add(std::in_range<std::int64_t>(value) ? Value(value) : static_cast<double>(value));
   }
-  bool number_float(double value, const std::string& /*spelling*/) { return add(value); }
+  bool number_float(double value, const std::string& spelling) {
+    // A double skips whole numbers in this range, which an int64 may need exactly.
+    if (std::abs(value) < 0x1p53 || std::abs(value) > 0x1p63) return add(value);
+    long double exact = 0;
+    std::from_chars(spelling.data(), spelling.data() + spelling.size(), exact);
+    const bool is_int64 = std::trunc(exact) == exact && exact >= -0x1p63L && exact < 0x1p63L;
+    return is_int64 ? add(static_cast<std::int64_t>(exact)) : add(value);
+  }
   bool string(const std::string& value) { return add(value); }
   static bool binary(const nlohmann::json::binary_t& /*bytes*/) { return false; }
 

@@ -30,18 +30,24 @@ Storage storage_of(const Contents& contents) {
   return std::holds_alternative<External>(contents) ? Storage::kExternal : Storage::kDeclared;
 }
 
+void require_float_for_random(DType dtype) {
+  if (!is_integer(dtype)) return;
+  throw Error(ErrorCode::kInvalidDag,
+              fmt::format("random values need a floating-point type, not {}; make them as float32 "
+                          "and use \"cast\"",
+                          to_string(dtype)));
+}
+
 void check_contents(const std::string& name, const TensorType& type, const Contents& contents) {
   try {
     if (const auto* fill = std::get_if<Fill>(&contents)) {
       graph::require_storable(type.dtype, fill->value);
+    } else if (const auto* random = std::get_if<Random>(&contents)) {
+      require_float_for_random(type.dtype);
+      graph::require_storable(type.dtype, random->scale);
     }
   } catch (const Error& error) {
     refuse(name, error.what());
-  }
-  if (std::holds_alternative<Random>(contents) && is_integer(type.dtype)) {
-    refuse(name, fmt::format("random values need a floating-point type, not {}; make them as "
-                             "float32 and use \"cast\"",
-                             to_string(type.dtype)));
   }
   if (const auto* array = std::get_if<Array>(&contents);
       array != nullptr && array->type() != type) {

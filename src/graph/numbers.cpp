@@ -11,9 +11,8 @@ namespace {
 
 bool fits_integer(DType dtype, const Number& number) {
   const double* real = std::get_if<double>(&number);
-  if (real != nullptr && (std::trunc(*real) != *real || *real < -0x1p63 || *real >= 0x1p63)) {
-    return false;
-  }
+  // Numbers below the range round to -2^63, so that one counts only when given as an integer.
+  if (real != nullptr && (std::trunc(*real) != *real || std::abs(*real) >= 0x1p63)) return false;
   const auto whole = std::visit([](auto x) { return static_cast<std::int64_t>(x); }, number);
   if (dtype == DType::kUInt8) return std::in_range<std::uint8_t>(whole);
   return dtype == DType::kInt64 || std::in_range<std::int32_t>(whole);

@@ -162,6 +162,11 @@ TEST(Dag, ABadBufferIsRefused) {
             x + "\"data\": float32 cannot hold -1e+39");
   EXPECT_EQ(buffer_refusal(R"({"shape": [], "fill": 70000, "dtype": "float16"})"),
             x + "\"fill\": float16 cannot hold 70000");
+  EXPECT_EQ(buffer_refusal(R"({"shape": [], "random": 1, "scale": 1e39})"),
+            x + "float32 cannot hold 1e+39");
+  EXPECT_EQ(buffer_refusal(R"({"data": [-9223372036854775809], "dtype": "int64"})"),
+            x + "\"data\": int64 cannot hold -9.223372036854776e+18");
+  EXPECT_EQ(parse_json("9007199254740993.0", "d").as_integer(), 9007199254740993);
   EXPECT_EQ(buffer_refusal(R"({"data": [1, 2], "shape": [3]})"),
             x + "it is declared as float32[3], but its data holds float32[2]");
   EXPECT_EQ(buffer_refusal(R"({"shape": [1], "memory": "gpu"})"),
