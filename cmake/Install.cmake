@@ -32,7 +32,7 @@ foreach(program IN ITEMS launcherctl launcherd)
 endforeach()
 install(FILES LICENSE README.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
-install(DIRECTORY examples TYPE DOC PATTERN __pycache__ EXCLUDE
+install(DIRECTORY examples TYPE DOC USE_SOURCE_PERMISSIONS PATTERN __pycache__ EXCLUDE
         REGEX "examples/CMakeLists.txt$" EXCLUDE)
 
 set(CPACK_GENERATOR DEB)

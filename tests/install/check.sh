@@ -19,7 +19,7 @@ export PATH=$prefix/bin:$PATH
 launcherd --socket socket --device cpu 2>log &
 until [[ -S socket ]]; do kill -0 $! && sleep 0.01 || exit 1; done
 launcherctl submit --socket socket "$examples/two-branches.json" --out out >/dev/null
-[[ -s out/y.npy ]]
+[[ -s out/y.npy && -x $examples/workloads/generate.py ]]
 
 cmake -S "$here/consumer" -B consumer -G Ninja \
   "-DCMAKE_PREFIX_PATH=$prefix" "-DEXAMPLES=$examples" >/dev/null
