@@ -12,7 +12,7 @@ MAY_USE: dict[str, set[str]] = {
     "src/sync": set(),
     "src/graph": set(),
     "src/plan": {"graph"},
-    "src/device": set(),
+    "src/device": {"sync"},
     "src/ops": {"graph", "device", "kernels"},
     "src/fuse": {"graph", "plan", "ops", "kernels"},
     "src/exec": {"graph", "plan", "device", "sync"},

@@ -143,7 +143,7 @@ bool Executor::try_replay(const std::shared_ptr<const Loaded>& plain, const RunO
                           Stream stream) {
   require_own(plain.get());
   const auto fused = plain->compiled->fused_form().settled(options.mode, options.fusion);
-  if (!fused || device_lost_ || plain->compiled->has_declared_buffers()) return false;
+  if (!fused.has_value() || device_lost_ || plain->compiled->has_declared_buffers()) return false;
   const std::shared_ptr<const Loaded> program = *fused ? plain->fused() : plain;
   const Approach approach = program->compiled->choose(options.mode, true, false);
   const Schedule* schedule = approach.schedule.get();

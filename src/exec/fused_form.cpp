@@ -35,15 +35,12 @@ std::optional<bool> FusedForm::settled(Mode mode, Fusion fusion) const noexcept 
   if (!may_fuse(mode, fusion)) return false;
   if (fusion == Fusion::kOn) return built_ ? std::optional(twin_ != nullptr) : std::nullopt;
   const Stage stage = stage_;
-  if (stage != Stage::kKeptPlain && stage != Stage::kKeptFused) return std::nullopt;
-  return stage == Stage::kKeptFused;
+  return is_final(stage) ? std::optional(stage == Stage::kKeptFused) : std::nullopt;
 }
 
 FusedForm::Choice FusedForm::choose(Compiled& plain, bool known_bindings) {
   Stage stage = stage_;
-  if (const std::optional<bool> fused = settled(Mode::kAuto, Fusion::kAuto)) {
-    return {.fused = *fused, .settled = true};
-  }
+  if (is_final(stage)) return {.fused = stage == Stage::kKeptFused, .settled = true};
   if (!built_ || !twin_) return {};
   const std::optional<double> plain_us = plain.settled_us(known_bindings);
   if (!plain_us) return {};

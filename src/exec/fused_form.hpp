@@ -60,6 +60,7 @@ class FusedForm {
 
  private:
   enum class Stage : std::uint8_t { kTuningPlain, kTuningFused, kKeptPlain, kKeptFused };
+  static bool is_final(Stage stage) noexcept { return stage >= Stage::kKeptPlain; }
 
   std::mutex building_;
   // Both are fixed once built_ is set.

@@ -3,9 +3,9 @@
 #include <fmt/core.h>
 
 #include <cstring>
-#include <thread>
 
 #include "device/host_memory.hpp"
+#include "sync/cores.hpp"
 
 namespace launcher::device {
 namespace {
@@ -19,9 +19,9 @@ class CpuDevice final : public Device {
   CpuDevice()
       : Device({.kind = DeviceKind::kCpu,
                 .name = "cpu",
-                .description = fmt::format("{} cores", std::thread::hardware_concurrency()),
+                .description = fmt::format("{} cores", usable_cores()),
                 .hardware_queues = 32,
-                .processors = static_cast<int>(std::thread::hardware_concurrency()),
+                .processors = usable_cores(),
                 .memory_bytes = total_host_bytes()}) {}
 
   [[nodiscard]] int ordinal() const noexcept override { return 0; }
