@@ -2,6 +2,7 @@
 
 import faulthandler
 import sys
+import time
 
 import pytest
 import torch
@@ -41,4 +42,6 @@ def total(x):
 with pytest.warns(EagerFallbackWarning, match="not an ATen operator"):
     for value in range(3):
         assert total(torch.full((1,), float(value), device=device)).item() == 2 * value * ranks
+# A thread of gloo's needs the GIL to drop the last tensor, and aborts if Python is exiting by then.
+time.sleep(0.5)
 dist.destroy_process_group()

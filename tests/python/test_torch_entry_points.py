@@ -12,7 +12,7 @@ from torch import nn
 from torch.testing import assert_close
 from torch_support import Towers, assert_same_state, twins
 
-from launcher.torch import parallel, parallelize
+from launcher.torch import EagerFallbackWarning, parallel, parallelize
 from launcher.torch.backend import compile_graph
 
 
@@ -157,7 +157,7 @@ def test_the_compile_backend_with_breaks_and_dynamic_shapes(device):
     assert "Replayed" in outputs[0].grad_fn.name()
 
 
-def test_recording_around_a_compiled_function_does_not_compile_the_recorder():
+def test_a_compiled_function_is_recorded_as_written_and_still_compiles_outside():
     graphs = []
 
     def backend(graph, inputs):
@@ -170,6 +170,21 @@ def test_recording_around_a_compiled_function_does_not_compile_the_recorder():
     assert_close([fast(x) for _ in range(4)], [(x.sin() + 1) * 2] * 4)
     assert not graphs
     assert fast.stats.replayed
+    inner(x)
+    assert len(graphs) == 1
+
+
+def test_a_higher_order_operator_runs_eagerly():
+    fast = parallelize(lambda x: torch.cond(x.sum() > 0, lambda x: x + 1, lambda x: x - 1, (x,)))
+    with pytest.warns(EagerFallbackWarning, match="calls cond"):
+        assert [fast(torch.tensor(x)).item() for x in (2.0, -2.0, 3.0)] == [3, -3, 4]
+
+
+def test_a_wrapped_container_is_still_one():
+    model = nn.Sequential(nn.Tanh(), nn.ReLU())
+    fast = parallelize(model)
+    assert (len(fast), fast[1], list(fast)) == (2, model[1], list(model))
+    assert parallelize(nn.Tanh())
 
 
 def test_a_first_call_leaves_dynamo_unloaded_and_a_forked_child_can_exit():

@@ -231,21 +231,22 @@ def tables() -> Case:
     errors.check(sweep(fast, inputs), sweep(both, inputs), 1e-4)
     report("tables, 8 lengths", ours, "eager", median_ms(lambda: sweep(both, inputs), 1, 3), 5)
 
-    def each_once(lengths: range) -> list[float]:
+    def each_once(lengths: range) -> tuple[float, float]:
         """A new function's time and eager's, taking turns. Its first call records."""
-        ways: list[Callable[[Tensor], Tensor]] = [parallelize(both), both]
-        totals = [0.0, 0.0]
-        for length, (index, way) in itertools.product(lengths, enumerate(ways)):
-            scores = torch.randn(length, 32, device="cuda")
-            totals[index] += median_ms(functools.partial(sweep, way, [scores]), 0, 1)
-        return totals
+        new, ours, eager = parallelize(both), 0.0, 0.0
+        for length in lengths:
+            scores = [torch.randn(length, 32, device="cuda")]
+            ours += median_ms(functools.partial(sweep, new, scores), 0, 1)
+            eager += median_ms(functools.partial(sweep, both, scores), 0, 1)
+        return ours, eager
 
     for case, lengths, target in (
         ("tables, lengths 10 to 69 once", range(10, 70), 1 / 1.1),
         ("  69 to 10", range(69, 9, -1), None),
         ("  a first call, of length 40", range(40, 41), None),
     ):
-        ours, eager = map(statistics.median, zip(*map(each_once, [lengths] * 3), strict=True))
+        runs = [each_once(lengths) for _ in range(3)]
+        ours, eager = map(statistics.median, zip(*runs, strict=True))
         report(case, ours, "eager", eager, target)
 
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from launcher.torch._recording import Recording
+from launcher.torch._regions import storage_key
 from launcher.torch._tree import Call, Leaves
 
 
@@ -54,5 +55,9 @@ def checked_call(
         raise MismatchError(f"the result differs from eager: {replayed!r}, not {result!r}")
     _compare("output", got_outputs, [tensor.detach() for tensor in wanted.tensors])
     _compare("gradient", got_grads, [owner.grad for owner in owners])
-    _compare("updated tensor", got_values, written)
+    # The replay left out the eager optimizer steps.
+    groups = [g for o, _ in gradients.steps for g in o.param_groups] if gradients else []
+    stepped = {storage_key(parameter) for group in groups for parameter in group["params"]}
+    kept = [i for i, tensor in enumerate(written) if storage_key(tensor) not in stepped]
+    _compare("updated tensor", [got_values[i] for i in kept], [written[i] for i in kept])
     return result

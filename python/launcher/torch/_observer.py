@@ -44,6 +44,7 @@ class Observer(TorchFunctionMode):
     ) -> None:
         super().__init__()
         self.touches_grads = False
+        self.adds_hooks = False
         #: The nodes behind the function's own backward passes, and those that they used up.
         self.reached: set[Node] = set()
         self.spent: set[Node] = set()
@@ -83,6 +84,7 @@ class Observer(TorchFunctionMode):
             ]
             if any(isinstance(item, Tensor) for item in tree_leaves(lists)):
                 return "builds a tensor from a list of tensors; use torch.stack()"
+        self.adds_hooks |= name == "register_hook"
         if name in (".grad", "._grad", "backward"):
             self.touches_grads = True
         if name in ("backward", "grad"):

@@ -1,16 +1,23 @@
 """Follows the random generators through a recording."""
 
+import pickle
 import random
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 
 from launcher.torch._refusal import Refusal
 
+GENERATORS = (random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator)
 
-def _python_state() -> object:
-    _, keys, position, *_ = np.random.get_state()
-    return random.getstate(), np.asarray(keys).tobytes(), position
+
+def python_state(generators: Sequence[object]) -> object:
+    """That of the given generators, and of Python's and NumPy's global ones."""
+    if any(isinstance(generator, random.SystemRandom) for generator in generators):
+        return object()  # It has no state, so nothing shows that it was not used.
+    states = [g.getstate() if isinstance(g, random.Random) else g for g in generators]
+    return pickle.dumps((random.getstate(), np.random.get_state(legacy=False), states))
 
 
 def _gpu_states() -> list[tuple[int, int]]:
@@ -23,7 +30,6 @@ class Randomness:
     def __init__(self) -> None:
         #: How far the recorded operators have advanced the GPU's generator.
         self.gpu_total = 0
-        self._python = _python_state()
         self.accept()
 
     def accept(self) -> None:
@@ -37,10 +43,6 @@ class Randomness:
         if (self._gpus and gpus != self._gpus) or not self._host.equal(torch.get_rng_state()):
             raise Refusal("seeds or restores a random generator")
         self._gpus = gpus
-
-    def require_python_untouched(self) -> None:
-        if _python_state() != self._python:
-            raise Refusal("draws random numbers in Python or NumPy")
 
     def note_draw(self) -> tuple[bool, int | None]:
         """After an operator: whether it drew on the host, and where it did on the GPU, if so."""

@@ -6,11 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._C import DispatchKey
-from torch._C._dynamo import eval_frame
-from torch._ops import OpOverload
+from torch._ops import HigherOrderOperator, OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from launcher.torch import _native, _passes, _rules
+from launcher.torch import _compiler, _native, _passes, _rules
 from launcher.torch._origins import Origins
 from launcher.torch._randomness import Randomness
 from launcher.torch._refusal import Refusal
@@ -42,6 +41,8 @@ class Recorder(TorchDispatchMode):
     After a refusal it only passes operators on.
     """
 
+    supports_higher_order_operators = True
+
     def __init__(self, regions: Regions, origins: Origins) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.regions = regions
@@ -70,12 +71,15 @@ class Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(
         self,
-        func: OpOverload,
+        func: OpOverload | HigherOrderOperator,
         types: object,
         args: tuple[Any, ...] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         named = kwargs or {}
+        if isinstance(func, HigherOrderOperator):
+            self.refuse(Refusal(f"calls {func.name()}, which is not an ATen operator"))
+            return func(*args, **named)
         traits = _rules.traits_of(func)
         if self.refusal or self.is_paused or traits.is_ignored:
             return func(*args, **named)
@@ -255,8 +259,4 @@ class Recorder(TorchDispatchMode):
             )
 
 
-# Inside a compiled function, Dynamo would otherwise trace the recorder itself.
-eval_frame.set_code_exec_strategy(
-    Recorder.__torch_dispatch__.__code__,
-    eval_frame._FrameExecStrategy(eval_frame._FrameAction.SKIP, eval_frame._FrameAction.SKIP),
-)
+_compiler.hide(Recorder.__torch_dispatch__.__code__)

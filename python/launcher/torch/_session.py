@@ -6,14 +6,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.function import BackwardCFunction
 from torch.nn import Parameter
 
 from launcher.torch import _native, _passes
 from launcher.torch._backward import Backward
+from launcher.torch._compiler import without_compiling
 from launcher.torch._layout import Layout
 from launcher.torch._observer import Observer, history
 from launcher.torch._options import Options
 from launcher.torch._origins import Origins
+from launcher.torch._randomness import python_state
 from launcher.torch._recorder import Recorder
 from launcher.torch._recording import NO_GRAD, SAME_GRAD, Borrowed, Gradients, Recording
 from launcher.torch._refusal import Refusal, Unsettled
@@ -51,6 +54,7 @@ class Session:
         self.program_inputs: list[Tensor] = []
         self._function = function
         self._call = call
+        self._python_draws = python_state(self.state.generators)
         self._variables = variables = self.state.tensors
         self._captured = _native.CapturedTensors(variables)
         self._arguments = _native.CapturedTensors(call.tensors)
@@ -77,6 +81,7 @@ class Session:
     def run(self) -> Any:
         with (
             _without_autocast_cache(),
+            without_compiling(self.state.names),
             torch.autograd.set_multithreading_enabled(False),
             self._observer.watching_optimizers(),
             self._observer,
@@ -106,10 +111,9 @@ class Session:
         backward = None
         if source_inputs or source_variables:
             sources = [self._call.tensors[i] for i in source_inputs] + source_variables
-            with torch.autograd.set_multithreading_enabled(False):
-                backward = Backward(
-                    recorder, [results[i] for i in differentiable], sources, options
-                )
+            ends = [results[i] for i in differentiable]
+            with torch.autograd.set_multithreading_enabled(False), self._leaving_no_trace(ends):
+                backward = Backward(recorder, ends, sources, options)
             count = len(source_inputs)
             source_variables = [sources[t] for t in backward.targets if t >= count]
             source_inputs = [source_inputs[t] for t in backward.targets if t < count]
@@ -163,6 +167,28 @@ class Session:
             source_variables=_native.TensorList(source_variables),
         )
 
+    @contextlib.contextmanager
+    def _leaving_no_trace(self, ends: Sequence[Tensor]) -> Iterator[None]:
+        """For an extra backward pass, in which hooks and custom Functions run their Python."""
+        if not self._observer.adds_hooks and not any(
+            isinstance(node, BackwardCFunction) for node in history(ends)
+        ):
+            yield
+            return
+        roots = [self._function, *self._call.objects]
+        state = State(roots) if self.has_side_effects else self.state
+        try:
+            yield
+        finally:
+            has_changed = state.undo_changes()
+        if has_changed:
+            raise Refusal("changes Python state in its backward pass")
+        self._require_no_python_draws()
+
+    def _require_no_python_draws(self) -> None:
+        if python_state(self.state.generators) != self._python_draws:
+            raise Refusal("draws random numbers in Python or NumPy")
+
     def _constants(self) -> list[object]:
         if not self.has_side_effects:
             return []
@@ -176,7 +202,7 @@ class Session:
         if self._epochs != [scheduler.last_epoch for scheduler in self.state.schedulers]:
             raise Refusal("steps a learning-rate scheduler; step it outside")
         recorder.randomness.require_untouched()
-        recorder.randomness.require_python_untouched()
+        self._require_no_python_draws()
         if recorder.constants and self.state.has_large_arrays:
             raise Refusal("may make a tensor from a large NumPy array; pass a tensor instead")
         after = Call(call.args, call.kwargs)

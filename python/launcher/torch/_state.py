@@ -3,22 +3,23 @@
 import argparse
 import collections
 import contextlib
-import dis
 import functools
 import gc
 import sys
 import types
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.amp.grad_scaler import GradScaler
 from torch.nn.modules import module as nn_module
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from launcher.torch import _native
+from launcher.torch import _inspection, _native
+from launcher.torch._randomness import GENERATORS
 from launcher.torch._refusal import Refusal, Unsettled, is_library
 from launcher.torch._tree import is_subclass
 
@@ -30,6 +31,10 @@ _CALL_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_back
 _IDLE_FIELDS = frozenset(vars(nn.Module())) - {"_parameters", "_buffers", "_modules", *_CALL_HOOKS}
 # With one of these, code can reach attributes that it does not name.
 _REFLECTION = frozenset({"getattr", "hasattr", "vars", "__dict__", "attrgetter"})
+_REFLECTION |= {"__getattribute__", "asdict", "astuple"}
+# The standard library's objects that only hold the user's data.
+_NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
+_WRAPPERS = (collections.ChainMap, collections.UserDict, collections.UserList)
 
 
 class Transparent:
@@ -58,27 +63,8 @@ def is_recordable(optimizer: Optimizer) -> bool:
     )
 
 
-def _is_users(thing: type | types.ModuleType) -> bool:
-    module = thing if isinstance(thing, types.ModuleType) else sys.modules.get(thing.__module__)
-    if module is None or module.__name__ == "__main__":
-        return True
-    filename = vars(module).get("__file__")
-    return filename is not None and not is_library(filename)
-
-
-def _code_within(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _code_within(constant)
-
-
 def _is_builtins(key: object) -> bool:
     return isinstance(key, str) and key == "__builtins__"
-
-
-def _globals_of(code: types.CodeType) -> set[str]:
-    return {i.argval for i in dis.get_instructions(code) if i.opname.endswith("_GLOBAL")}
 
 
 def _holds_tensor(value: object, depth: int = 4) -> bool:
@@ -90,6 +76,18 @@ def _holds_tensor(value: object, depth: int = 4) -> bool:
         return any(_holds_tensor(item, depth - 1) for item in value)
     fields = value if isinstance(value, dict) else getattr(value, "__dict__", {})
     return any(_holds_tensor(item, depth - 1) for item in fields.values())
+
+
+def _restore(container: Any, key: object, items: list[object]) -> None:
+    """For an attribute or a key, `items` is its one value, or empty if it was absent."""
+    if isinstance(container, type | types.CellType):
+        name = key if isinstance(key, str) else "cell_contents"
+        setattr(container, name, *items) if items else delattr(container, name)
+    elif isinstance(container, dict):
+        container.update({key: items[0]}) if items else container.pop(key)
+    else:
+        container.clear()
+        container.update(items) if isinstance(container, set) else container.extend(items)
 
 
 class State:
@@ -108,10 +106,16 @@ class State:
         #: The small NumPy arrays, each with its bytes.
         self.arrays: list[tuple[np.ndarray[Any, Any], bytes]] = []
         self.has_large_arrays = False
+        #: Python's and NumPy's.
+        self.generators: list[object] = []
+        # What matters only if the function itself changes it.
+        self._bookkeeping = _native.Watch()
+        self._classes: dict[int, type] = {}  # By the ids of their dicts.
         self._seen: dict[int, object] = {}
         self._queue = list(roots)
         self._code: list[types.CodeType] = []
-        self._names = {"forward", "backward", "__call__", "__getattr__", "__getitem__", "__iter__"}
+        #: The attributes and globals that the user's code mentions.
+        self.names = {"forward", "backward", "setup_context", "__call__"}
         self._cell_names: dict[int, str] = {}
         # Each with the names that have been followed in it.
         self._namespaces: list[tuple[Mapping[str, Any], set[str]]] = []
@@ -126,26 +130,25 @@ class State:
 
         A change matters if a replay, which skips it, would give other values than eager.
         """
-        changes = self.watch.drop_changed()
-        for container, key, items in changes:
+        changes = self.watch.drop_changed() + self._bookkeeping.drop_changed()
+        for container, key, items, _ in changes:
             name = key if isinstance(key, str) else self._cell_names.get(id(container))
             place = f'"{name}"' if name else f"a {type(container).__name__}"
             if any(_holds_tensor(item) for item in items):
                 return True, f"stores a tensor in {place}; return it, or update one in place"
-            if name == "training" or (name and self._is_consulted(name)):
+            if name == "training" or (
+                name and any(_inspection.consults(code, name) for code in self._code)
+            ):
                 return True, f"changes {place}, which it also reads"
         return bool(changes), None
 
-    def _is_consulted(self, name: str) -> bool:
-        """Whether the user's code reads `name` other than to update it, as in `n += 1`."""
-        uses = collections.Counter(
-            instruction.opname.partition("_")[0]
-            for code in self._code
-            for instruction in dis.get_instructions(code)
-            if instruction.argval == name
-            and instruction.opname.endswith(("ATTR", "GLOBAL", "DEREF"))
-        )
-        return uses["LOAD"] > uses["STORE"]
+    def undo_changes(self) -> bool:
+        """Puts back what has changed, and stops watching it. Says whether anything had."""
+        changes = self.watch.drop_changed()
+        for container, key, _, before in changes:
+            # Python caches a class's attributes, so they must be set through the class.
+            _restore(self._classes.get(id(container), container), key, before)
+        return bool(changes)
 
     def _visit(self, value: Any) -> None:
         if type(value) in _ATOMS or id(value) in self._seen:
@@ -158,18 +161,17 @@ class State:
                 raise Unsettled("can reach a lazy module that has not been initialized")
             if not is_subclass(value) and _native.is_plain(value):
                 self.tensors.append(value)
+            self._queue.append(vars(value) or None)
         elif isinstance(value, Transparent):
             self._queue.append(value._wrapped_callable())
         elif isinstance(value, Template):
             self._visit_code(value.code, value.namespace, value.passed)
-        elif isinstance(value, dict):
-            self.watch.add(value)
-            self._queue += (item for key, item in value.items() if not _is_builtins(key))
-        elif isinstance(value, list | set | collections.deque):
-            self.watch.add(value)
-            self._queue += value
-        elif isinstance(value, tuple | frozenset):
-            self._queue += value
+        elif isinstance(value, dict | list | set | collections.deque | tuple | frozenset):
+            self._visit_container(value)
+        elif isinstance(value, types.MappingProxyType):
+            self._queue.append(_dict_of(value))
+        elif isinstance(value, functools._lru_cache_wrapper):
+            self._visit_cache(value)
         elif isinstance(value, types.FunctionType):
             self._visit_function(value)
         elif isinstance(value, types.MethodType):
@@ -182,15 +184,41 @@ class State:
             self._queue.append(value.__func__)
         elif isinstance(value, property):
             self._queue.append(value.fget)
-        elif isinstance(value, type | types.ModuleType):
-            if _is_users(value):
+        elif isinstance(value, types.ModuleType):
+            if _inspection.is_users(value):
                 self._namespaces.append((vars(value), set()))
-                self._queue += getattr(value, "__bases__", ())
+        elif isinstance(value, type):  # It may be called, unlike the class of an instance.
+            self._visit_class(value)
+            for kind in filter(_inspection.is_users, value.__mro__):
+                self._queue += map(vars(kind).get, _inspection.CONSTRUCTORS)
         else:
             self._visit_object(value)
 
+    def _visit_container(self, container: Any) -> None:
+        if not isinstance(container, tuple | frozenset):
+            self.watch.add(container)
+        if isinstance(container, dict):
+            self._queue += (item for key, item in container.items() if not _is_builtins(key))
+        else:
+            self._queue += container
+        if not _inspection.is_standard(type(container)):
+            self._visit_object(container)
+
+    def _visit_class(self, kind: type) -> None:
+        key = id(_dict_of(vars(kind)))
+        if key in self._classes:
+            return
+        self._classes[key] = kind
+        if _inspection.is_users(kind):
+            self._namespaces.append((vars(kind), set()))
+            self.names.update(_inspection.implicit_methods(kind))
+            for base in kind.__bases__:
+                self._visit_class(base)
+
     def _visit_function(self, function: types.FunctionType) -> None:
         self._queue += (function.__defaults__, function.__kwdefaults__)
+        if vars(function) and not is_library(function.__code__.co_filename):
+            self._namespaces.append((vars(function), set()))
         for name, cell in zip(
             function.__code__.co_freevars, function.__closure__ or (), strict=True
         ):
@@ -205,17 +233,20 @@ class State:
     ) -> None:
         if is_library(outer.co_filename):
             return
-        for code in _code_within(outer):
+        for code in _inspection.code_within(outer):
             self._code.append(code)
-            self._names.update(code.co_names)
-            for name in _globals_of(code).difference(skipped):
+            self.names.update(_inspection.names_of(code))
+            for name in _inspection.globals_of(code).difference(skipped):
                 self.watch.add_key(namespace, name)
                 self._queue.append(namespace.get(name))
+            for name in _inspection.imports_of(code, namespace.get("__package__")):
+                self._bookkeeping.add_key(sys.modules, name)
+                self._queue.append(sys.modules.get(name))
 
     def _visit_object(self, value: Any) -> None:
         kind = type(value)
         fields = getattr(value, "__dict__", None)
-        self._queue.append(kind)
+        self._visit_class(kind)
         if isinstance(value, np.ndarray):
             if value.nbytes > _MAX_WATCHED_ARRAY_BYTES:
                 self.has_large_arrays = True
@@ -223,6 +254,12 @@ class State:
                 self.arrays.append((value, value.tobytes()))
         elif isinstance(value, nn.parallel.DistributedDataParallel):
             raise Refusal("calls DistributedDataParallel; wrap that around parallelize(module)")
+        elif isinstance(value, torch.jit.ScriptModule):
+            raise Refusal("can reach a TorchScript module, whose attributes cannot be watched")
+        elif isinstance(value, GENERATORS):
+            self.generators.append(value)
+        elif isinstance(value, GradScaler):
+            self._visit_scaler(vars(value))
         elif isinstance(value, Optimizer):
             self.optimizers.append(value)
             self._visit_optimizer(value)
@@ -233,13 +270,24 @@ class State:
         elif isinstance(value, nn.Module):
             self.watch.add(fields)
             self._queue += (item for name, item in fields.items() if name not in _IDLE_FIELDS)
-        elif _is_users(kind):
+        elif _inspection.is_users(kind) and not isinstance(value, _WRAPPERS):
             self._namespaces.append((fields, set()))
-        elif (
-            isinstance(value, types.SimpleNamespace | argparse.Namespace)
-            or kind.__module__.partition(".")[0] not in sys.stdlib_module_names
-        ):
+        elif isinstance(value, _NAMESPACES + _WRAPPERS) or not _inspection.is_standard(kind):
             self._queue.append(fields)
+
+    def _visit_cache(self, cached_function: object) -> None:
+        for part in gc.get_referents(cached_function):
+            if isinstance(part, dict):
+                self._bookkeeping.add(part)
+            self._queue += part.values() if isinstance(part, dict) else [part]
+
+    def _visit_scaler(self, fields: dict[str, Any]) -> None:
+        for name, field in fields.items():
+            if name == "_per_optimizer_states":  # Each update() replaces it.
+                self._bookkeeping.add(field)
+            else:
+                self.watch.add_key(fields, name)
+                self._queue.append(field)
 
     def _visit_optimizer(self, optimizer: Optimizer) -> None:
         self.watch.add_key(vars(optimizer), "param_groups")
@@ -255,15 +303,15 @@ class State:
         self._queue += (group["params"] for group in optimizer.param_groups)
 
     def _follow_names(self) -> None:
-        if not self._names.isdisjoint(_REFLECTION):
+        if not self.names.isdisjoint(_REFLECTION):
             self._queue += (_dict_of(namespace) for namespace, _ in self._namespaces)
             self._namespaces.clear()
         # What a class defines may later be hidden by a subclass or an instance.
         inherited = {
             n for space, _ in self._namespaces if not isinstance(space, dict) for n in space
-        } & self._names
+        } & self.names
         for namespace, followed in self._namespaces:
-            for name in (inherited | (namespace.keys() & self._names)) - followed:
+            for name in (inherited | (namespace.keys() & self.names)) - followed:
                 followed.add(name)
                 self.watch.add_key(_dict_of(namespace), name)
                 self._queue.append(namespace.get(name))

@@ -1,8 +1,8 @@
 """parallelize(), and the objects that it returns."""
 
 import functools
-from collections.abc import Callable
-from typing import Any, Generic, ParamSpec, Protocol, TypeVar, overload
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Generic, ParamSpec, Protocol, TypeVar, cast, overload
 
 from torch import nn
 
@@ -18,6 +18,8 @@ _R = TypeVar("_R")
 
 class ParallelFunction(Transparent, Generic[_P, _R]):
     """A function whose calls are recorded once and then run by the launcher."""
+
+    __slots__ = ("__dict__", "__weakref__", "_bound", "_runner")
 
     def __init__(self, runner: Runner, bound: tuple[object, ...] = ()) -> None:
         self._runner = runner
@@ -47,7 +49,7 @@ class ParallelFunction(Transparent, Generic[_P, _R]):
         return self if instance is None else ParallelFunction(self._runner, (instance,))
 
     def _wrapped_callable(self) -> object:
-        return self._runner.function, self._bound
+        return self._runner.function, self._bound, vars(self)
 
 
 class ParallelModule(Transparent, nn.Module):
@@ -104,6 +106,19 @@ class ParallelModule(Transparent, nn.Module):
 
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self._module, name, value)
+
+    # For containers, such as nn.Sequential. Python looks these up on the class.
+    def __getitem__(self, key: Any) -> Any:
+        return cast(Any, self._module)[key]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(cast(Iterable[Any], self._module))
+
+    def __len__(self) -> int:
+        return len(cast(Any, self._module))
+
+    def __bool__(self) -> bool:
+        return bool(self._module)
 
     def __repr__(self) -> str:
         return f"parallelize({self._module!r})"

@@ -126,8 +126,12 @@ nb::list Watch::drop_changed() {
       ++position;
     });
     for (; position < entry.items.size(); ++position) take_old();
-    changed.append(
-        nb::make_tuple(entry.container, entry.key.is_valid() ? entry.key : nb::none(), items));
+    nb::list before;
+    for (const nb::object& item : entry.items) {
+      if (item.is_valid()) before.append(item);
+    }
+    const nb::object key = entry.key.is_valid() ? entry.key : nb::none();
+    changed.append(nb::make_tuple(entry.container, key, items, before));
     return true;
   });
   return changed;

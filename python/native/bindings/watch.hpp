@@ -19,8 +19,8 @@ class Watch {
 
   /// Whether nothing has changed.
   bool holds();
-  /// Stops watching what has changed, and gives each such container, its key or None, and the
-  /// items that left or came.
+  /// Stops watching what has changed, and gives each such container, its key or None, the
+  /// items that left or came, and all that it held before.
   nanobind::list drop_changed();
 
   /// For Python's collector: what is watched often refers back to the watch's owner.

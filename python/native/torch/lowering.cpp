@@ -15,6 +15,15 @@ struct Workspace {
   std::size_t size_bytes;
 };
 
+// A failed capture does not fail the call: the launcher goes on without replay.
+bool is_failure_final(Stream stream) noexcept {
+  try {
+    return !gpu::is_capturing(stream);
+  } catch (...) {  // The device is lost.
+    return true;
+  }
+}
+
 // Runs one step, wherever its memory is in that run.
 class StepTask {
  public:
@@ -93,8 +102,7 @@ class StepTask {
         throw Error(error.code(), step_->name + ": " + error.what());
       }
     } catch (...) {
-      // A failed capture does not fail the call: the launcher goes on without replay.
-      if (!stream || !gpu::is_capturing(*stream)) script_->call->fail(std::current_exception());
+      if (!stream || is_failure_final(*stream)) script_->call->fail(std::current_exception());
       throw;
     }
   }
