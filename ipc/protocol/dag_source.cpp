@@ -22,6 +22,17 @@ std::string read_regular_file(const fs::path& file, std::string_view source) {
                           failure ? failure.message() : "it is not a regular file"));
 }
 
+/// The position of its last byte.
+std::size_t end_of_string_or_comment(std::string_view text, std::size_t start) {
+  if (text[start] == '"') {
+    std::size_t i = start + 1;
+    while (i < text.size() && text[i] != '"') i += text[i] == '\\' ? 2 : 1;
+    return i;
+  }
+  if (text.substr(start, 2) == "/*") return std::min(text.find("*/", start + 2), text.size()) + 1;
+  return std::min(text.find_first_of("\r\n", start), text.size());
+}
+
 }  // namespace
 
 TaskObjects find_tasks(std::string_view text, std::size_t dag_depth) {
@@ -30,12 +41,8 @@ TaskObjects find_tasks(std::string_view text, std::size_t dag_depth) {
   bool in_list = false;
   for (std::size_t i = 0; i < text.size(); ++i) {
     const char next = text[i];
-    if (next == '"') {
-      for (++i; i < text.size() && text[i] != '"'; ++i) i += text[i] == '\\' ? 1 : 0;
-    } else if (next == '/') {
-      const bool is_block = text.substr(i, 2) == "/*";
-      const std::size_t end = is_block ? text.find("*/", i + 2) : text.find_first_of("\r\n", i);
-      i = std::min(end, text.size()) + (is_block ? 1 : 0);
+    if (next == '"' || next == '/') {
+      i = end_of_string_or_comment(text, i);
     } else if (next == '{' || next == '[') {
       if (++depth == dag_depth + 1) in_list = next == '[';
       if (depth == dag_depth + 2 && in_list && next == '{' && tasks.count++ == 0) {
