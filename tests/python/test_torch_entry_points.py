@@ -184,7 +184,7 @@ def test_a_wrapped_container_is_still_one():
     model = nn.Sequential(nn.Tanh(), nn.ReLU())
     fast = parallelize(model)
     assert (len(fast), fast[1], list(fast)) == (2, model[1], list(model))
-    assert parallelize(nn.Tanh())
+    assert not hasattr(parallelize(nn.Tanh()), "__len__")
 
 
 def test_a_first_call_leaves_dynamo_unloaded_and_a_forked_child_can_exit():

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import random
 import sys
+import threading
 import types
 
 import numpy as np
@@ -152,7 +153,7 @@ def test_a_scripted_module_follows_eval():
 
 @pytest.mark.parametrize("counts_forward", [False, True])
 def test_a_backward_pass_with_state_runs_once_a_call(counts_forward):
-    events, last = [], None
+    events, last, counts = [], None, collections.Counter(passes=100)
 
     class Ramp(torch.autograd.Function):
         passes = 0
@@ -167,6 +168,7 @@ def test_a_backward_pass_with_state_runs_once_a_call(counts_forward):
         def backward(_, grad):
             nonlocal last
             events.append(last)
+            counts["passes"] += 1
             Ramp.passes += 1
             last = Ramp.passes
             return grad * Ramp.passes
@@ -175,6 +177,64 @@ def test_a_backward_pass_with_state_runs_once_a_call(counts_forward):
     with pytest.warns(EagerFallbackWarning, match="Python state in its backward pass"):
         assert [torch.autograd.grad(fast(x), x)[0].item() for _ in range(3)] == [1, 2, 3]
     assert [event for event in events if event != "forward"] == [None, 1, 2]
+    assert counts["passes"] == 103
+
+
+def test_what_another_thread_writes_during_the_extra_backward_pass_stays():
+    log, asked, written = [], threading.Event(), threading.Event()
+
+    def write():
+        asked.wait(60)
+        log.append("entry")
+        written.set()
+
+    def await_writer(_):
+        asked.set()
+        written.wait(60)
+
+    @parallelize
+    def fast(x):
+        (hidden := x + len(log)).register_hook(await_writer)
+        return hidden.square()
+
+    (writer := threading.Thread(target=write)).start()
+    with pytest.warns(EagerFallbackWarning, match="Python state in its backward pass"):
+        fast(torch.ones((), requires_grad=True))
+    writer.join()
+    assert log == ["entry"]
+
+
+def test_constructors_and_comparisons_do_not_make_a_counter_matter():
+    class Base:
+        def __init__(self):
+            self.step = 0
+            self.activation = getattr(nn, "tanh".title())() if self.step == 0 else None
+
+        def __eq__(self, other):
+            return vars(self) == vars(other)
+
+        def loss(self, x):
+            return self.activation(x)
+
+    class Trainer(Base):
+        def loss(self, x):
+            return super().loss(x) * isinstance(self, Base)
+
+    trainer = Trainer()
+    fast = parallelize(trainer.loss)
+    for trainer.step in range(4):
+        assert fast(torch.zeros(())).item() == 0
+    assert fast.stats.replayed == 3
+
+
+@pytest.mark.parametrize("kind", [nn.RNN, nn.GRU, nn.LSTM])
+def test_packed_lengths_are_not_frozen(device, kind):
+    model, x = kind(3, 3).to(device), torch.randn(4, 3, 3, device=device)
+    fast = parallelize(model)
+    with pytest.warns(EagerFallbackWarning, match="value"):
+        for lengths in ([4, 3, 1], [4, 3, 1], [4, 2, 2]):
+            packed = nn.utils.rnn.pack_padded_sequence(x, lengths)
+            assert_close(fast(packed)[1], model(packed)[1])
 
 
 def test_a_hook_that_keeps_a_gradient_runs_once_a_call():

@@ -189,7 +189,22 @@ def from_array():
     return lambda x: x + torch.from_numpy(np.add(array, 1, out=array))
 
 
+def forgiving(x):
+    try:
+        return x[x.long() + 1]
+    except IndexError:
+        return x
+
+
+def unpacked(x):
+    packed = nn.utils.rnn.PackedSequence(x, torch.tensor([2, 1]))
+    return nn.utils.rnn.pad_packed_sequence(packed)[0]
+
+
 UNRECORDABLE = {
+    "catches an error": lambda: forgiving,
+    r"tensor_split\(\) its sizes": lambda: lambda x: x.tensor_split(x[:1].long())[0] + 1,
+    r"sequence\(\) its sizes": lambda: unpacked,
     "value into Python": lambda: lambda x: x * x.sum().item(),
     r"tolist\(\)": lambda: lambda x: x * x.tolist()[0],
     r"numpy\(\)": lambda: lambda x: x * float(x.numpy()[0]),

@@ -9,8 +9,6 @@ from collections.abc import Iterator
 import torch
 from torch._C._dynamo import eval_frame
 
-_IMPORT_DYNAMO = {"compile", "cond", "while_loop", "scan", "associative_scan"}
-
 # The stance is the whole process's, so the first recording sets it and the last puts it back.
 _lock = threading.Lock()
 _stance = contextlib.ExitStack()
@@ -24,14 +22,13 @@ def hide(code: types.CodeType) -> None:
 
 
 @contextlib.contextmanager
-def without_compiling(names: set[str]) -> Iterator[None]:
+def without_compiling(may_compile: bool) -> Iterator[None]:
     """Runs compiled functions as written. Dynamo gives up for good one that it meets in a mode.
 
-    `names` are those in the code to be run.
+    Unless the code `may_compile`, there are none before Dynamo is imported.
     """
     global _recordings
-    may_compile = "torch._dynamo" in sys.modules or not names.isdisjoint(_IMPORT_DYNAMO)
-    if not may_compile or eval_frame.get_eval_frame_callback():
+    if not (may_compile or "torch._dynamo" in sys.modules) or eval_frame.get_eval_frame_callback():
         yield
         return
     with _lock:

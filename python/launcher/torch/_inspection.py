@@ -6,6 +6,7 @@ import dataclasses
 import dis
 import importlib.util
 import inspect
+import itertools
 import sys
 import types
 from collections.abc import Iterator
@@ -16,6 +17,12 @@ CONSTRUCTORS = ("__new__", "__init__", "__post_init__")
 # Special methods that take no part in computing with an object that exists.
 _IDLE_METHODS = frozenset(CONSTRUCTORS) | {"__del__", "__dir__", "__repr__", "__str__"}
 _IDLE_METHODS |= {"__copy__", "__deepcopy__", "__getstate__", "__setstate__", "__reduce__"}
+_LOOK_UPS = {"__call__", "__getattr__", "__getattribute__", "__getitem__", "__iter__"}
+# With one of these, code can reach attributes that it does not name.
+_REFLECTIVE = {"getattr", "hasattr", "vars", "__dict__", "__getattribute__", "attrgetter"}
+_REFLECTIVE |= {"asdict", "astuple"}
+#: Stands for every name.
+REFLECTION = "*"
 
 
 def is_users(thing: type | types.ModuleType) -> bool:
@@ -48,11 +55,22 @@ def code_within(code: types.CodeType) -> Iterator[types.CodeType]:
 
 
 def names_of(code: types.CodeType) -> set[str]:
-    """The attributes and globals that it mentions, without those that it sets on a new object."""
-    if code.co_name not in CONSTRUCTORS:
-        return set(code.co_names)
-    used = (i for i in dis.get_instructions(code) if i.opcode in dis.hasname)
-    return {i.argval for i in used if i.opname != "STORE_ATTR"}
+    """The attributes and globals that it mentions, and REFLECTION if it may reach any other."""
+    names, name = set(code.co_names), code.co_name
+    if name in CONSTRUCTORS:  # What it sets is a new object's.
+        names -= {i.argval for i in dis.get_instructions(code) if i.opname == "STORE_ATTR"}
+    if names.isdisjoint(_REFLECTIVE):
+        return names
+    if name in _LOOK_UPS or not name.startswith("__"):
+        return names | {REFLECTION}
+    # Most special methods are never called, so only the names that they spell out count.
+    return names | {constant for constant in code.co_consts if isinstance(constant, str)}
+
+
+def attributes_of(code: types.CodeType, variable: str) -> set[str]:
+    """Those that it takes straight from the variable."""
+    pairs = itertools.pairwise(dis.get_instructions(code))
+    return {b.argval for a, b in pairs if a.argval == variable and b.opcode in dis.hasname}
 
 
 def globals_of(code: types.CodeType) -> set[str]:

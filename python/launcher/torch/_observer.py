@@ -24,6 +24,9 @@ from launcher.torch._trace import Step
 _READS_VALUES = {"tolist", "numpy", "__array__", "apply_", "map_", "map2_", "__reduce_ex__"}
 _TAKES_ADDRESS = {"data_ptr", "__dlpack__", "__cuda_array_interface__"}
 _BUILDS_TENSOR = {"tensor", "as_tensor", "asarray", "new_tensor"}
+# These read sizes straight from the memory of an integer tensor, at this position or later.
+_READS_SIZES = dict.fromkeys(("tensor_split", "_pad_packed_sequence"), 1) | {"ctc_loss": 2}
+_READS_SIZES |= dict.fromkeys(("lstm", "gru", "rnn_tanh", "rnn_relu"), 1)
 
 
 def history(tensors: Iterable[Tensor]) -> set[Node]:
@@ -76,6 +79,11 @@ class Observer(TorchFunctionMode):
             return f"reads a tensor's values into Python with {name}()"
         if name.lstrip(".") in _TAKES_ADDRESS:
             return "takes a tensor's address, as for a kernel launched outside the dispatcher"
+        if name in _READS_SIZES and any(
+            isinstance(value, Tensor) and not value.is_floating_point()
+            for value in (*args[_READS_SIZES[name] :], *kwargs.values())
+        ):
+            return f"gives {name}() its sizes in a tensor, so shapes depend on values"
         if name == "retain_grad":
             return "calls retain_grad()"
         if name in _BUILDS_TENSOR:

@@ -3,6 +3,7 @@
 import pickle
 import random
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,12 +13,20 @@ from launcher.torch._refusal import Refusal
 GENERATORS = (random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator)
 
 
-def python_state(generators: Sequence[object]) -> object:
+def _state_of(generator: Any) -> object:
+    if isinstance(generator, random.SystemRandom):
+        return generator.randbytes(16)  # It has no state, so nothing shows that it was not used.
+    if isinstance(generator, random.Random):
+        return generator.getstate()
+    if isinstance(generator, np.random.RandomState):
+        return generator.get_state(legacy=False)
+    return getattr(generator, "bit_generator", generator).state
+
+
+def python_state(generators: Sequence[object]) -> bytes:
     """That of the given generators, and of Python's and NumPy's global ones."""
-    if any(isinstance(generator, random.SystemRandom) for generator in generators):
-        return object()  # It has no state, so nothing shows that it was not used.
-    states = [g.getstate() if isinstance(g, random.Random) else g for g in generators]
-    return pickle.dumps((random.getstate(), np.random.get_state(legacy=False), states))
+    states = [random.getstate(), np.random.get_state(legacy=False), *map(_state_of, generators)]
+    return pickle.dumps(states)
 
 
 def _gpu_states() -> list[tuple[int, int]]:

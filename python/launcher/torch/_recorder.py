@@ -93,7 +93,11 @@ class Recorder(TorchDispatchMode):
             except Refusal as refusal:
                 self.refuse(refusal)
                 return func(*args, **named)
-            result, allocations = self._run(step, values, lambda: func(*args, **named))
+            try:
+                result, allocations = self._run(step, values, lambda: func(*args, **named))
+            except Exception:  # If the function catches it, its path has depended on values.
+                self.refusal = Refusal(f"catches an error from {step.name}")
+                raise
             try:
                 self._end(step, traits, values, result, allocations)
             except Refusal as refusal:

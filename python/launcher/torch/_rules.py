@@ -25,7 +25,7 @@ _SHAPED_LIKE |= {"new_zeros", "new_ones", "new_full"}
 _IGNORED = {"record_stream", "is_same_size", "_fused_sdp_choice", "_assert_tensor_metadata"}
 _IGNORED |= {"_has_compatible_shallow_copy_type", "is_set_to", "_has_same_storage_numel"}
 # Values decide their shapes, although they are not tagged so.
-_VALUE_SHAPED = {"_pack_padded_sequence", "_unique", "unique_consecutive", "tensor_split"}
+_VALUE_SHAPED = {"_pack_padded_sequence", "_unique", "unique_consecutive"}
 # These compute on the host too, or wait for the device, so a CUDA graph cannot stand for them.
 _HOST_WORK = ("linalg", "cholesky", "lu_", "triangular_solve", "geqrf", "ormqr", "ctc_loss")
 _PURE_LINALG = {"linalg_vector_norm", "linalg_cross"}

@@ -24,6 +24,7 @@ from launcher.torch._regions import Regions, storage_key
 from launcher.torch._state import State
 from launcher.torch._trace import View
 from launcher.torch._tree import Call, Leaves
+from launcher.torch._undo import refusing_changes
 
 
 @contextlib.contextmanager
@@ -81,7 +82,7 @@ class Session:
     def run(self) -> Any:
         with (
             _without_autocast_cache(),
-            without_compiling(self.state.names),
+            without_compiling(self.state.may_compile),
             torch.autograd.set_multithreading_enabled(False),
             self._observer.watching_optimizers(),
             self._observer,
@@ -177,12 +178,8 @@ class Session:
             return
         roots = [self._function, *self._call.objects]
         state = State(roots) if self.has_side_effects else self.state
-        try:
+        with refusing_changes(state, "changes Python state in its backward pass"):
             yield
-        finally:
-            has_changed = state.undo_changes()
-        if has_changed:
-            raise Refusal("changes Python state in its backward pass")
         self._require_no_python_draws()
 
     def _require_no_python_draws(self) -> None:

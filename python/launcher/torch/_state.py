@@ -29,9 +29,8 @@ _ATOMS = frozenset({type(None), bool, int, float, str, bytes, torch.dtype, torch
 _CALL_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 # What nn.Module keeps that has no bearing on a call.
 _IDLE_FIELDS = frozenset(vars(nn.Module())) - {"_parameters", "_buffers", "_modules", *_CALL_HOOKS}
-# With one of these, code can reach attributes that it does not name.
-_REFLECTION = frozenset({"getattr", "hasattr", "vars", "__dict__", "attrgetter"})
-_REFLECTION |= {"__getattribute__", "asdict", "astuple"}
+# Each imports Dynamo when it is first called.
+_COMPILERS = ("compile", "cond", "while_loop")
 # The standard library's objects that only hold the user's data.
 _NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
 _WRAPPERS = (collections.ChainMap, collections.UserDict, collections.UserList)
@@ -78,18 +77,6 @@ def _holds_tensor(value: object, depth: int = 4) -> bool:
     return any(_holds_tensor(item, depth - 1) for item in fields.values())
 
 
-def _restore(container: Any, key: object, items: list[object]) -> None:
-    """For an attribute or a key, `items` is its one value, or empty if it was absent."""
-    if isinstance(container, type | types.CellType):
-        name = key if isinstance(key, str) else "cell_contents"
-        setattr(container, name, *items) if items else delattr(container, name)
-    elif isinstance(container, dict):
-        container.update({key: items[0]}) if items else container.pop(key)
-    else:
-        container.clear()
-        container.update(items) if isinstance(container, set) else container.extend(items)
-
-
 class State:
     """A snapshot of what some objects lead to.
 
@@ -108,14 +95,15 @@ class State:
         self.has_large_arrays = False
         #: Python's and NumPy's.
         self.generators: list[object] = []
+        #: By the ids of their dicts.
+        self.classes: dict[int, type] = {}
+        self.may_compile = False
         # What matters only if the function itself changes it.
         self._bookkeeping = _native.Watch()
-        self._classes: dict[int, type] = {}  # By the ids of their dicts.
         self._seen: dict[int, object] = {}
         self._queue = list(roots)
         self._code: list[types.CodeType] = []
-        #: The attributes and globals that the user's code mentions.
-        self.names = {"forward", "backward", "setup_context", "__call__"}
+        self._names = {"forward", "backward", "setup_context", "__call__"}
         self._cell_names: dict[int, str] = {}
         # Each with the names that have been followed in it.
         self._namespaces: list[tuple[Mapping[str, Any], set[str]]] = []
@@ -141,14 +129,6 @@ class State:
             ):
                 return True, f"changes {place}, which it also reads"
         return bool(changes), None
-
-    def undo_changes(self) -> bool:
-        """Puts back what has changed, and stops watching it. Says whether anything had."""
-        changes = self.watch.drop_changed()
-        for container, key, _, before in changes:
-            # Python caches a class's attributes, so they must be set through the class.
-            _restore(self._classes.get(id(container), container), key, before)
-        return bool(changes)
 
     def _visit(self, value: Any) -> None:
         if type(value) in _ATOMS or id(value) in self._seen:
@@ -206,22 +186,25 @@ class State:
 
     def _visit_class(self, kind: type) -> None:
         key = id(_dict_of(vars(kind)))
-        if key in self._classes:
+        if key in self.classes:
             return
-        self._classes[key] = kind
+        self.classes[key] = kind
         if _inspection.is_users(kind):
             self._namespaces.append((vars(kind), set()))
-            self.names.update(_inspection.implicit_methods(kind))
+            self._names.update(_inspection.implicit_methods(kind))
             for base in kind.__bases__:
                 self._visit_class(base)
 
     def _visit_function(self, function: types.FunctionType) -> None:
         self._queue += (function.__defaults__, function.__kwdefaults__)
+        self.may_compile |= any(function is getattr(torch, name) for name in _COMPILERS)
         if vars(function) and not is_library(function.__code__.co_filename):
             self._namespaces.append((vars(function), set()))
         for name, cell in zip(
             function.__code__.co_freevars, function.__closure__ or (), strict=True
         ):
+            if name == "__class__":  # It is there for super(), not to be called.
+                continue
             self._cell_names[id(cell)] = name
             self.watch.add(cell)
             with contextlib.suppress(ValueError):  # The cell is empty.
@@ -235,10 +218,13 @@ class State:
             return
         for code in _inspection.code_within(outer):
             self._code.append(code)
-            self.names.update(_inspection.names_of(code))
+            self._names.update(_inspection.names_of(code))
             for name in _inspection.globals_of(code).difference(skipped):
                 self.watch.add_key(namespace, name)
                 self._queue.append(namespace.get(name))
+            if "torch" in code.co_names:
+                named = _inspection.attributes_of(code, "torch")
+                self.may_compile |= not named.isdisjoint(_COMPILERS)
             for name in _inspection.imports_of(code, namespace.get("__package__")):
                 self._bookkeeping.add_key(sys.modules, name)
                 self._queue.append(sys.modules.get(name))
@@ -303,15 +289,15 @@ class State:
         self._queue += (group["params"] for group in optimizer.param_groups)
 
     def _follow_names(self) -> None:
-        if not self.names.isdisjoint(_REFLECTION):
+        if _inspection.REFLECTION in self._names:
             self._queue += (_dict_of(namespace) for namespace, _ in self._namespaces)
             self._namespaces.clear()
         # What a class defines may later be hidden by a subclass or an instance.
         inherited = {
             n for space, _ in self._namespaces if not isinstance(space, dict) for n in space
-        } & self.names
+        } & self._names
         for namespace, followed in self._namespaces:
-            for name in (inherited | (namespace.keys() & self.names)) - followed:
+            for name in (inherited | (namespace.keys() & self._names)) - followed:
                 followed.add(name)
                 self.watch.add_key(_dict_of(namespace), name)
                 self._queue.append(namespace.get(name))

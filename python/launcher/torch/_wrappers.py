@@ -1,8 +1,8 @@
 """parallelize(), and the objects that it returns."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Generic, ParamSpec, Protocol, TypeVar, cast, overload
+from collections.abc import Callable, Iterator, Sized
+from typing import Any, Generic, ParamSpec, Protocol, TypeVar, overload
 
 from torch import nn
 
@@ -107,27 +107,30 @@ class ParallelModule(Transparent, nn.Module):
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self._module, name, value)
 
-    # For containers, such as nn.Sequential. Python looks these up on the class.
-    def __getitem__(self, key: Any) -> Any:
-        return cast(Any, self._module)[key]
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(cast(Iterable[Any], self._module))
-
-    def __len__(self) -> int:
-        return len(cast(Any, self._module))
-
-    def __bool__(self) -> bool:
-        return bool(self._module)
-
     def __repr__(self) -> str:
         return f"parallelize({self._module!r})"
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
-        return ParallelModule, (self._module, self._runner.options)
+        return type(self), (self._module, self._runner.options)
 
     def _wrapped_callable(self) -> object:
         return self._module
+
+
+class _ParallelContainer(ParallelModule):
+    """For one such as nn.Sequential. Python looks these methods up on the class."""
+
+    __slots__ = ()
+    _module: nn.Sequential
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._module[key]
+
+    def __iter__(self) -> Iterator[nn.Module]:
+        return iter(self._module)
+
+    def __len__(self) -> int:
+        return len(self._module)
 
 
 class _Decorator(Protocol):
@@ -165,7 +168,8 @@ def parallelize(
     if function is None:
         return functools.partial(parallelize, mode=mode, fusion=fusion, check=check)
     if isinstance(function, nn.Module):
-        return ParallelModule(function, options)
+        kind = _ParallelContainer if isinstance(function, Sized) else ParallelModule
+        return kind(function, options)
     if not callable(function):
         raise TypeError(
             f"parallelize() takes a function or a module, not {type(function).__name__}"
