@@ -50,7 +50,7 @@ else()
   target_sources(launcher_pytorch PRIVATE native/torch/no_gpu.cpp)
 endif()
 
-launcher_extension(_native torch .. native/bindings/torch_autograd.cpp
+launcher_extension(_native torch .. native/bindings/torch_accumulate.cpp native/bindings/torch_autograd.cpp
                    native/bindings/torch_module.cpp native/bindings/torch_trace.cpp
                    native/bindings/watch.cpp)
 target_link_libraries(_native PRIVATE launcher_pytorch torch_python)

@@ -152,10 +152,12 @@ def fork() -> Case:
     yield
     settle(lambda: train(towers[:1], lambda: [fast.fork(x).result()]), fast, x)
     print(fast.describe(x))
-    ours, eager = in_turns_ms(ways, 4, 3)
+    ways.append(functools.partial(train, towers, lambda: [towers[1](x)]))
+    ours, eager, floor = in_turns_ms(ways, 15, 5)
     ways[0]()
     errors.check(gradients(towers), wanted, 1e-3)
     report("2 towers, fork, training", ours, "eager", eager, 1.6)
+    report("", ours, "the eager tower alone", floor, None)
 
 
 def vision(name: str, size: int, targets: dict[int, float], **options: bool) -> list[Case]:

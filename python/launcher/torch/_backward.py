@@ -191,12 +191,12 @@ class Backward:
         ]
 
     def attach(
-        self, saved: list[Tensor], outputs: list[Tensor], sources: _native.TensorList
+        self, saved: list[Tensor], outputs: list[Tensor], sources: _native.TensorList, is_fork: bool
     ) -> None:
         """Joins the results of a replayed forward pass to the tensors that they depend on."""
         aliases = [outputs[index].detach() for index in self._aliases]
         run = functools.partial(self._run, self._captured.version_sum(), aliases)
-        _native.attach(run, saved, outputs, sources, self._feeders)
+        _native.attach(run, saved, outputs, sources, self._feeders, is_fork)
 
     def _run(
         self,

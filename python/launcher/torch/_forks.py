@@ -114,7 +114,7 @@ def start(name: str, recording: Recording, inputs: list[Tensor]) -> Pending[Any]
             raise RuntimeError(
                 f"a tensor that {name} uses was modified between fork() and result()"
             )
-        return recording.finish(flight, inputs)
+        return recording.finish(flight, inputs, is_fork=True)
 
     fork = _Forked(finish, _Footprint(recording, inputs))
     _open.forks.append(weakref.ref(fork))

@@ -89,6 +89,7 @@ def attach(
     outputs: Sequence[Tensor],
     sources: TensorList,
     feeders: Sequence[tuple[int, Sequence[int]]],
+    is_fork: bool,
     /,
 ) -> None:
     """Gives the outputs one autograd node. From `saved` and their gradients, `run` gives those of

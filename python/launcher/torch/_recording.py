@@ -103,7 +103,14 @@ class Recording:
                 return None
         return tensors if self.captured.overlaps(tensors) == self.overlaps else None
 
-    def finish(self, flight: _native.Flight, inputs: list[Tensor], steps: bool = True) -> Any:
+    def finish(
+        self,
+        flight: _native.Flight,
+        inputs: list[Tensor],
+        *,
+        steps: bool = True,
+        is_fork: bool = False,
+    ) -> Any:
         """Completes a call. Without `steps`, the eager optimizer steps are left out."""
         results = flight.finish()
         if self.written or self.written_inputs:
@@ -124,6 +131,6 @@ class Recording:
                     sources
                 )
             differentiable = [tensors[index] for index in self.differentiable]
-            backward.attach(backward.saved_from(flight, inputs), differentiable, sources)
+            backward.attach(backward.saved_from(flight, inputs), differentiable, sources, is_fork)
         outputs = (tensors[o] if isinstance(o, int) else o.of(inputs) for o in self.outputs)
         return rebuild(self.structure, outputs)
