@@ -1,6 +1,7 @@
 """How a replayed backward pass hands its gradients to autograd, for calls and for forks."""
 
 import threading
+import weakref
 
 import pytest
 import torch
@@ -82,12 +83,23 @@ def test_gradients_are_eagers(device, use, forks):
     assert fast.stats.replayed >= 5
 
 
-def test_a_used_up_fork_says_so(device):
-    fast, x = parallelize(Towers().to(device)), torch.ones(4, 16, device=device)
-    fast(x)
-    (loss := fast.fork(x).result().sum()).backward()
-    with pytest.raises(RuntimeError, match="a second time"):
-        loss.backward()
+@pytest.mark.parametrize("forks", [False, True])
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_used_up_node_says_so_for_every_leaf(forks, fails):
+    leaves = a, b, c = [torch.ones(2, requires_grad=True) for _ in range(3)]
+    fast = parallelize(lambda: a * b * c)
+    fast()
+    result = fast.fork().result() if forks else fast()
+    if fails:
+        for leaf in leaves:
+            leaf.grad = torch.zeros(1).expand(2)
+        with pytest.raises(RuntimeError, match="single memory location"):
+            result.sum().backward()
+    else:
+        result.sum().backward()
+    for inputs in (None, [a], [b], [c]):
+        with pytest.raises(RuntimeError, match="a second time"):
+            result.sum().backward(inputs=inputs)
 
 
 def test_threads_may_differentiate_one_fork_at_once(device):
@@ -112,6 +124,29 @@ def test_threads_may_differentiate_one_fork_at_once(device):
 def test_leaves_that_nothing_else_leads_to_skip_the_engines_queue(device):
     fast, x = parallelize(Towers().to(device)), torch.ones(4, 16, device=device)
     fast(x)
-    (y := fast(x)).sum().backward()
+    with torch.autograd.profiler.profile() as profile:
+        fast(x).sum().backward()
     assert all(parameter.grad is not None for parameter in fast.parameters())
-    assert sum(node is not None for node, _ in y.grad_fn.next_functions) == 1
+    scheduled = "autograd::engine::evaluate_function: torch::autograd::AccumulateGrad"
+    assert [event.name for event in profile.function_events].count(scheduled) == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*(Anomaly|Error detected)")
+def test_anomaly_detection_sees_every_gradient():
+    a, b, c = (torch.ones(2, requires_grad=True) for _ in range(3))
+    fast = parallelize(lambda: a + (b * 0).sqrt() + c)
+    fast()
+    loss = fast().sum()
+    with torch.autograd.detect_anomaly(), pytest.raises(RuntimeError, match="nan values"):
+        loss.backward()
+
+
+def test_a_pass_that_stops_at_a_forks_result_keeps_nothing():
+    weight = torch.ones(2, requires_grad=True)
+    fast = parallelize(lambda: weight * 2)
+    fast()
+    result, seed = fast.fork().result(), torch.ones(2)
+    storage = weakref.ref(seed.untyped_storage())
+    result.backward(seed, inputs=[result], retain_graph=True)
+    result.grad = seed = None
+    assert storage() is None

@@ -162,7 +162,7 @@ class Backward:
         self.whole_program()
 
     def _program(self, given: tuple[bool, ...]) -> tuple[_native.Program, list[bool]]:
-        if given not in self._programs:
+        if (found := self._programs.get(given)) is None:
             seeds = dict(zip(self._seed_slots, given, strict=True))
             steps, empty = _passes.without_gradients(self._steps, seeds)
             present = [view.slot not in empty for view in self._results]
@@ -171,10 +171,10 @@ class Backward:
             layout = Layout(
                 self._regions, steps, results, first_bulk, self._positions, earlier=self._places
             )
-            if len(self._programs) == _MAX_PATTERNS:
+            if len(self._programs) >= _MAX_PATTERNS:
                 self._programs.popitem()
-            self._programs[given] = layout.load(self._options), present
-        return self._programs[given]
+            found = self._programs[given] = layout.load(self._options), present
+        return found
 
     def whole_program(self) -> _native.Program:
         """For when every output has a gradient. Its inputs are saved_from(), then the gradients."""

@@ -8,7 +8,7 @@ namespace launcher::python {
 bool has_hooks(torch::autograd::Node& node);
 
 /// Adds gradients to the `.grad` of those leaves that nothing else in any graph leads to, and takes
-/// them and their edges away. Autograd spends longer on scheduling a leaf than on accumulating it.
+/// them out of this pass. Autograd spends longer on scheduling a leaf than on accumulating it.
 ///
 /// Call it during a backward pass, on the node's stream, and only if using up the node's saved
 /// tensors keeps it from running again.

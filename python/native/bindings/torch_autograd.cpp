@@ -116,7 +116,7 @@ class Stage final : public autograd::Node {
 
  private:
   Tensors apply(Tensors&& grads) override {
-    work_(std::move(grads));
+    if (task_should_compute_output(0)) work_(std::move(grads));
     return Tensors(1);
   }
 
