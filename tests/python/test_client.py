@@ -49,6 +49,7 @@ def test_fusion_can_be_forced_here_and_in_the_daemon(engine, socket, fusion):
 
 
 def test_ctrl_c_cancels_a_job_in_the_daemon(socket):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     client = launcher.Client(socket)
     program = client.prepare(DAG)
     with pytest.raises(KeyboardInterrupt):
