@@ -244,7 +244,7 @@ def tables() -> Case:
 
     for case, lengths, target in (
         ("tables, lengths 10 to 69 once", range(10, 70), 1 / 1.1),
-        ("  69 to 10", range(69, 9, -1), None),
+        ("  69 to 10", range(69, 9, -1), 1 / 1.1),
         ("  a first call, of length 40", range(40, 41), None),
     ):
         runs = [each_once(lengths) for _ in range(3)]
