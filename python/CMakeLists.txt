@@ -9,8 +9,9 @@ find_package(nanobind CONFIG REQUIRED)
 set(package ${CMAKE_CURRENT_BINARY_DIR}/launcher)
 file(GLOB_RECURSE sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS
      launcher/*.py launcher/*.pyi launcher/py.typed)
-file(MAKE_DIRECTORY ${package}/torch)
 foreach(source IN LISTS sources)
+  cmake_path(GET source PARENT_PATH folder)
+  file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${folder})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${source} ${CMAKE_CURRENT_BINARY_DIR}/${source}
        SYMBOLIC)
 endforeach()
@@ -18,7 +19,7 @@ add_custom_target(launcher_python)
 
 # An extension module in `folder` of the package. `to_top` leads from there to the package's top.
 function(launcher_extension name folder to_top)
-  nanobind_add_module(${name} NB_STATIC NB_SUPPRESS_WARNINGS NB_DOMAIN launcher ${ARGN})
+  nanobind_add_module(${name} NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN launcher ${ARGN})
   target_include_directories(${name} PRIVATE native)
   target_link_libraries(${name} PRIVATE launcher::launcher)
   launcher_flags(${name})

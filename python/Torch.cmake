@@ -26,31 +26,32 @@ install(FILES ${package}/torch/built_for.txt DESTINATION launcher/torch
         COMPONENT python EXCLUDE_FROM_ALL)
 
 # The part that knows PyTorch and nothing of Python.
-add_library(launcher_pytorch STATIC
-  native/torch/copies.cpp native/torch/guards.cpp native/torch/lowering.cpp
-  native/torch/operator.cpp native/torch/program.cpp native/torch/results.cpp
-  native/torch/workspaces.cpp)
-target_include_directories(launcher_pytorch PUBLIC native)
+file(GLOB torch_sources CONFIGURE_DEPENDS native/torch/*/*.cpp)
+list(FILTER torch_sources EXCLUDE REGEX no_gpu)
+add_library(launcher_pytorch STATIC ${torch_sources})
+target_include_directories(launcher_pytorch PUBLIC native PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(launcher_pytorch SYSTEM PUBLIC
   ${LAUNCHER_TORCH_DIR}/include ${LAUNCHER_TORCH_DIR}/include/torch/csrc/api/include)
 target_link_directories(launcher_pytorch PUBLIC ${LAUNCHER_TORCH_DIR}/lib)
 target_link_libraries(launcher_pytorch PUBLIC launcher::launcher c10 torch_cpu)
 target_compile_options(launcher_pytorch PRIVATE $<$<CONFIG:Release>:-O2>)
+target_precompile_headers(launcher_pytorch PRIVATE
+  "$<$<COMPILE_LANGUAGE:CXX>:<ATen/core/dispatch/Dispatcher.h$<ANGLE-R>>"
+  "$<$<COMPILE_LANGUAGE:CXX>:<ATen/core/Tensor.h$<ANGLE-R>>")
 launcher_flags(launcher_pytorch)
 
 file(STRINGS ${LAUNCHER_TORCH_DIR}/version.py torch_cuda
      REGEX "^cuda.*['\"]${CUDAToolkit_VERSION_MAJOR}\\.")
 if(LAUNCHER_HAS_CUDA AND torch_cuda)
-  target_sources(launcher_pytorch PRIVATE
-    native/torch/cuda/blas_workspace.cpp native/torch/cuda/gpu.cpp
-    native/torch/cuda/interceptor.cpp)
+  file(GLOB gpu_sources CONFIGURE_DEPENDS native/torch/compat/cuda/*.c*)
+  target_sources(launcher_pytorch PRIVATE ${gpu_sources})
   target_link_libraries(launcher_pytorch PUBLIC c10_cuda torch_cuda CUDA::cudart CUDA::cublas)
 else()
   message(STATUS "No CUDA toolkit of PyTorch's version: launcher.torch is for CPU tensors only")
-  target_sources(launcher_pytorch PRIVATE native/torch/no_gpu.cpp)
+  target_sources(launcher_pytorch PRIVATE native/torch/compat/no_gpu.cpp)
 endif()
 
-launcher_extension(_native torch .. native/bindings/torch_accumulate.cpp native/bindings/torch_autograd.cpp
-                   native/bindings/torch_module.cpp native/bindings/torch_trace.cpp
-                   native/bindings/watch.cpp)
-target_link_libraries(_native PRIVATE launcher_pytorch torch_python)
+file(GLOB proof_sources CONFIGURE_DEPENDS native/proof/*.cpp)
+launcher_extension(_native torch .. native/bindings/gates.cpp native/bindings/torch_module.cpp
+                   native/bindings/torch_recordings.cpp ${proof_sources})
+target_link_libraries(_native PRIVATE launcher_pytorch torch_python ${CMAKE_DL_LIBS})

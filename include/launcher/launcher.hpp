@@ -141,6 +141,10 @@ class Launcher {
   /// has finished the run. The stream must not be capturing.
   bool try_replay(const Program& program, const RunOptions& options, Stream stream);
 
+  /// Returns at once, and has the program's fused form compiled in the background. True once a run
+  /// with Fusion::kOn would not wait for the compiler; until then, call it again now and then.
+  bool fuse_ahead(const Program& program);
+
   /// What `auto` has tried so far for the program's plan.
   [[nodiscard]] std::vector<Trial> trials(const Program& program) const;
 

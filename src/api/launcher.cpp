@@ -117,6 +117,11 @@ bool Launcher::try_replay(const Program& program, const RunOptions& options, Str
   return engine_->executor->try_replay(program.loaded_, options, stream);
 }
 
+bool Launcher::fuse_ahead(const Program& program) {
+  const Scope scope = engine_->enter();
+  return engine_->executor->fuse_ahead(program.loaded_.get());
+}
+
 std::vector<Trial> Launcher::trials(const Program& program) const {
   return engine_->executor->trials(program.loaded_.get());
 }

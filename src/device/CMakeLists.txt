@@ -1,4 +1,4 @@
-launcher_layer(device device.cpp fork.cpp host_memory.cpp cpu/cpu_device.cpp cpu/cpu_recording.cpp
+launcher_layer(device captures.cpp device.cpp fork.cpp host_memory.cpp cpu/cpu_device.cpp cpu/cpu_recording.cpp
                cpu/cpu_stream.cpp)
 if(LAUNCHER_HAS_CUDA)
   target_sources(launcher_device PRIVATE cuda/check.cpp cuda/cuda_device.cpp cuda/cuda_memory.cpp

@@ -82,6 +82,12 @@ void Executor::require_own(const Loaded* program) const {
   }
 }
 
+bool Executor::fuse_ahead(const Loaded* program) {
+  require_own(program);
+  FusedForm::build_if_repeated(program->compiled, services_);
+  return program->compiled->fused_form().is_built();
+}
+
 std::vector<Trial> Executor::trials(const Loaded* program) const {
   require_own(program);
   return program->compiled->trials();

@@ -24,6 +24,8 @@ class Executor {
   /// See Launcher.
   bool try_replay(const std::shared_ptr<const Loaded>& plain, const RunOptions& options,
                   Stream stream);
+  /// See Launcher.
+  bool fuse_ahead(const Loaded* program);
   [[nodiscard]] std::vector<Trial> trials(const Loaded* program) const;
   [[nodiscard]] LauncherStatus status() const;
   std::shared_ptr<void> allocate(std::size_t size_bytes, Memory memory) {

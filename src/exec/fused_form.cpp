@@ -31,6 +31,22 @@ std::shared_ptr<Compiled> FusedForm::build(const Compiled& plain, Services& serv
   return twin_;
 }
 
+void FusedForm::build_if_repeated(const std::shared_ptr<Compiled>& plain, Services& services) {
+  FusedForm& form = plain->fused_form();
+  if (form.built_ || ++form.runs_ == 1 || form.requested_.exchange(true)) return;
+  // The other chore threads stay free for what jobs wait for.
+  constexpr int kMostAtOnce = 2;
+  if (++services.fusing > kMostAtOnce) {
+    --services.fusing;
+    form.requested_ = false;
+    return;
+  }
+  services.workers.post(Pool::kChores, [&services, plain] {
+    plain->fused_form().build(*plain, services);
+    --services.fusing;
+  });
+}
+
 std::optional<bool> FusedForm::settled(Mode mode, Fusion fusion) const noexcept {
   if (!may_fuse(mode, fusion)) return false;
   if (fusion == Fusion::kOn) return built_ ? std::optional(twin_ != nullptr) : std::nullopt;

@@ -45,10 +45,8 @@ class FusedForm {
   /// Why building failed, or nothing.
   [[nodiscard]] std::string failure() const { return built_ ? failure_ : std::string(); }
 
-  /// Counts a run under `auto`. True if the plan repeats, and no call has been told so before.
-  bool wants_building() noexcept { return !built_ && ++runs_ > 1 && !requested_.exchange(true); }
-  /// The caller that was told cannot see to it now.
-  void put_off_building() noexcept { requested_ = false; }
+  /// Counts a run of the plan. If that repeats, its twin is built in the background.
+  static void build_if_repeated(const std::shared_ptr<Compiled>& plain, Services& services);
 
   /// Whether such runs are fused, or nothing while that is open.
   [[nodiscard]] std::optional<bool> settled(Mode mode, Fusion fusion) const noexcept;

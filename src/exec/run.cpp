@@ -97,7 +97,7 @@ Async Run::choose_form(JobResult& result) {
     }
     result.fused = form.twin() != nullptr;
   } else {
-    if (form.wants_building()) fuse_in_background();
+    FusedForm::build_if_repeated(request_.program->compiled, services_);
     const FusedForm::Choice choice = form.choose(*compiled_, request_.known_bindings);
     result.fused = choice.fused;
     form_settled_ = choice.settled;
@@ -115,21 +115,6 @@ Async Run::choose_form(JobResult& result) {
   request_.program = plain_->fused();
   compiled_ = request_.program->compiled.get();
   request_.known_bindings = compiled_->admit(request_.bindings);
-}
-
-void Run::fuse_in_background() {
-  // The other chore threads stay free for what jobs wait for.
-  constexpr int kMostAtOnce = 2;
-  if (++services_.fusing > kMostAtOnce) {
-    --services_.fusing;
-    compiled_->fused_form().put_off_building();
-    return;
-  }
-  services_.workers.post(Pool::kChores,
-                         [&services = services_, plain = request_.program->compiled] {
-                           plain->fused_form().build(*plain, services);
-                           --services.fusing;
-                         });
 }
 
 // Leaves armed_ null if the job is cancelled first.

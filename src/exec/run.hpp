@@ -43,7 +43,6 @@ class Run {
   /// Leaves the caller for good, and goes on on a worker once the event is done.
   Async wait_as_worker(device::Event& event);
   Async choose_form(JobResult& result);
-  void fuse_in_background();
   Async get_ready(JobResult& result);
   Async get_instance();
   bool try_to_arm(JobResult& result);

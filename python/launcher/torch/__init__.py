@@ -1,17 +1,20 @@
-"""Runs the independent branches of PyTorch code at once. See docs/pytorch.md."""
+"""Launches the operators of PyTorch code from native threads. See docs/pytorch.md."""
 
-from launcher.torch._build import require_matching_torch
+from launcher.torch.compat.build import require_matching_torch
 
 require_matching_torch()
 
-from launcher.torch._check import MismatchError  # noqa: E402
-from launcher.torch._explain import Explanation, Finding  # noqa: E402
-from launcher.torch._forks import Pending  # noqa: E402
-from launcher.torch._layout import temporary_bytes  # noqa: E402
-from launcher.torch._parallel import parallel  # noqa: E402
-from launcher.torch._refusal import EagerFallbackWarning  # noqa: E402
-from launcher.torch._runner import Stats  # noqa: E402
-from launcher.torch._wrappers import ParallelFunction, ParallelModule, parallelize  # noqa: E402
+from launcher.torch.calls.check import MismatchError  # noqa: E402
+from launcher.torch.calls.engines import temporary_bytes  # noqa: E402
+from launcher.torch.calls.explain import Explanation, Finding  # noqa: E402
+from launcher.torch.calls.forks import Pending  # noqa: E402
+from launcher.torch.calls.parallel import parallel  # noqa: E402
+from launcher.torch.calls.runner import EagerFallbackWarning, Stats  # noqa: E402
+from launcher.torch.calls.wrappers import (  # noqa: E402
+    ParallelFunction,
+    ParallelModule,
+    parallelize,
+)
 
 __all__ = [
     "EagerFallbackWarning",

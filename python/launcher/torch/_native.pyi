@@ -1,106 +1,142 @@
 import os
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from types import ModuleType
+from typing import Any
 
 from torch import Tensor
 
-from launcher.torch._trace import Trace
+from launcher.torch.proof.places import Origin
 
-_T = TypeVar("_T")
+__file__: str
 
-def is_plain(tensor: Tensor, /) -> bool:
-    """Whether it is dense, ordinary, and on a device that this build can run."""
+# Gates: see compat/gates.py.
 
-def kernel_settings() -> bytes:
-    """The process's settings that kernels read, such as whether TF32 is allowed."""
+def install_gates(
+    trusted_files: Sequence[str], trusted_packages: Sequence[str], dlpack_table: object, /
+) -> None: ...
+def add_gate(native: object, role: int, cause: str, /) -> bool:
+    """False if it is no C function, method or field."""
 
-def signature(tensors: Sequence[Tensor], /) -> bytes | None:
+def gate_calls_of(kind: type, /) -> None:
+    """Gates every call of an instance."""
+
+def can_unpack_tensors(file: str, /) -> bool:
+    """Whether the loaded library is linked against PyTorch's Python bindings."""
+
+# Live calls.
+
+def can_intercept() -> bool:
+    """Whether a call may be anything but eager, on this thread and now."""
+
+def is_recording() -> bool: ...
+
+class Live:
+    """What one function's live calls have shown."""
+
+    def __init__(self, mode: str, fusion: str, may_give_up: bool, /) -> None: ...
+    def call(
+        self,
+        function: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        follower: Follower | None,
+        /,
+    ) -> tuple[Any, bool]:
+        """The result, and whether the call was live. It is not while another thread's is."""
+
+    def conclude(self, follower: Follower, outputs: Sequence[Tensor], /) -> Recording:
+        """After a followed call that was not refused. It may raise a Refusal."""
+
+    def is_worth_a_call(self) -> bool:
+        """Counts a call. False while eager has measured faster."""
+
+    @property
+    def has_given_up(self) -> bool: ...
+    @property
+    def last_call(self) -> dict[str, Any]: ...
+    @property
+    def last_backward(self) -> dict[str, Any]: ...
+
+# Proofs.
+
+class Refusal(Exception): ...
+
+def signature(tensors: list[Tensor], /) -> bytes | None:
     """What a recording assumes of a call's tensors and modes; None if there can be none."""
 
-def observe(device: int, work: Callable[[], _T], /) -> tuple[_T, list[tuple[int, int]], int]:
-    """Runs one CUDA operator. Adds what it allocated (address, size), and if it used cuBLAS."""
-
-class CapturedTensors:
-    """Remembers the memory, layout, type and requires_grad of some tensors."""
-
-    def __init__(self, tensors: Sequence[Tensor], /) -> None: ...
-    def are_unchanged(self) -> bool: ...
-    def overlaps(self, inputs: Sequence[Tensor], /) -> list[int]:
-        """The position and address of each input that shares a storage with one of them."""
-
-class Anchors:
-    """Keeps the storages of some tensors alive."""
-
-    def __init__(self, tensors: Sequence[Tensor], /) -> None: ...
-    def hold(self) -> bool:
-        """Whether their memory is still where it was."""
+def native_base(kind: type, /) -> type:
+    """The nearest class, of it and those that it is built on, that was not written in Python."""
 
 class Watch:
-    """Remembers what some containers hold."""
+    """Guards on Python's state."""
 
-    def add(self, container: object, /) -> None: ...
-    def add_key(self, container: dict[Any, Any], key: object, /) -> None: ...
     def holds(self) -> bool: ...
-    def drop_changed(self) -> list[tuple[object, Any, list[object], list[object]]]:
-        """Stops watching what changed. Gives each container, key, changed items and old items."""
 
-class TensorList:
-    def __init__(self, tensors: Sequence[Tensor], /) -> None: ...
-    def joined(self, more: TensorList, /) -> TensorList: ...
-    def all(self) -> list[Tensor]: ...
-    def have_grads(self) -> bytes: ...
-    def grads(self) -> list[Tensor]:
-        """Those that are not None."""
+class Follower:
+    """Follows one call, and adds to the watch all that it reads."""
 
-    def bump_versions(self) -> None: ...
-    def version_sum(self) -> int: ...
+    def __init__(
+        self, policy: ModuleType, watch: Watch, tensors: list[Tensor], roots: list[object], /
+    ) -> None: ...
+    def is_old(self, thing: object, /) -> bool:
+        """Whether the call reached it, and it was there before."""
 
-class Engine:
-    """A launcher for one device."""
-
-    def __init__(self, device: str, /) -> None: ...
+    def origins(self) -> list[Origin]: ...
     @property
-    def device_bytes(self) -> int: ...
+    def refusal(self) -> str | None: ...
     @property
-    def jobs_open(self) -> int: ...
+    def refused_at(self) -> int:
+        """A position among the origins."""
 
-class Results:
-    def first(self, count: int, /) -> list[Tensor]: ...
-    def set_grads(self, owners: TensorList, choices: Sequence[int], /) -> None:
-        """Each choice is a result's position, -1 for None, or -2 to leave the gradient."""
+# Replays. python/native/torch/calls/recording.hpp says more.
 
-class Flight:
-    def finish(self) -> Results: ...
-    def frames(self) -> list[Tensor]: ...
+class Flight: ...
 
 class Program:
-    def __init__(self, engine: Engine, trace: Trace, mode: str, fusion: str, /) -> None: ...
-    def start(self, inputs: Sequence[Tensor], in_background: bool, /) -> Flight: ...
     def describe(self) -> dict[str, Any]: ...
     def explain(
-        self, inputs: Sequence[Tensor], restore: Callable[[], None], /
+        self, inputs: Sequence[Tensor], restore: Callable[[], None], labels: Sequence[str], /
     ) -> tuple[str, str, str]:
         """Runs it many times, each after `restore`. Gives a report, its JSON and a trace."""
 
+    @property
+    def device(self) -> str: ...
+    @property
+    def held_bytes(self) -> int: ...
+    @property
+    def origins(self) -> list[int]: ...
+
+class Recording:
+    def load(self, mode: str, fusion: str, fuses_after: int, /) -> None: ...
+    def admits(self, arguments: Sequence[Tensor], /) -> bool: ...
+    def can_run_on(self, arguments: Sequence[Tensor], /) -> bool: ...
+    def may_start_early(self) -> bool: ...
+    def start(self, arguments: Sequence[Tensor], in_background: bool, /) -> Flight: ...
+    def finish(self, flight: Flight, is_fork: bool, /) -> list[Tensor]: ...
+    def inputs_for(self, arguments: Sequence[Tensor], /) -> list[Tensor]: ...
+    def sample_backward_inputs(self, arguments: Sequence[Tensor], /) -> list[Tensor]: ...
+    def written_by(self, arguments: Sequence[Tensor], /) -> list[Tensor]: ...
+    def gradient_owners(self, arguments: Sequence[Tensor], /) -> list[Tensor]: ...
+    def version_sum(self, arguments: Sequence[Tensor], /) -> int: ...
+    @property
+    def used_variables(self) -> list[Tensor]: ...
+    @property
+    def draws(self) -> bool: ...
+    @property
+    def writes(self) -> bool: ...
+    @property
+    def uses_gradients(self) -> bool: ...
+    @property
+    def is_loaded(self) -> bool: ...
+    @property
+    def is_bypassed(self) -> bool:
+        """Whether a result has been used in a way that the recorded backward pass cannot serve."""
+
+    @property
+    def forward(self) -> Program: ...
+    @property
+    def backward(self) -> Program | None: ...
+
+def device_bytes(device: str, /) -> int: ...
+def has_open_jobs() -> bool: ...
 def save_text(file: str | os.PathLike[str], text: str, /) -> None: ...
-def attach(
-    run: Callable[[list[Tensor], list[Tensor | None]], tuple[Results, list[bool]]],
-    saved: Sequence[Tensor],
-    outputs: Sequence[Tensor],
-    sources: TensorList,
-    feeders: Sequence[tuple[int, Sequence[int]]],
-    is_fork: bool,
-    /,
-) -> None:
-    """Gives the outputs one autograd node. From `saved` and their gradients, `run` gives those of
-    the sources, and which sources have one.
-    """
-
-class Cut:
-    """Hides the history behind a tensor from autograd."""
-
-    def __init__(self, tensor: Tensor, /) -> None: ...
-    def undo(self) -> None: ...
-
-def has_cuda() -> bool:
-    """Whether this build can run CUDA tensors."""

@@ -5,8 +5,8 @@ from typing import Any
 
 from torch.fx import GraphModule
 
-from launcher.torch._options import Options
-from launcher.torch._runner import Runner
+from launcher.torch.calls.options import Options
+from launcher.torch.calls.runner import Runner
 
 
 def compile_graph(

@@ -1,8 +1,7 @@
-// Lets nanobind pass torch.Tensor and torch.dtype.
+// Lets nanobind pass torch.Tensor.
 #pragma once
 
 #include <nanobind/nanobind.h>
-#include <torch/csrc/Dtype.h>
 #include <torch/csrc/autograd/python_variable.h>
 
 namespace nanobind::detail {
@@ -22,18 +21,6 @@ struct type_caster<at::Tensor> {
   static handle from_cpp(const at::Tensor& tensor, rv_policy /*policy*/,
                          cleanup_list* /*cleanup*/) noexcept {
     return THPVariable_Wrap(tensor);
-  }
-};
-
-template <>
-struct type_caster<c10::ScalarType> {
-  NB_TYPE_CASTER(c10::ScalarType, const_name("torch.dtype"))
-
-  template <typename Flags>
-  bool from_python(handle source, Flags /*flags*/, cleanup_list* /*cleanup*/) noexcept {
-    if (!THPDtype_Check(source.ptr())) return false;
-    value = reinterpret_cast<THPDtype*>(source.ptr())->scalar_type;
-    return true;
   }
 };
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "device/captures.hpp"
 #include "device/cuda/cuda_device.hpp"
 #include "device/cuda/handle.hpp"
 
@@ -93,6 +94,7 @@ std::unique_ptr<Recording> record_on_cuda(const RecordingScript& script, Stream 
                                           bool early_launch) {
   GraphHandle graph;
   {
+    const std::shared_lock unsynchronised(capture_mutex());
     Capture capture(stream);
     // A node may enqueue several kernels or none, so each leaves a set of graph nodes to follow.
     std::vector<Nodes> tails(script.node_count);

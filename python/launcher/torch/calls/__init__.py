@@ -1,0 +1,1 @@
+"""The wrappers, and the choice of a speed for each call."""

@@ -1,0 +1,102 @@
+"""parallel(): closures that are new on every call, recorded by their code."""
+
+import dis
+import functools
+import types
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from launcher.torch import _native
+from launcher.torch.calls.options import Fusion, Mode, Options
+from launcher.torch.calls.runner import Runner
+from launcher.torch.proof import policy
+from launcher.torch.proof.tree import Call
+
+_MAX_CALL_SITES = 256
+
+
+@functools.lru_cache(maxsize=4 * _MAX_CALL_SITES)
+def _rebinds(code: types.CodeType) -> bool:
+    """Whether it assigns to a variable outside itself, which a copy of it could not."""
+    return "globals" in code.co_names or any(
+        instruction.opname in ("STORE_GLOBAL", "DELETE_GLOBAL")
+        or (instruction.opname in ("STORE_DEREF", "DELETE_DEREF") and instruction.argval in code.co_freevars)
+        for instruction in dis.get_instructions(code)
+    ) or any(_rebinds(inner) for inner in code.co_consts if isinstance(inner, types.CodeType))
+
+
+def _take_apart(branch: Any) -> tuple[Any, ...]:
+    """The branch as a nest of arguments, in which all that is new on each call is a leaf."""
+    if isinstance(branch, functools.partial):
+        return "partial", _take_apart(branch.func), branch.args, branch.keywords
+    if isinstance(branch, types.MethodType):
+        return "partial", ("as is", branch.__func__), (branch.__self__,), {}
+    if isinstance(branch, types.BuiltinMethodType) and isinstance(branch.__self__, Tensor):
+        return "partial", ("as is", getattr(Tensor, branch.__name__)), (branch.__self__,), {}
+    if not isinstance(branch, types.FunctionType) or _rebinds(branch.__code__):
+        return "as is", branch
+    try:
+        cells = [cell.cell_contents for cell in branch.__closure__ or ()]
+    except ValueError:  # A variable has no value yet.
+        return "as is", branch
+    namespace, code = branch.__globals__, branch.__code__
+    named = {name: namespace[name] for name in _globals_of(code) if name in namespace}
+    return "function", code, named, tuple(cells), branch.__defaults__, branch.__kwdefaults__
+
+
+@functools.lru_cache(maxsize=4 * _MAX_CALL_SITES)
+def _globals_of(code: types.CodeType) -> tuple[str, ...]:
+    names = {i.argval for i in dis.get_instructions(code) if i.opname == "LOAD_GLOBAL"}
+    names.update(*(_globals_of(it) for it in code.co_consts if isinstance(it, types.CodeType)))
+    return tuple(sorted(names | {"__name__", "__package__"}))
+
+
+def _make_function(
+    code: types.CodeType, named: dict[str, Any], cells: tuple[Any, ...], defaults: Any, keywords: Any
+) -> Any:
+    closure = tuple(map(types.CellType, cells))
+    function = types.FunctionType(code, dict(named), None, defaults, closure)
+    function.__kwdefaults__ = keywords
+    return function
+
+
+policy.ROLES[_make_function.__code__] = policy.Role.MAKER
+
+
+def _put_together(kind: str, *parts: Any) -> Any:
+    if kind == "partial":
+        return functools.partial(_put_together(*parts[0]), *parts[1], **parts[2])
+    return parts[0] if kind == "as is" else _make_function(*parts)
+
+
+def _run_all(*branches: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(_put_together(*branch)() for branch in branches)
+
+
+@functools.lru_cache(maxsize=_MAX_CALL_SITES)
+def _runner(site: tuple[int, ...], mode: Mode, fusion: Fusion, check: bool) -> Runner:
+    return Runner(_run_all, "parallel()", Options(mode, fusion, check))
+
+
+def parallel(
+    *branches: Callable[[], Any], mode: Mode = "auto", fusion: Fusion = "auto", check: bool = False
+) -> tuple[Any, ...]:
+    """Calls each branch, with their independent operators at once, and returns their results.
+
+    The branches may be new closures on every call: what they capture counts as their arguments.
+    """
+    for branch in branches:
+        if not callable(branch):
+            raise TypeError(
+                f"parallel() takes functions, such as `lambda: f(x)`, not {type(branch).__name__}"
+            )
+    if torch.compiler.is_dynamo_compiling() or _native.is_recording():
+        return tuple(branch() for branch in branches)
+    call = Call(tuple(map(_take_apart, branches)), {})
+    # Each layer that runs this code has recordings of its own.
+    site = tuple(id(thing) for thing in call.objects if isinstance(thing, types.CodeType | nn.Module))
+    results: tuple[Any, ...] = _runner(site, mode, fusion, check).run(call)
+    return results

@@ -1,0 +1,1 @@
+"""What a call reads and changes, and so whether its Python may be skipped."""

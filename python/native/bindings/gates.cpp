@@ -1,0 +1,319 @@
+#include "bindings/gates.hpp"
+
+#include <ATen/dlpack.h>
+#include <dlfcn.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+#include <torch/csrc/Exceptions.h>
+#include <torch/csrc/Storage.h>
+#include <torch/csrc/autograd/python_cpp_function.h>
+#include <torch/csrc/autograd/python_function.h>
+
+#include <deque>
+
+#include "bindings/tensor_caster.hpp"
+#include "launcher/capture.hpp"
+#include "launcher/error.hpp"
+#include "torch/calls/backward.hpp"
+#include "torch/operators/exposure.hpp"
+
+namespace launcher::python {
+namespace {
+
+namespace nb = nanobind;
+using pytorch::Lane;
+using pytorch::Pause;
+using pytorch::Session;
+
+// The values are those of launcher/torch/compat/gates.py, which explains them.
+enum class Role : std::uint8_t {
+  kBarrier,
+  kStop,
+  kGivesAddress,
+  kExports,
+  kSynchronizes,
+  kOpensPool,
+  kClosesPool,
+  kBackward,
+};
+
+// Every kind of C function that Python calls takes at most four words, in registers.
+using Word = void*;
+using Function = PyObject* (*)(Word, Word, Word, Word);
+
+struct Gate {
+  Function inner = nullptr;
+  Role role = Role::kBarrier;
+  std::string cause;
+};
+
+constexpr std::size_t kMaxGates = 1024;
+constexpr std::string_view kForeignCode = "native code outside PyTorch";
+
+// All of it is under the GIL, and lasts as long as the process.
+struct Gates {
+  static Gates& get() {
+    static Gates& gates = *new Gates;
+    return gates;
+  }
+
+  std::deque<Gate> all;
+  std::deque<PyMethodDef> methods;
+  std::deque<PyGetSetDef> fields;
+  std::unordered_map<PyTypeObject*, ternaryfunc> calls;
+  std::unordered_map<const void*, bool> is_foreign;
+  std::vector<std::string> trusted_files;
+  std::vector<std::string> trusted_packages;
+  ternaryfunc call_builtin = nullptr;
+  DLPackExchangeAPI exchange{};
+  int open_pools = 0;
+};
+
+bool is_anything_live() { return Session::current() != nullptr || Lane::get().is_taken(); }
+
+// These packages use an address at once, or only to tell storages apart.
+bool may_caller_keep_address() {
+  PyFrameObject* frame = PyEval_GetFrame();
+  if (frame == nullptr) return true;
+  const nb::object code = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
+  PyObject* function = reinterpret_cast<PyCodeObject*>(code.ptr())->co_name;
+  PyObject* module = PyDict_GetItemString(PyEval_GetGlobals(), "__name__");
+  if (module == nullptr || !PyUnicode_Check(module) ||
+      PyUnicode_CompareWithASCIIString(function, "__cuda_array_interface__") == 0) {
+    return true;
+  }
+  const std::string_view name = nb::borrow<nb::str>(module).c_str();
+  const auto& trusted = Gates::get().trusted_packages;
+  return std::ranges::find(trusted, name.substr(0, name.find('.'))) == trusted.end();
+}
+
+void expose(PyObject* object) {
+  if (THPStorage_Check(object)) pytorch::expose(THPStorage_Unpack(object));
+  if (THPVariable_Check(object) && THPVariable_Unpack(object).has_storage()) {
+    pytorch::expose(THPVariable_Unpack(object).storage());
+  }
+}
+
+torch::autograd::edge_list edges_of(nb::handle items) {
+  torch::autograd::edge_list edges;
+  if (!items.is_valid() || !PyTuple_Check(items.ptr())) return edges;
+  for (const nb::handle item : items) {
+    if (THPVariable_Check(item.ptr())) {
+      edges.push_back(torch::autograd::impl::gradient_edge(THPVariable_Unpack(item.ptr())));
+    } else if (PyTuple_Check(item.ptr())) {  // A GradientEdge.
+      const nb::object node = item[0];
+      using torch::autograd::THPCppFunction;
+      edges.emplace_back(THPFunction_Check(node.ptr())
+                             ? reinterpret_cast<THPFunction*>(node.ptr())->cdata.lock()
+                         : torch::autograd::THPCppFunction_Check(node.ptr())
+                             ? reinterpret_cast<THPCppFunction*>(node.ptr())->cdata
+                             : nullptr,
+                         0);
+    }
+  }
+  return edges;
+}
+
+pytorch::Pass read_pass(PyObject* args, PyObject* kwargs) {
+  const auto given = [&](Py_ssize_t position, const char* name) -> PyObject* {
+    if (position < PyTuple_GET_SIZE(args)) return PyTuple_GET_ITEM(args, position);
+    return kwargs != nullptr ? PyDict_GetItemString(kwargs, name) : nullptr;
+  };
+  const auto is_set = [](PyObject* flag) { return flag != nullptr && PyObject_IsTrue(flag) == 1; };
+  return {edges_of(given(0, "tensors")), edges_of(given(4, "inputs")),
+          is_set(given(2, "keep_graph")), is_set(given(3, "create_graph"))};
+}
+
+PyObject* pass_through(const Gate& gate, Word a, Word b, Word c, Word d) {
+  auto* self = static_cast<PyObject*>(a);
+  nb::object result;
+  const auto run = [&] {
+    result = nb::steal(gate.inner(a, b, c, d));
+    if (!result.is_valid()) throw nb::python_error();
+  };
+  if (gate.role == Role::kBackward) {
+    if (!pytorch::are_passes_watched()) return gate.inner(a, b, c, d);
+    pytorch::run_pass(read_pass(static_cast<PyObject*>(b), static_cast<PyObject*>(c)), run);
+    return result.release().ptr();
+  }
+  if (gate.role == Role::kGivesAddress && may_caller_keep_address()) expose(self);
+  if (gate.role == Role::kExports) {
+    expose(self);
+    auto* args = static_cast<PyObject*>(b);
+    if (PyModule_Check(self) && PyTuple_GET_SIZE(args) != 0) expose(PyTuple_GET_ITEM(args, 0));
+  }
+  std::optional<Pause> pause;
+  if (is_anything_live()) pause.emplace(gate.cause);
+  if (Session* session = Session::current(); session != nullptr && (gate.role == Role::kStop || gate.role == Role::kOpensPool)) {
+    session->stop();
+  }
+  std::optional<NoCaptures> no_captures;
+  if (gate.role == Role::kSynchronizes) {
+    const nb::gil_scoped_release released;
+    no_captures.emplace();
+  }
+  run();
+  Gates::get().open_pools += static_cast<int>(gate.role == Role::kOpensPool) - static_cast<int>(gate.role == Role::kClosesPool);
+  return result.release().ptr();
+}
+
+PyObject* enter_gate(Word a, Word b, Word c, Word d, std::size_t number) noexcept {
+  try {
+    return pass_through(Gates::get().all[number], a, b, c, d);
+  } catch (...) {
+    raise_in_python();
+    return nullptr;
+  }
+}
+
+// Python passes a function nothing to tell it from another, so each gate has an entry of its own.
+template <std::size_t... Numbers>
+constexpr std::array<Function, kMaxGates> make_entries(std::index_sequence<Numbers...> /*all*/) {
+  return {+[](Word a, Word b, Word c, Word d) { return enter_gate(a, b, c, d, Numbers); }...};
+}
+constexpr auto kEntries = make_entries(std::make_index_sequence<kMaxGates>());
+
+template <typename Pointer>
+void redirect(Pointer& pointer, Role role, const std::string& cause) {
+  const auto inner = reinterpret_cast<Function>(reinterpret_cast<void*>(pointer));
+  if (std::ranges::find(kEntries, inner) != kEntries.end()) return;
+  std::deque<Gate>& all = Gates::get().all;
+  // All the functions of a pybind11 module are one C function.
+  auto gate = std::ranges::find_if(all, [&](const Gate& it) { return it.inner == inner && it.role == role && it.cause == cause; });
+  if (gate == all.end()) {
+    if (all.size() == kMaxGates) throw nb::value_error("there are too many native functions to gate");
+    gate = all.insert(all.end(), {inner, role, cause});
+  }
+  pointer = reinterpret_cast<Pointer>(reinterpret_cast<void*>(kEntries[gate - all.begin()]));
+}
+
+// Python's own tables may be in read-only memory, so the object is given a copy of its entry.
+bool add_gate(nb::handle native, int number, const std::string& cause) {
+  Gates& gates = Gates::get();
+  const auto role = Role(number);
+  PyObject* object = native.ptr();
+  if (Py_IS_TYPE(object, &PyGetSetDescr_Type)) {
+    PyGetSetDef*& field = reinterpret_cast<PyGetSetDescrObject*>(object)->d_getset;
+    field = &gates.fields.emplace_back(*field);
+    redirect(field->get, role, cause);
+    return true;
+  }
+  const bool is_method = Py_IS_TYPE(object, &PyMethodDescr_Type) || Py_IS_TYPE(object, &PyClassMethodDescr_Type);
+  if (!is_method && !PyCFunction_Check(object)) return false;
+  PyMethodDef*& method = is_method ? reinterpret_cast<PyMethodDescrObject*>(object)->d_method
+                                   : reinterpret_cast<PyCFunctionObject*>(object)->m_ml;
+  if ((method->ml_flags & METH_METHOD) != 0) return false;
+  method = &gates.methods.emplace_back(*method);
+  redirect(method->ml_meth, role, cause);
+  return true;
+}
+
+PyObject* call_paused(ternaryfunc call, PyObject* callable, PyObject* args, PyObject* kwargs) noexcept {
+  try {
+    const Pause pause(kForeignCode);
+    return call(callable, args, kwargs);
+  } catch (...) {
+    raise_in_python();
+    return nullptr;
+  }
+}
+
+PyObject* call_gated_instance(PyObject* callable, PyObject* args, PyObject* kwargs) {
+  const auto& calls = Gates::get().calls;
+  PyTypeObject* type = Py_TYPE(callable);
+  while (!calls.contains(type)) type = type->tp_base;
+  const ternaryfunc call = calls.at(type);
+  return is_anything_live() ? call_paused(call, callable, args, kwargs) : call(callable, args, kwargs);
+}
+
+// For callables with a class of their own, such as those of ctypes. Later subclasses inherit it.
+void gate_calls_of(nb::handle kind) {
+  auto* type = reinterpret_cast<PyTypeObject*>(kind.ptr());
+  const ternaryfunc call = type->tp_call;
+  if (call == nullptr || call == call_gated_instance) return;
+  Gates::get().calls[type] = call;
+  kind.inc_ref();
+  type->tp_call = call_gated_instance;
+  type->tp_flags &= ~Py_TPFLAGS_HAVE_VECTORCALL;
+  if (PyObject* wrapper = type->tp_dict != nullptr ? PyDict_GetItemString(type->tp_dict, "__call__") : nullptr;
+      wrapper != nullptr && Py_IS_TYPE(wrapper, &PyWrapperDescr_Type)) {
+    reinterpret_cast<PyWrapperDescrObject*>(wrapper)->d_wrapped = reinterpret_cast<void*>(call_gated_instance);
+  }
+  for (const nb::handle subclass : nb::handle(reinterpret_cast<PyObject*>(&PyType_Type)).attr("__subclasses__")(kind)) {
+    if (reinterpret_cast<PyTypeObject*>(subclass.ptr())->tp_call == call) gate_calls_of(subclass);
+  }
+}
+
+bool is_foreign(const void* function) {
+  Gates& gates = Gates::get();
+  const auto [found, is_new] = gates.is_foreign.emplace(function, true);
+  Dl_info info{};
+  Dl_info python{};
+  if (is_new && dladdr(function, &info) != 0 && dladdr(reinterpret_cast<void*>(&PyObject_Call), &python) != 0) {
+    const auto names_it = [&](const std::string& part) { return std::string_view(info.dli_fname).find(part) != std::string::npos; };
+    found->second = info.dli_fbase != python.dli_fbase && std::ranges::none_of(gates.trusted_files, names_it);
+  }
+  return found->second;
+}
+
+// Each function that takes its arguments as a tuple comes this way: pybind11's, and Triton's.
+PyObject* call_builtin(PyObject* callable, PyObject* args, PyObject* kwargs) {
+  const ternaryfunc call = Gates::get().call_builtin;
+  const bool must_wait = Lane::get().is_taken() && is_foreign(reinterpret_cast<void*>(PyCFunction_GET_FUNCTION(callable)));
+  return must_wait ? call_paused(call, callable, args, kwargs) : call(callable, args, kwargs);
+}
+
+// Other libraries take tensors through this table of C functions, with no call into Python.
+template <auto Member, typename Result>
+int exchange_paused(void* tensor, Result result) noexcept {
+  try {
+    const Pause pause("DLPack");
+    return (Gates::get().exchange.*Member)(tensor, result);
+  } catch (...) {
+    raise_in_python();
+    return -1;
+  }
+}
+
+void install_gates(std::vector<std::string> files, std::vector<std::string> packages, const nb::capsule& exchange) {
+  Gates& gates = Gates::get();
+  gates.trusted_files = std::move(files);
+  gates.trusted_packages = std::move(packages);
+  gates.call_builtin = std::exchange(PyCFunction_Type.tp_call, call_builtin);
+  using Table = DLPackExchangeAPI;
+  auto& table = *static_cast<Table*>(exchange.data());
+  gates.exchange = table;
+  table.managed_tensor_from_py_object_no_sync = exchange_paused<&Table::managed_tensor_from_py_object_no_sync>;
+  table.dltensor_from_py_object_no_sync = exchange_paused<&Table::dltensor_from_py_object_no_sync>;
+}
+
+bool can_unpack_tensors(const std::string& file) {
+  void* library = dlopen(file.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+  if (library == nullptr) return false;
+  const bool links_torch = dlsym(library, "THPVariableClass") != nullptr;
+  dlclose(library);
+  return links_torch;
+}
+
+}  // namespace
+
+bool is_pool_open() noexcept { return Gates::get().open_pools > 0; }
+
+void raise_in_python() noexcept {
+  try {
+    throw;
+  } catch (nb::python_error& error) {
+    error.restore();
+  } catch (...) {
+    torch::translate_exception_to_python(std::current_exception());
+  }
+}
+
+void bind_gates(nb::module_& module) {
+  module.def("install_gates", &install_gates);
+  module.def("add_gate", &add_gate);
+  module.def("gate_calls_of", &gate_calls_of);
+  module.def("can_unpack_tensors", &can_unpack_tensors);
+}
+
+}  // namespace launcher::python

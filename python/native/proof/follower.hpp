@@ -1,0 +1,81 @@
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "proof/reach.hpp"
+#include "torch/calls/take.hpp"
+
+namespace launcher::python {
+
+/// Follows one call of a function, instruction by instruction, and guards all that it reads. At the
+/// first thing that it cannot vouch for, it refuses the take and stops. It needs the GIL.
+class Follower {
+ public:
+  /// `watch` is a Watch. `roots` are the function, and the arguments that are known by identity.
+  Follower(nb::handle policy, nb::object watch, nb::handle tensors, nb::handle roots);
+
+  /// Calls `work`, in a session that records into take().
+  void follow(c10::function_ref<void()> work);
+
+  [[nodiscard]] pytorch::Take& take() noexcept { return take_; }
+  [[nodiscard]] bool is_old(PyObject* object) const { return reach_.is_old(object); }
+  /// The origins that the take's steps name. Each is a module or None, a code or None, and a line.
+  [[nodiscard]] nb::list origins() const;
+  /// The one at which the take was refused, or 0.
+  [[nodiscard]] std::int32_t refused_at() const noexcept { return refused_at_; }
+
+ private:
+  /// The values are those of launcher/torch/proof/policy.py.
+  enum class Role : std::uint8_t { kUsers, kOurs, kTrusted, kModuleCall, kModuleGetattr, kMaker };
+  struct Known {
+    Code code;
+    Role role;
+  };
+  /// The innermost module that is being called, and the innermost instruction outside PyTorch.
+  struct Place {
+    PyObject* module = nullptr;
+    PyCodeObject* code = nullptr;
+    int offset = 0;
+    auto operator<=>(const Place&) const = default;
+  };
+  struct Frame {
+    const Known* known = nullptr;
+    Place place;
+    /// What the instruction under way was, if its result matters.
+    Action::Kind awaited = Action::Kind::kNothing;
+    nb::object question;
+    bool has_stepped = false;
+  };
+
+  static int on_event(PyObject* none, PyFrameObject* frame, int event, PyObject* argument);
+  void on_entry(PyFrameObject* frame);
+  void on_trusted_event(int event, PyObject* argument);
+  void on_instruction(PyFrameObject* frame);
+  void on_result(Frame& current, PyObject* result);
+  void use_global(PyFrameObject* frame, PyObject* name);
+  void act(Frame& current, PyFrameObject* frame, const Action& action);
+  std::int32_t number_of(const Place& place);
+  void stop();
+
+  nb::object policy_;
+  nb::object watch_object_;
+  Watch& watch_;
+  pytorch::Take take_;
+  Reach reach_;
+  std::unordered_map<PyCodeObject*, Known> codes_;
+  std::vector<Frame> frames_{1};
+  /// How many frames deep the call is in code that is not followed.
+  int trusted_depth_ = 0;
+  bool is_making_function_ = false;
+  /// Those of the functions that trusted code has made.
+  std::vector<nb::object> new_globals_;
+  bool is_following_ = false;
+  bool collects_ = false;
+  std::map<Place, std::int32_t> numbers_{{{}, 0}};
+  /// Where it last wrote old state, by the name written.
+  std::map<std::string, Place> writes_;
+  std::int32_t refused_at_ = 0;
+};
+
+}  // namespace launcher::python

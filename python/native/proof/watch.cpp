@@ -1,0 +1,223 @@
+#include "proof/watch.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "proof/cpython.hpp"
+
+namespace launcher::python {
+namespace {
+
+bool is_same(PyObject* a, PyObject* b) {
+  if (a == b) return true;
+  if (a == nullptr || b == nullptr || Py_TYPE(a) != Py_TYPE(b)) return false;
+  if (PyFloat_CheckExact(a)) {
+    return std::bit_cast<std::uint64_t>(PyFloat_AS_DOUBLE(a)) ==
+           std::bit_cast<std::uint64_t>(PyFloat_AS_DOUBLE(b));
+  }
+  if (PyTuple_CheckExact(a) && PyTuple_GET_SIZE(a) == PyTuple_GET_SIZE(b)) {
+    return std::ranges::equal(items_of_tuple(a), items_of_tuple(b), is_same);
+  }
+  return (PyLong_CheckExact(a) || PyUnicode_CheckExact(a) || PyBytes_CheckExact(a)) &&
+         PyObject_RichCompareBool(a, b, Py_EQ) == 1;
+}
+
+// It goes around any method that a subclass overrides. For an OrderedDict it gives the keys.
+template <typename Visit>
+void for_each_item(PyObject* container, const Visit& visit) {
+  if (PyCell_Check(container)) {
+    visit(PyCell_GET(container));
+  } else if (PyList_Check(container)) {
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(container); ++i) visit(PyList_GET_ITEM(container, i));
+  } else {
+    const nb::object items = nb::steal(native_base(Py_TYPE(container))->tp_iter(container));
+    if (!items.is_valid()) throw nb::python_error();
+    for (const nb::handle item : items) visit(item.ptr());
+  }
+}
+
+template <typename Visit>
+void for_each_pair(PyObject* dict, const Visit& visit) {
+  PyObject* key = nullptr;
+  PyObject* value = nullptr;
+  for (Py_ssize_t position = 0; PyDict_Next(dict, &position, &key, &value) != 0;) visit(key, value);
+}
+
+// A model has thousands of these, each in a cache line of its own.
+constexpr std::size_t kLookAhead = 16;
+
+}  // namespace
+
+Watch::Dict& Watch::entry_for(PyObject* dict) {
+  const auto [found, is_new] = dicts_by_address_.emplace(dict, dicts_.size());
+  if (is_new) dicts_.push_back({.dict = nb::borrow(dict)});
+  return dicts_[found->second];
+}
+
+PyObject* Watch::add_key(PyObject* dict, PyObject* key) {
+  PyObject* value = PyDict_GetItem(dict, key);
+  std::vector<nb::object>& some = entry_for(dict).some;
+  for (std::size_t i = 0; i < some.size(); i += 2) {
+    if (some[i].ptr() == key) return value;
+  }
+  some.push_back(nb::borrow(key));
+  some.push_back(nb::borrow(value));
+  return value;
+}
+
+std::vector<nb::object> Watch::add_contents(PyObject* container) {
+  const bool is_dict = PyDict_Check(container);
+  // Moving an item of an OrderedDict leaves the dict under it as it was.
+  if (!is_dict || (PyODict_Check(container) && PyDict_GET_SIZE(container) > 1)) {
+    Contents& entry = contents_.emplace_back(Contents{nb::borrow(container)});
+    for_each_item(container, [&](PyObject* item) { entry.items.push_back(nb::borrow(item)); });
+    if (!is_dict) return entry.items;
+  }
+  Dict& entry = entry_for(container);
+  entry.is_whole = true;
+  for_each_pair(container, [&](PyObject* key, PyObject* value) {
+    entry.all.push_back(nb::borrow(key));
+    entry.all.push_back(nb::borrow(value));
+  });
+  return entry.all;
+}
+
+bool Watch::add_class(PyTypeObject* type) {
+  classes_.push_back({nb::borrow(reinterpret_cast<PyObject*>(type)), assign_version(type)});
+  return classes_.back().version != 0;
+}
+
+void Watch::add_instance(PyObject* object) {
+  PyObject** dict_at = dict_slot(object);
+  instances_.push_back({nb::borrow(object), nb::borrow(nb::handle(object).type()), dict_at,
+                        nb::borrow(dict_at != nullptr ? *dict_at : nullptr)});
+}
+
+void Watch::add_function(PyObject* function) {
+  functions_.push_back({nb::borrow(function), nb::borrow(PyFunction_GET_CODE(function)),
+                        nb::borrow(PyFunction_GET_DEFAULTS(function)),
+                        nb::borrow(PyFunction_GET_KW_DEFAULTS(function))});
+}
+
+void Watch::add_answer(nb::handle callable, nb::handle args, nb::handle kwargs, nb::handle result) {
+  const bool is_known = std::ranges::any_of(answers_, [&](const Answer& other) {
+    return other.callable.is(callable) && !other.kwargs.is_valid() && !kwargs.is_valid() &&
+           is_same(other.args.ptr(), args.ptr()) && is_same(other.result.ptr(), result.ptr());
+  });
+  if (is_known) return;
+  answers_.push_back({nb::borrow(callable), nb::borrow(args), nb::borrow(kwargs), nb::borrow(result)});
+}
+
+PyObject* Watch::Dict::difference() {
+  for (std::size_t i = 0; i < some.size(); i += 2) {
+    if (!is_same(PyDict_GetItem(dict.ptr(), some[i].ptr()), some[i + 1].ptr())) return some[i].ptr();
+  }
+  if (is_whole) {
+    if (static_cast<std::size_t>(2 * PyDict_GET_SIZE(dict.ptr())) != all.size()) return dict.ptr();
+    bool same = true;
+    auto expected = all.begin();
+    for_each_pair(dict.ptr(), [&](PyObject* key, PyObject* value) {
+      same = same && is_same(key, expected[0].ptr()) && is_same(value, expected[1].ptr());
+      expected += 2;
+    });
+    if (!same) return dict.ptr();
+  }
+  version_at = version_of_dict(dict.ptr());
+  if (version_at != nullptr) version = *version_at;
+  return nullptr;
+}
+
+bool Watch::Contents::holds() const {
+  std::size_t count = 0;
+  bool same = true;
+  for_each_item(container.ptr(), [&](PyObject* item) {
+    same = same && count < items.size() && is_same(item, items[count].ptr());
+    ++count;
+  });
+  return same && count == items.size();
+}
+
+bool Watch::Answer::holds() const {
+  const nb::object now = nb::steal(PyObject_Call(callable.ptr(), args.ptr(), kwargs.ptr()));
+  if (now.is_valid()) return is_same(now.ptr(), result.ptr());
+  if (PyErr_ExceptionMatches(PyExc_Exception) == 0) throw nb::python_error();
+  PyErr_Clear();
+  return !result.is_valid();
+}
+
+PyObject* Watch::difference() {
+  for (std::size_t i = 0; i < dicts_.size(); ++i) {
+    if (i + kLookAhead < dicts_.size()) __builtin_prefetch(dicts_[i + kLookAhead].version_at);
+    Dict& entry = dicts_[i];
+    if (entry.version_at != nullptr && *entry.version_at == entry.version) continue;
+    if (PyObject* changed = entry.difference()) return changed;
+  }
+  for (std::size_t i = 0; i < instances_.size(); ++i) {
+    if (i + kLookAhead < instances_.size()) {
+      __builtin_prefetch(instances_[i + kLookAhead].object.ptr());
+      __builtin_prefetch(instances_[i + kLookAhead].dict_at);
+    }
+    const auto& [object, type, dict_at, dict] = instances_[i];
+    if (!object.type().is(type) || (dict_at != nullptr && *dict_at != dict.ptr())) return object.ptr();
+  }
+  for (const auto& [type, version] : classes_) {
+    if (reinterpret_cast<PyTypeObject*>(type.ptr())->tp_version_tag != version) return type.ptr();
+  }
+  for (const auto& [function, code, defaults, keyword_defaults] : functions_) {
+    PyObject* now = function.ptr();
+    if (PyFunction_GET_CODE(now) != code.ptr() || PyFunction_GET_DEFAULTS(now) != defaults.ptr() ||
+        PyFunction_GET_KW_DEFAULTS(now) != keyword_defaults.ptr()) {
+      return now;
+    }
+  }
+  for (const Contents& entry : contents_) {
+    if (!entry.holds()) return entry.container.ptr();
+  }
+  // These go last, since one may run the function behind a cache.
+  for (const Answer& answer : answers_) {
+    if (!answer.holds()) return answer.callable.ptr();
+  }
+  return nullptr;
+}
+
+bool Watch::holds() { return difference() == nullptr; }
+
+std::string Watch::first_change() {
+  PyObject* changed = difference();
+  if (changed == nullptr) return {};
+  if (PyUnicode_Check(changed)) return std::string("\"") + nb::str(changed).c_str() + '"';
+  if (PyCell_Check(changed)) return "a variable of an enclosing function";
+  if (PyType_Check(changed)) return std::string("the class ") + reinterpret_cast<PyTypeObject*>(changed)->tp_name;
+  return std::string("a ") + Py_TYPE(changed)->tp_name;
+}
+
+int Watch::traverse(PyObject* self, visitproc visit, void* arg) {
+  Py_VISIT(Py_TYPE(self));
+  if (!nb::inst_ready(self)) return 0;
+  int status = 0;
+  const auto each = [&](const auto&... objects) {
+    ((status = status == 0 && objects.is_valid() ? visit(objects.ptr(), arg) : status), ...);
+  };
+  const Watch& watch = *nb::inst_ptr<Watch>(self);
+  for (const Dict& entry : watch.dicts_) {
+    each(entry.dict);
+    std::ranges::for_each(entry.some, each);
+    std::ranges::for_each(entry.all, each);
+  }
+  for (const Contents& entry : watch.contents_) {
+    each(entry.container);
+    std::ranges::for_each(entry.items, each);
+  }
+  for (const Class& entry : watch.classes_) each(entry.type);
+  for (const Instance& entry : watch.instances_) each(entry.object, entry.type, entry.dict);
+  for (const auto& [a, b, c, d] : watch.functions_) each(a, b, c, d);
+  for (const auto& [a, b, c, d] : watch.answers_) each(a, b, c, d);
+  return status;
+}
+
+int Watch::clear(PyObject* self) {
+  const Watch dropped = std::exchange(*nb::inst_ptr<Watch>(self), {});
+  return 0;
+}
+
+}  // namespace launcher::python

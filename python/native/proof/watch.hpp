@@ -1,0 +1,99 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <cstdint>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+namespace launcher::python {
+
+namespace nb = nanobind;
+
+/// Remembers parts of Python's state, and says whether they are still so. Objects are compared by
+/// identity, and numbers and strings by value. It needs the GIL.
+class Watch {
+ public:
+  /// One key of a dict. Gives its value, or null if it is absent.
+  PyObject* add_key(PyObject* dict, PyObject* key);
+  /// All of a dict, list, set, deque or closure's cell. Gives what it holds; null for an empty cell.
+  std::vector<nb::object> add_contents(PyObject* container);
+  /// Every attribute of a class and of its bases. False if Python cannot tell when they change.
+  bool add_class(PyTypeObject* type);
+  /// An object's class, and which dict it has.
+  void add_instance(PyObject* object);
+  /// A function's code and default arguments.
+  void add_function(PyObject* function);
+  /// What a call gives. `result` is null if it raises. `kwargs` may be null.
+  void add_answer(nb::handle callable, nb::handle args, nb::handle kwargs, nb::handle result);
+
+  bool holds();
+  /// Names one thing that has changed, such as `"steps"` or `a list`; empty if nothing has.
+  std::string first_change();
+  /// Frees what only adding needs.
+  void close() { dicts_by_address_ = {}; }
+
+  /// For Python's collector: what is watched often refers back to the watch's owner.
+  static int traverse(PyObject* self, visitproc visit, void* arg);
+  static int clear(PyObject* self);
+
+ private:
+  struct Dict {
+    /// Where its version is, and what that was when it was last seen to match.
+    const std::uint64_t* version_at = nullptr;
+    std::uint64_t version = 0;
+    nb::object dict;
+    /// Keys and values in turn: some of them, and then perhaps all.
+    std::vector<nb::object> some;
+    std::vector<nb::object> all;
+    bool is_whole = false;
+
+    /// The key that differs, or the dict itself; null if it matches.
+    PyObject* difference();
+  };
+  struct Contents {
+    nb::object container;
+    std::vector<nb::object> items;
+
+    [[nodiscard]] bool holds() const;
+  };
+  struct Class {
+    nb::object type;
+    unsigned version = 0;
+  };
+  struct Instance {
+    nb::object object;
+    nb::object type;
+    PyObject** dict_at = nullptr;
+    nb::object dict;
+  };
+  struct Function {
+    nb::object function;
+    nb::object code;
+    nb::object defaults;
+    nb::object keyword_defaults;
+  };
+  struct Answer {
+    nb::object callable;
+    nb::object args;
+    nb::object kwargs;
+    nb::object result;
+
+    [[nodiscard]] bool holds() const;
+  };
+
+  Dict& entry_for(PyObject* dict);
+  /// What has changed, or null.
+  PyObject* difference();
+
+  std::vector<Dict> dicts_;
+  std::unordered_map<PyObject*, std::size_t> dicts_by_address_;
+  std::vector<Contents> contents_;
+  std::vector<Class> classes_;
+  std::vector<Instance> instances_;
+  std::vector<Function> functions_;
+  std::vector<Answer> answers_;
+};
+
+}  // namespace launcher::python

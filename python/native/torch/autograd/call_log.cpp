@@ -1,0 +1,121 @@
+#include "torch/autograd/call_log.hpp"
+
+#include <ATen/SequenceNumber.h>
+#include <c10/util/ScopeExit.h>
+#include <torch/csrc/autograd/function.h>
+
+#include <algorithm>
+
+#include "torch/compat/keys.hpp"
+
+namespace launcher::pytorch {
+namespace {
+
+using WeakTensor = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
+
+}  // namespace
+
+void CallLog::expect(const at::Tensor& tensor, std::size_t external) {
+  known_.emplace(tensor.unsafeGetTensorImpl(), Known{WeakTensor(tensor.getIntrusivePtr()), external});
+}
+
+std::optional<std::size_t> CallLog::value_of(const at::Tensor& tensor) {
+  const auto found = known_.find(tensor.unsafeGetTensorImpl());
+  if (found == known_.end()) return std::nullopt;
+  Known& known = found->second;
+  if (!known.value) {
+    known.value = value_count_++;
+    externals_.push_back(*known.external);
+    external_values_.push_back(*known.value);
+  }
+  return known.value;
+}
+
+void CallLog::note(const Traits& op, Stack& stack, std::int32_t origin,
+                   c10::function_ref<void()> run) {
+  const Values arguments = top_of(stack, op.formals.size());
+  Call call{&op, Modes::current(), {arguments.begin(), arguments.end()}};
+  call.origin = origin;
+  is_whole_ &= !c10::InferenceMode::is_enabled();
+  own_lists(call.arguments);
+  for_each_tensor(arguments, [&](const at::Tensor& tensor, Position position) {
+    if (tensor.unsafeGetTensorImpl()->is_wrapped_number()) return;
+    at::Tensor constant;
+    if (const auto value = value_of(tensor)) {
+      call.inputs.emplace_back(position, *value);
+    } else if (op.kind == Kind::kConstant && is_plain(tensor)) {
+      const WithKeys none;
+      constant = tensor.clone();
+    } else {
+      is_whole_ = false;
+    }
+    put(call.arguments, position, std::move(constant));
+  });
+  run();
+  for_each_tensor(top_of(stack, op.return_count), [&](const at::Tensor& tensor, Position position) {
+    if (!value_of(tensor)) {
+      known_.emplace(tensor.unsafeGetTensorImpl(),
+                     Known{WeakTensor(tensor.getIntrusivePtr()), std::nullopt, value_count_++});
+    }
+    call.outputs.emplace_back(position, *value_of(tensor));
+  });
+  call.next_sequence_nr = at::sequence_number::peek();
+  calls_.push_back(std::move(call));
+}
+
+std::size_t CallLog::maker_of(std::uint64_t sequence_nr) const {
+  const auto maker = std::ranges::upper_bound(calls_, sequence_nr, {}, &Call::next_sequence_nr);
+  return std::min(static_cast<std::size_t>(maker - calls_.begin()), calls_.size() - 1);
+}
+
+std::int32_t CallLog::origin_of(std::uint64_t sequence_nr) const {
+  return calls_.empty() ? 0 : calls_[maker_of(sequence_nr)].origin;
+}
+
+bool CallLog::close(const Tensors& results) {
+  for (const at::Tensor& result : results) {
+    const auto value = value_of(result);
+    is_whole_ &= value.has_value();
+    if (value) results_.emplace_back(*value, maker_of(result.grad_fn()->sequence_nr()));
+  }
+  known_ = {};
+  return is_whole_;
+}
+
+Tensors CallLog::run_again(const Tensors& given,
+                           c10::function_ref<void(std::size_t, at::Tensor&)> on_result) const {
+  const auto restore = c10::make_scope_exit(
+      [modes = Modes::current(), caches = exchange_autocast_cache(false)] {
+        modes.apply();
+        exchange_autocast_cache(caches);
+      });
+  Tensors values(value_count_);
+  for (std::size_t i = 0; i < given.size(); ++i) values[external_values_[i]] = given[i];
+  // Each value is dropped after its last use, as Python would have.
+  std::vector<std::size_t> last_use(value_count_);
+  for (std::size_t i = 0; i < calls_.size(); ++i) {
+    for (const auto& [position, value] : calls_[i].inputs) last_use[value] = i;
+  }
+  for (const auto& [value, maker] : results_) last_use[value] = calls_.size();
+
+  Tensors results(results_.size());
+  for (std::size_t i = 0; i < calls_.size(); ++i) {
+    const Call& call = calls_[i];
+    call.modes.apply();
+    Stack stack = call.arguments;
+    own_lists(stack);
+    for (const auto& [position, value] : call.inputs) put(stack, position, values[value]);
+    if (call.op->kind == Kind::kConstant && call.inputs.empty()) stack[0] = stack[0].toTensor().clone();
+    call.op->handle.callBoxed(stack);
+    for (const auto& [position, value] : call.outputs) values[value] = tensor_at(stack, position);
+    for (const auto& [position, value] : call.inputs) {
+      if (last_use[value] == i) values[value].reset();
+    }
+    for (std::size_t j = 0; j < results_.size(); ++j) {
+      if (results_[j].second == i) on_result(j, results[j] = values[results_[j].first]);
+    }
+  }
+  return results;
+}
+
+}  // namespace launcher::pytorch

@@ -1,0 +1,65 @@
+#pragma once
+
+#include "torch/autograd/call_log.hpp"
+#include "torch/lower/placement.hpp"
+#include "torch/run/guards.hpp"
+#include "torch/run/program.hpp"
+
+namespace launcher::pytorch {
+
+/// A recorded backward pass, and all else that the replays of one forward pass have in common.
+/// A function's arguments and then its variables are its "externals", and are numbered together.
+struct Derivative {
+  /// One of the forward pass's results that has a gradient.
+  struct End {
+    /// That of eager's node.
+    std::string name;
+    /// Another end is computed from it.
+    bool feeds = false;
+    /// The backward pass needs its values.
+    bool is_saved = false;
+    /// How the program wants its gradient.
+    Layout seed;
+    c10::Device device = c10::kCPU;
+  };
+
+  std::vector<End> ends;
+  /// The externals that gradients flow to, in the order of the program's results.
+  std::vector<std::size_t> sources;
+  /// Those whose values the program reads.
+  std::vector<std::size_t> read;
+  /// The arguments that it is given, after the frames and before the ends' gradients.
+  std::vector<std::size_t> inputs;
+  std::size_t argument_count = 0;
+  Tensors variables;
+  Anchors anchors;
+  /// The variables' storages that the forward pass writes, such as BatchNorm's statistics.
+  std::vector<c10::Storage> rewritten;
+  /// False if eager's nodes would hold no tensor, and so could be run again and again.
+  bool saves_tensors = false;
+  bool draws_on_host = false;
+  bool draws_on_gpu = false;
+  CallLog log;
+  std::unique_ptr<TensorProgram> program;
+  /// Set when a result was used in a way that the program could not serve.
+  std::atomic<bool> has_been_bypassed = false;
+};
+
+/// What a forward call must keep for its operators to be run again.
+struct Origin {
+  /// Call it before the forward pass starts.
+  explicit Origin(const Derivative& derivative);
+
+  /// The bytes of Derivative::rewritten, for each device.
+  std::array<c10::Storage, 2> earlier_bytes;
+  at::Tensor host_generator;
+  gpu::Draws draws;
+};
+
+/// Runs the forward pass's operators again, as they ran then, with autograd. `externals` has a
+/// tensor for each of the log's.
+Tensors run_again(const Derivative& derivative, const Origin& origin, Tensors externals,
+                  c10::function_ref<void(std::size_t, at::Tensor&)> prepare,
+                  c10::function_ref<void(std::size_t, at::Tensor&)> on_result);
+
+}  // namespace launcher::pytorch

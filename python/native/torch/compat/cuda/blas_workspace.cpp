@@ -1,0 +1,199 @@
+#include "torch/compat/cuda/blas_workspace.hpp"
+
+#include <ATen/cuda/CUDAContextLight.h>
+#include <c10/cuda/CUDAGuard.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <map>
+#include <mutex>
+#include <ranges>
+#include <shared_mutex>
+#include <vector>
+
+#include "torch/compat/cuda/allocator_hook.hpp"
+
+namespace launcher::pytorch::gpu {
+namespace {
+
+// A handle is one thread's, so only that thread touches a pair's entries.
+using Table = at::cuda::WorkspaceMapWithMutex;
+
+Table& classic_table() { return at::cuda::cublas_handle_stream_to_workspace(); }
+Table& lt_table() { return at::cuda::cublaslt_handle_stream_to_workspace(); }
+std::array<Table*, 2> tables() { return {&classic_table(), &lt_table()}; }
+
+// Without the exclusive lock, which would put other workers to sleep. False if there is no entry.
+bool swap_entry(Table& table, const WorkspaceKey& key, at::DataPtr& workspace) {
+  const std::shared_lock lock(table.mutex);
+  const auto found = table.map.find(key);
+  if (found != table.map.end()) std::swap(found->second, workspace);
+  return found != table.map.end();
+}
+
+bool clear_entry(Table& table, const WorkspaceKey& key) {
+  at::DataPtr none;
+  return swap_entry(table, key, none);
+}
+
+void put(Table& table, const WorkspaceKey& key, at::DataPtr workspace) {
+  if (swap_entry(table, key, workspace)) return;
+  const std::scoped_lock lock(table.mutex);
+  table.map.emplace(key, std::move(workspace));
+}
+
+std::optional<at::DataPtr> remove(Table& table, const WorkspaceKey& key) {
+  const std::scoped_lock lock(table.mutex);
+  auto entry = table.map.extract(key);
+  return entry ? std::optional(std::move(entry.mapped())) : std::nullopt;
+}
+
+class StandIn final : public AllocatorHook {
+ public:
+  explicit StandIn(void* address) : address_(address) {}
+  void* take(std::size_t /*size_bytes*/) override { return address_; }
+
+ private:
+  void* address_;
+};
+
+// Asking PyTorch for a handle also allocates a workspace; `spare`, if given, stands in for that.
+WorkspaceKey current_key(c10::DeviceIndex device, void* spare) {
+  thread_local std::map<c10::DeviceIndex, void*> handles;
+  void*& handle = handles[device];
+  if (handle == nullptr) {
+    const c10::cuda::CUDAGuard on_device(device);
+    const StandIn stand_in(spare);
+    handle = at::cuda::getCurrentCUDABlasHandle();
+  }
+  return {handle, c10::cuda::getCurrentCUDAStream(device).stream()};
+}
+
+std::size_t usual_bytes() { return at::cuda::getChosenWorkspaceSize(); }
+
+// cuBLASLt's lies ahead of the other, which must stay aligned.
+std::size_t lt_bytes() {
+  constexpr std::size_t kAlignmentBytes = 256;
+  return ((at::cuda::getCUDABlasLtWorkspaceSize() / kAlignmentBytes) + 1) * kAlignmentBytes;
+}
+
+// cuBLAS fills a workspace from its start. If a write is missed, it takes a slower kernel.
+constexpr std::size_t kMarkedBytes = 16384;
+constexpr unsigned char kMark = 0xA5;
+
+cudaStream_t stream_of(const WorkspaceKey& key) {
+  return static_cast<cudaStream_t>(std::get<1>(key));
+}
+
+bool is_written(const void* workspace, cudaStream_t stream) {
+  std::vector<unsigned char> bytes(std::min(kMarkedBytes, usual_bytes()));
+  C10_CUDA_CHECK(
+      cudaMemcpyAsync(bytes.data(), workspace, bytes.size(), cudaMemcpyDeviceToHost, stream));
+  C10_CUDA_CHECK(cudaStreamSynchronize(stream));
+  return std::ranges::any_of(bytes, [](unsigned char byte) { return byte != kMark; });
+}
+
+}  // namespace
+
+std::size_t blas_workspace_bytes(BlasUse use) {
+  return lt_bytes() + (use == BlasUse::kLarge ? usual_bytes() : 0);
+}
+
+void make_workspaces(c10::DeviceIndex device) {
+  const c10::cuda::CUDAGuard on_device(device);
+  at::cuda::getCurrentCUDABlasHandle();
+  at::cuda::getCUDABlasLtWorkspace();
+}
+
+void borrow_workspaces(c10::DeviceIndex device) {
+  void* const stream = c10::cuda::getCurrentCUDAStream(device).stream();
+  const c10::Device where(c10::kCUDA, device);
+  // Only an entry that owns its memory is there to stay.
+  const auto find_owned = [&](Table& table, const void* handle) -> void* {
+    const std::shared_lock lock(table.mutex);
+    for (const auto& [key, memory] : table.map) {
+      if (std::get<1>(key) == stream && std::get<0>(key) != handle &&
+          memory.get_context() != nullptr && memory.device() == where) {
+        return memory.get();
+      }
+    }
+    return nullptr;
+  };
+  void* const any = find_owned(classic_table(), nullptr);
+  if (any == nullptr) return;
+  const WorkspaceKey key = current_key(device, any);
+  for (Table* table : tables()) {
+    if (void* theirs = find_owned(*table, std::get<0>(key))) put(*table, key, {theirs, where});
+  }
+}
+
+WorkspaceTrial::WorkspaceTrial(c10::DeviceIndex device)
+    : key_(current_key(device, nullptr)),
+      saved_{remove(classic_table(), key_), remove(lt_table(), key_)} {}
+
+WorkspaceTrial::~WorkspaceTrial() {
+  for (std::size_t i = 0; i < saved_.size(); ++i) {
+    remove(*tables()[i], key_);
+    if (auto& saved = saved_[i]) put(*tables()[i], key_, std::move(*saved));
+  }
+}
+
+void WorkspaceTrial::note(void* address, std::size_t size_bytes) const {
+  if (size_bytes != usual_bytes()) return;
+  C10_CUDA_CHECK(
+      cudaMemsetAsync(address, kMark, std::min(kMarkedBytes, size_bytes), stream_of(key_)));
+}
+
+void WorkspaceTrial::conclude(Observation& seen) const {
+  const auto classic = remove(classic_table(), key_);
+  const auto lt = remove(lt_table(), key_);
+  if (!classic && !lt) return;
+  // An address may be used, freed and used again: the last use is the workspace's.
+  for (const auto* made : {&classic, &lt}) {
+    if (!*made) continue;
+    const auto address = reinterpret_cast<std::uintptr_t>((*made)->get());
+    const auto last = std::ranges::find(seen.allocations | std::views::reverse, address,
+                                        &std::pair<std::uintptr_t, std::size_t>::first);
+    if (last != seen.allocations.rend()) seen.allocations.erase(std::next(last).base());
+  }
+  // LentWorkspace could not tell such an allocation from that of a workspace.
+  const bool has_look_alike = std::ranges::any_of(
+      seen.allocations, [](const auto& entry) { return entry.second == usual_bytes(); });
+  // With this setting cuBLASLt takes its workspace from the table that LentWorkspace empties.
+  static const bool may_be_unified = std::getenv("TORCH_CUBLASLT_UNIFIED_WORKSPACE") != nullptr;
+  const bool is_large =
+      may_be_unified || has_look_alike || (classic && is_written(classic->get(), stream_of(key_)));
+  seen.blas = is_large ? BlasUse::kLarge : BlasUse::kSmall;
+}
+
+LentWorkspace::LentWorkspace(c10::DeviceIndex device, std::span<std::byte> memory)
+    : device_(c10::kCUDA, device),
+      key_(current_key(device, memory.data())),
+      lt_(memory.data()),
+      classic_(memory.subspan(lt_bytes())) {
+  put(lt_table(), key_, {lt_, device_});
+  if (!classic_.empty() || usual_bytes() == 0) {
+    put(classic_table(), key_, {classic_.data(), device_});
+  } else if (clear_entry(classic_table(), key_)) {
+    remove(classic_table(), key_);
+  }
+}
+
+LentWorkspace::~LentWorkspace() {
+  for (Table* table : tables()) clear_entry(*table, key_);
+}
+
+void* LentWorkspace::take(std::size_t size_bytes) {
+  if (!classic_.empty() || size_bytes != usual_bytes()) return nullptr;
+  put(classic_table(), key_, {lt_, device_});
+  return lt_;
+}
+
+void LentWorkspace::give_back(void* address) noexcept {
+  if (!classic_.empty() || address != lt_) return;
+  // It cannot fail: PyTorch has just made the same call with this handle and address.
+  cublasSetWorkspace(static_cast<cublasHandle_t>(std::get<0>(key_)), address, 0);
+  remove(classic_table(), key_);
+}
+
+}  // namespace launcher::pytorch::gpu

@@ -1,0 +1,70 @@
+// PyTorch keeps two workspaces, cuBLAS's and cuBLASLt's, for each pair of a thread's handle and a
+// stream. These classes change the pair that is current.
+#pragma once
+
+#include <c10/core/Allocator.h>
+
+#include <array>
+#include <optional>
+#include <span>
+#include <tuple>
+
+#include "torch/compat/gpu.hpp"
+
+namespace launcher::pytorch::gpu {
+
+using WorkspaceKey = std::tuple<void*, void*>;
+
+/// Has PyTorch allocate both now, if it has not yet.
+void make_workspaces(c10::DeviceIndex device);
+
+/// Points this thread's at those that another thread has for the same stream, if there are any.
+/// Work on one stream does not overlap, and PyTorch drops all entries together.
+void borrow_workspaces(c10::DeviceIndex device);
+
+/// Finds out what one operator does with cuBLAS. It takes the workspaces away, so that the operator
+/// has to make new ones, and marks those to see whether they are written.
+class WorkspaceTrial {
+ public:
+  explicit WorkspaceTrial(c10::DeviceIndex device);
+  WorkspaceTrial(const WorkspaceTrial&) = delete;
+  WorkspaceTrial& operator=(const WorkspaceTrial&) = delete;
+  ~WorkspaceTrial();
+
+  /// For each allocation of the operator's, as it is made.
+  void note(void* address, std::size_t size_bytes) const;
+  /// Takes the workspaces out of the allocations. It waits for the operator if that used cuBLAS.
+  void conclude(Observation& seen) const;
+
+ private:
+  WorkspaceKey key_;
+  std::array<std::optional<at::DataPtr>, 2> saved_;
+};
+
+/// Has one operator use `memory` as its workspaces. Operators that are captured on one stream may
+/// run at once, so they cannot share the stream's own.
+///
+/// Before every product PyTorch tells cuBLAS that it has the usual size, 32 MiB on Hopper. If
+/// `memory` holds only cuBLASLt's, that has to be corrected before the launch. So PyTorch is left
+/// to find no workspace and allocate one. take() fills the table first, which makes PyTorch free
+/// its allocation just after it has told cuBLAS, and give_back() then tells cuBLAS the truth.
+class LentWorkspace {
+ public:
+  /// `memory` is of blas_workspace_bytes().
+  LentWorkspace(c10::DeviceIndex device, std::span<std::byte> memory);
+  LentWorkspace(const LentWorkspace&) = delete;
+  LentWorkspace& operator=(const LentWorkspace&) = delete;
+  ~LentWorkspace();
+
+  /// For the operator's AllocatorHook to call. Null if the allocation is not of a workspace.
+  void* take(std::size_t size_bytes);
+  void give_back(void* address) noexcept;
+
+ private:
+  c10::Device device_;
+  WorkspaceKey key_;
+  void* lt_;
+  std::span<std::byte> classic_;
+};
+
+}  // namespace launcher::pytorch::gpu

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <span>
+
+#include "torch/compat/copy.hpp"
+
+namespace launcher::pytorch::gpu {
+
+cudaError_t enqueue_copies(std::span<const Copy> copies, cudaStream_t stream);
+
+}  // namespace launcher::pytorch::gpu

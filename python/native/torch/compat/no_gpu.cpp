@@ -1,0 +1,36 @@
+// The build for CPU tensors only.
+#include "launcher/error.hpp"
+#include "torch/compat/gpu.hpp"
+
+namespace launcher::pytorch::gpu {
+namespace {
+
+[[noreturn]] void refuse() {
+  throw Error(ErrorCode::kUnsupported, "launcher.torch was built without CUDA");
+}
+
+}  // namespace
+
+bool is_built() noexcept { return false; }
+Stream current_stream(c10::DeviceIndex /*device*/) { refuse(); }
+bool is_started() noexcept { return false; }
+c10::Stream callers_stream(c10::DeviceIndex /*device*/) { refuse(); }
+bool is_caller_capturing() { return false; }
+void adopt(c10::Stream /*stream*/) { refuse(); }
+c10::Allocator* allocator() { refuse(); }
+std::size_t peak_bytes(c10::DeviceIndex /*device*/) { refuse(); }
+void copy_many(c10::DeviceIndex /*device*/, std::span<const Copy> /*copies*/) { refuse(); }
+bool adds_bias_apart(std::span<const c10::IValue> /*arguments*/) { refuse(); }
+Draws exchange_draws(c10::DeviceIndex /*device*/, Draws /*draws*/) { refuse(); }
+Stream spare_stream(c10::DeviceIndex /*device*/) { refuse(); }
+bool is_capturing(Stream /*stream*/) { refuse(); }
+void drain(c10::Stream /*stream*/) noexcept {}
+std::size_t blas_workspace_bytes(BlasUse /*use*/) { refuse(); }
+Observation observe(c10::DeviceIndex /*device*/, std::optional<BlasUse> /*blas*/,
+                    c10::function_ref<void()> /*work*/) {
+  refuse();
+}
+Draws reserve_draws(c10::DeviceIndex /*device*/, std::uint64_t /*count*/) { refuse(); }
+void run_in(const Environment& /*environment*/, c10::function_ref<void()> /*work*/) { refuse(); }
+
+}  // namespace launcher::pytorch::gpu

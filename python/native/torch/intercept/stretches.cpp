@@ -1,0 +1,255 @@
+#include "torch/intercept/stretches.hpp"
+
+#include <c10/util/flat_hash_map.h>
+
+#include <algorithm>
+
+#include "torch/lower/placement.hpp"
+#include "torch/operators/survey.hpp"
+#include "torch/record/recorder.hpp"
+#include "torch/run/copies.hpp"
+#include "torch/run/program.hpp"
+
+namespace launcher::pytorch {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// A larger operand, such as a weight, is used where it is, and its address is part of the key.
+constexpr std::int64_t kMaxCopiedBytes = 1 << 20;
+// Making a graph costs about as much as this many launches of its operators.
+constexpr int kSightingsToBuild = 8;
+constexpr int kPatientSightingsToBuild = 2;
+constexpr std::size_t kReplaysBeforeFusing = 64;
+constexpr int kMostBuilds = 4;
+constexpr std::size_t kMostGraphs = 512;
+constexpr std::size_t kMostKeys = 8192;
+// The arena, and again the graphs' temporaries, may each take this part of PyTorch's own peak.
+constexpr std::size_t kPeakBytesPerByte = 9;
+constexpr std::size_t kLeastArenaBytes = std::size_t{4} << 20U;
+constexpr std::size_t kMostArenaBytes = std::size_t{64} << 20U;
+constexpr std::chrono::microseconds kTimeOfALaunch{4};
+
+void mix_values(Key& key, const Stack& values) {
+  for_each_tensor(values, [&](const at::Tensor& number, Position /*position*/) {
+    key.mix(std::string_view(static_cast<const char*>(number.const_data_ptr()), number.itemsize()));
+  });
+  for (const c10::IValue& value : values) {
+    if (!may_hold_tensors(value)) mix_constant(key, {}, value);
+  }
+}
+
+}  // namespace
+
+// The storages that some calls use, and all else that a graph of them would take as fixed.
+class Stretches::Reading {
+ public:
+  struct Use {
+    [[nodiscard]] std::int64_t size_bytes() const { return end - start; }
+    [[nodiscard]] bool is_copied() const { return size_bytes() <= kMaxCopiedBytes; }
+    [[nodiscard]] Place place() const {
+      return {bytes_of(*storage) + start, size_bytes(), storage->device()};
+    }
+    /// Whether anything but these calls can still reach it.
+    [[nodiscard]] bool is_wanted() const { return storage->use_count() > mentions; }
+
+    c10::Storage* storage = nullptr;
+    std::int64_t start = std::numeric_limits<std::int64_t>::max();
+    std::int64_t end = 0;
+    std::size_t mentions = 0;
+    bool is_made = false;
+  };
+
+  explicit Reading(Calls calls) {
+    c10::SmallVector<std::pair<std::size_t, std::int64_t>, 192> starts;
+    for (Deferred* call : calls) {
+      key.mix(call->key);
+      key.mix(std::int64_t{call->state.no_tf32 ? 1 : 0});
+      mix_values(key, call->values);
+      for (Deferred::Input& input : call->inputs) {
+        const auto [start, end] = input.layout.extent();
+        Use& use = mention(input.storage);
+        use.start = std::min(use.start, start - (start % kAlignmentThatMatters));
+        use.end = std::max(use.end, end);
+        starts.emplace_back(&use - uses.data(), start);
+      }
+      for (c10::Storage& output : call->outputs) {
+        mention(output) = {&output, 0, static_cast<std::int64_t>(output.nbytes()), 1, true};
+      }
+    }
+    for (const auto& [use, start] : starts) key.mix((use << 40U) + (start - uses[use].start));
+    for (const Use& use : uses) {
+      if (!use.is_made && !use.is_copied()) key.mix(use.place().address);
+    }
+  }
+
+  Key key;
+  std::vector<Use> uses;
+
+ private:
+  Use& mention(c10::Storage& storage) {
+    const auto [found, is_new] = numbers_.emplace(storage.unsafeGetStorageImpl(), uses.size());
+    if (is_new) uses.push_back({&storage});
+    ++uses[found->second].mentions;
+    return uses[found->second];
+  }
+
+  ska::flat_hash_map<const c10::StorageImpl*, std::size_t> numbers_;
+};
+
+struct Stretches::Stretch {
+  /// What is done for one of a reading's uses.
+  struct Part {
+    /// It has been wanted afterwards, on some call.
+    bool is_wanted = false;
+    bool is_copied_in = false;
+    bool is_copied_out = false;
+    std::byte* address = nullptr;
+  };
+
+  std::vector<Part> parts;
+  int sightings = 0;
+  int builds = 0;
+  int replays = 0;
+  std::unique_ptr<TensorProgram> program;
+};
+
+Stretches::Stretches(bool is_patient, Fusion fusion) : is_patient_(is_patient), fusion_(fusion) {}
+
+// The graphs wait for their last runs before the arena goes.
+Stretches::~Stretches() { by_key_.clear(); }
+
+void Stretches::launch(Calls calls, std::optional<c10::Stream> stream, std::size_t& launched) {
+  // On the CPU a replay saves no launches, and the arena is in use on one stream only.
+  if ((!stream && !is_patient_) || (arena_ && stream != stream_)) return;
+  stream_ = stream;
+  const auto start = Clock::now();
+  const Reading reading(calls);
+  if (by_key_.size() == kMostKeys) {
+    std::erase_if(by_key_, [](const auto& entry) { return !entry.second->program; });
+  }
+  std::unique_ptr<Stretch>& stretch = by_key_[reading.key];
+  if (!stretch) stretch = std::make_unique<Stretch>(std::vector<Stretch::Part>(reading.uses.size()));
+  bool is_served = stretch->program != nullptr;
+  for (std::size_t i = 0; i < reading.uses.size(); ++i) {
+    if (!reading.uses[i].is_made || !reading.uses[i].is_wanted()) continue;
+    stretch->parts[i].is_wanted = true;
+    is_served &= stretch->parts[i].is_copied_out;
+  }
+  if (is_served) {
+    replay(*stretch, reading);
+    launched = calls.size();
+    replayed_operators += launched;
+    savings_ += std::max<Clock::duration>((kTimeOfALaunch * launched) - (Clock::now() - start), {});
+    return;
+  }
+  const int enough = is_patient_ ? kPatientSightingsToBuild : kSightingsToBuild;
+  if (++stretch->sightings >= enough && stretch->builds < kMostBuilds && built < kMostGraphs) {
+    build(*stretch, calls, reading, launched);
+  }
+}
+
+void Stretches::replay(Stretch& stretch, const Reading& reading) {
+  Copies copies;
+  for (std::size_t i = 0; i < reading.uses.size(); ++i) {
+    const Stretch::Part& part = stretch.parts[i];
+    if (!part.is_copied_in) continue;
+    const Place from = reading.uses[i].place();
+    copies.add({part.address, from.size_bytes, from.device}, from.address);
+  }
+  copies.flush();
+  stretch.program->start({}, false)->finish();
+  for (std::size_t i = 0; i < reading.uses.size(); ++i) {
+    const Reading::Use& use = reading.uses[i];
+    if (!stretch.parts[i].is_copied_out || (use.is_made && !use.is_wanted())) continue;
+    c10::Storage& storage = *use.storage;
+    if (use.is_made) storage.set_data_ptr_noswap(storage.allocator()->allocate(storage.nbytes()));
+    copies.add(use.place(), stretch.parts[i].address);
+  }
+  copies.flush();
+  constexpr int kReplaysToCapture = 3;
+  if (++stretch.replays == kReplaysToCapture && stream_ && !stretch.program->is_direct()) {
+    stretch.program.reset();  // It cannot be captured, and a job costs more than it saves.
+    stretch.builds = kMostBuilds;
+    --built;
+  }
+}
+
+void Stretches::build(Stretch& stretch, Calls calls, const Reading& reading, std::size_t& launched) {
+  if (stretch.program) {
+    held_bytes_ -= std::exchange(stretch.program, nullptr)->held_bytes();
+    --built;
+  }
+  const int builds = std::exchange(stretch.builds, kMostBuilds);  // Unless this one succeeds.
+  const c10::Device device = stream_ ? stream_->device() : c10::Device(c10::kCPU);
+  const std::size_t allowance =
+      stream_ ? std::max(gpu::peak_bytes(device.index()) / kPeakBytesPerByte, kLeastArenaBytes)
+              : kMostArenaBytes;
+  const std::size_t arena_bytes = arena_ ? arena_.nbytes() : std::min(allowance, kMostArenaBytes);
+  std::size_t used_bytes = 0;
+  std::vector<std::optional<std::size_t>> offsets(reading.uses.size());
+  for (std::size_t i = 0; i < reading.uses.size(); ++i) {
+    const Reading::Use& use = reading.uses[i];
+    if (use.storage->device() != device) return;
+    if (use.is_made ? !stretch.parts[i].is_wanted : !use.is_copied()) continue;
+    offsets[i] = std::exchange(used_bytes, used_bytes + aligned(use.size_bytes()));
+  }
+  if (used_bytes >= arena_bytes || held_bytes_ > allowance) return;
+
+  // The calls run for real while they are recorded.
+  Recorder recorder;
+  for (const Reading::Use& use : reading.uses) {
+    if (use.is_made) continue;
+    const at::Tensor bytes = make_tensor(*use.storage, {at::kByte, use.start, {use.size_bytes()}, {1}});
+    recorder.regions.add_inputs({&bytes, 1});
+  }
+  for (; launched < calls.size(); ++launched) {
+    Deferred& call = *calls[launched];
+    std::size_t slot = recorder.regions.all.size();
+    with_kernels_only(call.state, [&] {
+      call.assemble();
+      recorder.run(*call.traits, call.values, [&] { call.traits->handle.callBoxed(call.values); });
+      call.deliver();
+    });
+    call.values.clear();
+    for (const c10::Storage& output : call.outputs) {
+      const auto made = std::ranges::find(recorder.regions.all.begin() + slot, recorder.regions.all.end(),
+                                          output.data(), &Region::storage_address);
+      if (made == recorder.regions.all.end()) recorder.refuse("made a result in another layout");
+      if (!recorder.refusal) recorder.regions.rename(output, slot = made - recorder.regions.all.begin());
+    }
+  }
+  if (recorder.refusal) return;
+
+  try {
+    if (!arena_) arena_ = allocate_storage(static_cast<std::int64_t>(arena_bytes), device);
+    for (std::size_t i = 0; i < reading.uses.size(); ++i) {
+      const Reading::Use& use = reading.uses[i];
+      Region& region = recorder.regions[*recorder.regions.known(use.storage->unsafeGetStorageImpl())];
+      if (region.size_bytes != use.size_bytes()) return;
+      Stretch::Part& part = stretch.parts[i];
+      part.is_copied_in = offsets[i] && !use.is_made;
+      part.is_copied_out = offsets[i] && (use.is_made || region.is_written);
+      part.address = offsets[i] ? bytes_of(arena_) + *offsets[i] : nullptr;
+      if (offsets[i] || !use.is_made) region.fixed_address = offsets[i] ? part.address : use.place().address;
+      region.is_written |= use.is_made;
+    }
+    Placement placed = place(recorder.regions, std::move(recorder.steps), {});
+    placed.trace.random_total = recorder.random_total;
+    const auto is_plain_task = [](const Step& step) { return step.kind == StepKind::kDevice; };
+    if (placed.device != device || !std::ranges::all_of(placed.trace.steps, is_plain_task)) return;
+    const std::size_t fuses_after = fusion_ == Fusion::kOn ? 1 : kReplaysBeforeFusing;
+    stretch.program = std::make_unique<TensorProgram>(
+        device, std::move(placed.trace),
+        ProgramOptions{Mode::kReplay, Fusion::kOff, fusion_ == Fusion::kOff ? 0 : fuses_after,
+                       std::span(bytes_of(arena_), arena_bytes).subspan(used_bytes)});
+  } catch (const std::exception&) {
+    return;  // It does not fit, and its operators go on being launched one by one.
+  }
+  stretch.builds = builds + 1;
+  stretch.replays = 0;
+  held_bytes_ += stretch.program->held_bytes();
+  ++built;
+}
+
+}  // namespace launcher::pytorch

@@ -1,0 +1,278 @@
+#include "torch/lower/lowering.hpp"
+
+#include <algorithm>
+
+#include "torch/lower/operator.hpp"
+#include "torch/lower/workspaces.hpp"
+
+namespace launcher::pytorch {
+namespace {
+
+constexpr std::size_t kMaxSharedWorkspaces = 2;
+
+TensorType bytes(std::int64_t size_bytes) { return {{size_bytes}, DType::kUInt8}; }
+
+struct Workspace {
+  BufferId buffer;
+  std::size_t size_bytes;
+};
+
+// A failed capture does not fail the call: the launcher goes on without replay.
+bool is_failure_final(Stream stream) noexcept {
+  try {
+    return !gpu::is_capturing(stream);
+  } catch (...) {  // The device is lost.
+    return true;
+  }
+}
+
+// Runs one step, wherever its memory is in that run.
+class StepTask {
+ public:
+  StepTask(std::shared_ptr<const Script> script, const Step& step)
+      : script_(std::move(script)), step_(&step) {}
+
+  /// The slots that the step uses, in order of their numbers.
+  using Places = c10::SmallVector<std::pair<std::size_t, Place>, 6>;
+
+  [[nodiscard]] Places places(const TaskContext& context) const {
+    Places found;
+    for (const std::size_t slot : step_->operands) {
+      found.emplace_back(slot, locate(slot, context.addresses));
+    }
+    return found;
+  }
+
+  void run_on_host(const Places& places) const {
+    noting_failure(std::nullopt, [&] {
+      call([&](std::size_t slot) {
+        return std::ranges::lower_bound(places, slot, {}, &Places::value_type::first)->second;
+      });
+    });
+  }
+
+  void launch_on_gpu(const TaskContext& context) const {
+    c10::SmallVector<gpu::Target, 4> targets;
+    for (const Product& product : step_->products) {
+      const Place place = locate(product.view.slot, context.addresses);
+      if (place.device.is_cpu()) continue;
+      targets.push_back(
+          {place.address, static_cast<std::size_t>(place.size_bytes), product.ordinal});
+    }
+    const gpu::RandomPosition random{script_->call->draws, step_->random_offset.value_or(0),
+                                     script_->draws_on_device};
+    gpu::Environment environment{.device = script_->device.index(),
+                                 .stream = context.stream,
+                                 .targets = {targets.data(), targets.size()},
+                                 .random = step_->random_offset ? &random : nullptr};
+    if (scratch) {
+      environment.scratch = {context.data<std::byte>(*scratch),
+                             static_cast<std::size_t>(step_->scratch_bytes)};
+    }
+    if (workspace) {
+      environment.blas_workspace = {context.data<std::byte>(workspace->buffer),
+                                    workspace->size_bytes};
+    }
+    noting_failure(context.stream, [&] {
+      gpu::run_in(environment,
+                  [&] { call([&](std::size_t slot) { return locate(slot, context.addresses); }); });
+    });
+  }
+
+  std::optional<BufferId> scratch;
+  std::optional<Workspace> workspace;
+
+ private:
+  [[nodiscard]] Place locate(std::size_t index, std::span<void* const> addresses) const {
+    const Slot& slot = script_->trace.slots[index];
+    return {static_cast<std::byte*>(addresses[slot.block]) + slot.offset_bytes, slot.size_bytes,
+            script_->device_of(script_->trace.blocks[slot.block])};
+  }
+
+  void call(c10::function_ref<Place(std::size_t)> place_of) const {
+    const auto index = static_cast<std::size_t>(step_ - script_->trace.steps.data());
+    script_->copies[index].store(call_operator(*step_, place_of), std::memory_order_relaxed);
+    if (step_->draws_on_host) ++script_->call->host_draws;
+  }
+
+  template <typename Work>
+  void noting_failure(std::optional<Stream> stream, const Work& work) const {
+    try {
+      try {
+        work();
+      } catch (const Error& error) {
+        throw Error(error.code(), step_->op->full_name() + ": " + error.what());
+      }
+    } catch (...) {
+      if (!stream || is_failure_final(*stream)) script_->call->fail(std::current_exception());
+      throw;
+    }
+  }
+
+  std::shared_ptr<const Script> script_;
+  const Step* step_;
+};
+
+std::vector<WorkspaceUse> workspace_uses(const Trace& trace,
+                                         c10::function_ref<bool(const Step&)> needs_one) {
+  std::vector<WorkspaceUse> uses;
+  std::vector<std::optional<std::size_t>> writers(trace.slots.size());
+  for (const Step& step : trace.steps) {
+    WorkspaceUse use{.needs_one = needs_one(step)};
+    for (const std::size_t slot : step.reads) {
+      if (const auto& writer = writers[slot]) use.parents.push_back(*writer);
+    }
+    for (const std::size_t slot : step.writes) writers[slot] = uses.size();
+    uses.push_back(std::move(use));
+  }
+  return uses;
+}
+
+class Lowering {
+ public:
+  Lowering(const std::shared_ptr<const Script>& script, Mode mode)
+      : script_(script), trace_(script->trace), mode_(mode) {}
+
+  Lowered build() && {
+    for (const Block& block : trace_.blocks) add_block(block);
+    for (const Slot& slot : trace_.slots) {
+      const auto block = static_cast<BufferId>(slot.block);
+      const bool whole = slot.size_bytes == trace_.blocks[slot.block].size_bytes;
+      slots_.push_back(whole ? block
+                             : graph_.view(block, slot.offset_bytes, bytes(slot.size_bytes)));
+    }
+    add_workspaces(gpu::BlasUse::kSmall);
+    add_workspaces(gpu::BlasUse::kLarge);
+    for (std::size_t i = 0; i < trace_.steps.size(); ++i) add_step(trace_.steps[i], workspaces_[i]);
+    graph_.set_hooks({.lends_thread = [script = script_] { return script->call->lends_thread; },
+                      .on_abort =
+                          [script = script_](const Error& error) {
+                            script->call->fail(std::make_exception_ptr(error));
+                          }});
+    return {std::move(graph_), std::move(scratch_)};
+  }
+
+ private:
+  void add_block(const Block& block) {
+    Contents contents = External{};
+    if (block.source == Source::kTemporary) contents = Temporary{};
+    if (block.source == Source::kCaptured) {
+      contents = External{reinterpret_cast<void*>(block.start)};  // NOLINT(*-no-int-to-ptr)
+    }
+    graph_.add_buffer({.type = bytes(block.size_bytes),
+                       .contents = std::move(contents),
+                       .memory = block.on_host ? Memory::kHost : Memory::kDevice});
+  }
+
+  BufferId temporary(std::int64_t size_bytes) {
+    Contents contents = Temporary{};
+    if (!script_->shared_scratch.empty()) {
+      contents = External{script_->shared_scratch.data() + shared_bytes_};
+      shared_bytes_ += static_cast<std::size_t>(aligned(size_bytes));
+      if (shared_bytes_ > script_->shared_scratch.size()) {
+        throw Error(ErrorCode::kOutOfMemory, "its operators need more scratch than is shared");
+      }
+    }
+    return scratch_.emplace_back(
+        graph_.add_buffer({.type = bytes(size_bytes), .contents = std::move(contents)}));
+  }
+
+  // Each size has a pool of its own, or every workspace would be large.
+  void add_workspaces(gpu::BlasUse size) {
+    const auto needs_one = [&](const Step& step) { return blas_of(step) == size; };
+    if (std::ranges::none_of(trace_.steps, needs_one)) return;
+    const std::vector<std::size_t> numbers = share_workspaces(
+        workspace_uses(trace_, needs_one),
+        script_->shared_scratch.empty() ? kMaxWorkspaces : kMaxSharedWorkspaces);
+    const std::size_t size_bytes = gpu::blas_workspace_bytes(size);
+    std::vector<Workspace> pool;
+    for (std::size_t i = 0; i < numbers.size(); ++i) {
+      if (!needs_one(trace_.steps[i])) continue;
+      if (numbers[i] == pool.size()) {
+        pool.push_back({temporary(static_cast<std::int64_t>(size_bytes)), size_bytes});
+      }
+      workspaces_[i] = pool[numbers[i]];
+    }
+  }
+
+  [[nodiscard]] gpu::BlasUse blas_of(const Step& step) const {
+    if (step.blas == gpu::BlasUse::kNone) return step.blas;
+    // Only for products does cuBLAS always have a kernel that needs no workspace.
+    const bool is_product = step.op->name.ends_with("mm") || step.op->name == "_addmm_activation";
+    if (is_product && !script_->shared_scratch.empty()) return gpu::BlasUse::kSmall;
+    // A small one takes a lock of PyTorch's on each launch, for which the workers would queue.
+    return is_product && mode_ != Mode::kThreads ? step.blas : gpu::BlasUse::kLarge;
+  }
+
+  BufferId buffer_of(const Extent& extent) {
+    const BufferId slot = slots_[extent.slot];
+    if (extent.size_bytes == trace_.slots[extent.slot].size_bytes) return slot;
+    return graph_.view(slot, extent.offset_bytes, bytes(extent.size_bytes));
+  }
+
+  // The bytes of a tensor that has no gaps.
+  BufferId extent_of(const View& view) {
+    const auto [start, end] = view.layout.extent();
+    return graph_.view(slots_[view.slot], start, bytes(end - start));
+  }
+
+  void add_step(const Step& step, const std::optional<Workspace>& workspace) {
+    std::string id = step.op->full_name() + "#" + std::to_string(graph_.task_count());
+    if (step.kind == StepKind::kUpload || step.kind == StepKind::kDownload) {
+      const BufferId from = extent_of(*step.view_at(1));
+      const BufferId to = extent_of(*step.view_at(0));
+      step.kind == StepKind::kUpload ? graph_.upload(from, to, std::move(id))
+                                     : graph_.download(from, to, std::move(id));
+      return;
+    }
+    TaskSpec spec{.id = std::move(id),
+                  .traits = {.replayable = step.kind == StepKind::kDevice},
+                  .pointwise = step.formula};
+    for (const Extent& read : step.extents) spec.reads.push_back(buffer_of(read));
+    for (const std::size_t slot : step.writes) spec.writes.push_back(slots_[slot]);
+    if (step.draws_on_host && last_draw_) spec.after.push_back(*last_draw_);
+
+    const auto task = std::make_shared<StepTask>(script_, step);
+    if (step.scratch_bytes != 0) {
+      task->scratch = spec.writes.emplace_back(temporary(step.scratch_bytes));
+    }
+    task->workspace = workspace;
+    if (workspace) spec.writes.push_back(workspace->buffer);
+    const TaskId added = add_task(std::move(spec), step.kind, task);
+    if (step.draws_on_host) last_draw_ = added;
+  }
+
+  TaskId add_task(TaskSpec spec, StepKind kind, const std::shared_ptr<const StepTask>& task) {
+    if (kind == StepKind::kHost) {
+      return graph_.add_host_task(std::move(spec), [task](const TaskContext& context) {
+        task->run_on_host(task->places(context));
+      });
+    }
+    if (script_->device.is_cuda()) {
+      return graph_.add_task(std::move(spec),
+                             [task](const TaskContext& context) { task->launch_on_gpu(context); });
+    }
+    // The CPU device runs the work later, when the context is gone.
+    return graph_.add_task(std::move(spec), [task](const TaskContext& context) {
+      context.stream.enqueue([task, places = task->places(context)] { task->run_on_host(places); });
+    });
+  }
+
+  std::shared_ptr<const Script> script_;
+  const Trace& trace_;
+  Mode mode_;
+  Graph graph_;
+  std::vector<BufferId> slots_;
+  std::vector<std::optional<Workspace>> workspaces_{trace_.steps.size()};  // By step.
+  std::vector<BufferId> scratch_;
+  std::size_t shared_bytes_ = 0;
+  std::optional<TaskId> last_draw_;
+};
+
+}  // namespace
+
+Lowered lower(const std::shared_ptr<const Script>& script, Mode mode) {
+  return Lowering(script, mode).build();
+}
+
+}  // namespace launcher::pytorch

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <atomic>
+#include <exception>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "launcher/graph.hpp"
+#include "launcher/job.hpp"
+#include "torch/compat/gpu.hpp"
+#include "torch/lower/trace.hpp"
+
+namespace launcher::pytorch {
+
+/// What one call shares with its tasks.
+class CallState {
+ public:
+  /// Keeps the first.
+  void fail(const std::exception_ptr& failure) {
+    const std::scoped_lock lock(mutex_);
+    if (!failure_) failure_ = failure;
+  }
+  [[nodiscard]] std::exception_ptr failure() const {
+    const std::scoped_lock lock(mutex_);
+    return failure_;
+  }
+
+  bool lends_thread = false;
+  gpu::Draws draws;
+  /// How many steps have drawn from the CPU's generator so far.
+  std::atomic<std::size_t> host_draws = 0;
+
+ private:
+  mutable std::mutex mutex_;
+  std::exception_ptr failure_;  // Under mutex_.
+};
+
+/// What a graph's tasks hold on to. It owns no Python object, so any thread may destroy it.
+struct Script {
+  Trace trace;
+  c10::Device device = c10::kCPU;
+  /// As gpu::RandomPosition::call_on_device.
+  std::int64_t* draws_on_device = nullptr;
+  /// If not empty, the memory for operators' scratch and workspaces. Programs that never overlap
+  /// may share it.
+  std::span<std::byte> shared_scratch;
+  /// Replaced only while no job of the graph is open.
+  std::shared_ptr<CallState> call;
+  /// For each step, how many of its products were copied into place when it was last called.
+  mutable std::vector<std::atomic<std::size_t>> copies;
+
+  [[nodiscard]] c10::Device device_of(const Block& block) const {
+    return block.on_host ? c10::Device(c10::kCPU) : device;
+  }
+};
+
+struct Lowered {
+  /// One task for each step. Block i is buffer i.
+  Graph graph;
+  /// The buffers that hold no tensor of the recording.
+  std::vector<BufferId> scratch;
+};
+
+Lowered lower(const std::shared_ptr<const Script>& script, Mode mode);
+
+}  // namespace launcher::pytorch
