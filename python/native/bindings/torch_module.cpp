@@ -89,6 +89,8 @@ nb::dict describe(const pytorch::Tally& tally) {
   facts["deferred"] = tally.deferred;
   facts["first_sights"] = tally.first_sights;
   facts["in_stretches"] = tally.in_stretches;
+  facts["launching_us"] = tally.launching / std::chrono::microseconds(1);
+  facts["waiting_us"] = tally.waiting / std::chrono::microseconds(1);
   facts["odd"] = tally.odd;
   facts["barriers"] = barriers;
   return facts;

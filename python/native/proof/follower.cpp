@@ -173,6 +173,7 @@ void Follower::use_global(PyFrameObject* frame, PyObject* name) {
 
 void Follower::act(Frame& current, PyFrameObject* frame, const Action& action) {
   using enum Action::Kind;
+  reach_.may_load_globals = current.known->role == Role::kAnnotations;
   if (action.writes && (action.kind != kWritesAttribute || reach_.is_old(action.object))) {
     const bool is_named = action.name != nullptr;
     writes_[is_named ? std::string("\"") + nb::str(action.name).c_str() + '"' : ""] = current.place;

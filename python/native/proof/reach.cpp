@@ -178,6 +178,7 @@ void Reach::use_class_attribute(PyObject* object, PyObject* attribute) {
   }
   const Verdict verdict = require_allowed(attribute);
   if (verdict == Verdict::kGradient) listeners_.on_gradient();
+  if (verdict == Verdict::kGlobals && !may_load_globals) throw Unproved("uses a function's globals");
   if (verdict != Verdict::kAsked) return;
   if (arguments_.contains(object)) throw Unproved("looks into an argument's attributes");
   if (!is_old(object)) return;

@@ -38,6 +38,7 @@ enum class Verdict : std::uint8_t {
   kTakesOne,
   kFormats,
   kGradient,
+  kGlobals,
 };
 
 /// The call cannot be proved. The message completes "it ...".
@@ -77,6 +78,9 @@ class Reach {
   void read_from_module(PyObject* module, PyObject* name);
   /// Gives the callable, arguments and keywords if its answer is to be guarded; else nothing.
   nb::object call(const Action& action);
+
+  /// The code that is running gives a function's globals to nothing but eval(), which is refused.
+  bool may_load_globals = false;
 
  private:
   using Arguments = std::span<PyObject* const>;

@@ -80,7 +80,8 @@ def _describe_tally(title: str, tally: dict[str, Any]) -> list[str]:
         return []
     lines = [
         f"{title}: {tally['deferred']} operators were queued, {tally['in_stretches']} of them "
-        f"replayed in stretches; {tally['first_sights']} ran at once, with new layouts"
+        f"replayed in stretches; {tally['first_sights']} ran at once, with new layouts",
+        f"  launching took {tally['launching_us']} us, and Python waited {tally['waiting_us']} us",
     ]
     commonest = collections.Counter(tally["barriers"]).most_common(2 * _MAX_NAMED_OPERATORS)
     return lines + [f"  {count} waited for the queue: {cause}" for cause, count in commonest]

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import sysconfig
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import CodeType
@@ -11,6 +12,7 @@ from typing import NamedTuple
 import torch
 from torch import nn
 
+_STANDARD = sysconfig.get_path("stdlib") + "/"
 _OURS = (str(Path(torch.__file__).parent) + "/", str(Path(__file__).parent.parent) + "/", "<frozen")
 
 #: The innermost module being called, and the innermost code and line outside PyTorch and us.
@@ -19,8 +21,9 @@ Origin = tuple[nn.Module | None, CodeType | None, int]
 
 @functools.lru_cache(maxsize=4096)
 def is_ours(filename: str) -> bool:
-    """Whether the file is PyTorch's or this package's, or glue that they call through."""
-    return filename.startswith(_OURS) or filename.endswith("/contextlib.py")
+    """Whether the file is PyTorch's or this package's, or Python's own."""
+    is_standard = filename.startswith(_STANDARD) and "-packages/" not in filename
+    return is_standard or filename.startswith(_OURS)
 
 
 class Refusal(NamedTuple):

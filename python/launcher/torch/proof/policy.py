@@ -8,6 +8,7 @@ import collections
 import contextvars
 import enum
 import functools
+import inspect
 import operator
 import re
 import types
@@ -60,6 +61,8 @@ class Verdict(enum.IntEnum):
     FORMATS = 10
     #: It is a tensor's .grad.
     GRADIENT = 11
+    #: It is a function's globals.
+    GLOBALS = 12
 
 
 class Role(enum.IntEnum):
@@ -73,6 +76,8 @@ class Role(enum.IntEnum):
     MODULE_GETATTR = 4
     #: It is trusted, and returns a new function that has new globals.
     MAKER = 5
+    #: It is followed, and may load a function's globals.
+    ANNOTATIONS = 6
 
 
 #: isinstance() depends on the classes that have been registered with abstract ones.
@@ -80,6 +85,7 @@ ALWAYS_ASKED = (abc.get_cache_token,)
 #: The code that has each role beside USERS and OURS.
 ROLES: dict[types.CodeType, Role] = {
     **dict.fromkeys(internals.TRUSTED_CODE, Role.TRUSTED),
+    inspect.get_annotations.__code__: Role.ANNOTATIONS,
     internals.MODULE_CALL: Role.MODULE_CALL,
     internals.MODULE_GETATTR: Role.MODULE_GETATTR,
 }
@@ -139,7 +145,7 @@ _METHODS = {
 # These reach state that was not guarded, or the world outside.
 _IMPURE_MEMBERS = frozenset(
     "__builtins__ __call__ __closure__ __context__ __delete__ __dir__ __get__ __getstate__"
-    " __globals__ __reduce__ __reduce_ex__ __set__ __subclasses__ __traceback__ __weakref__"
+    " __reduce__ __reduce_ex__ __set__ __subclasses__ __traceback__ __weakref__"
     " ag_frame cr_frame dump format_map gi_frame old_value sub subn tofile".split()
 )
 
@@ -207,6 +213,8 @@ def _on_field(owner: type, name: str) -> Verdict:
         if name in ("grad", "_grad"):
             return Verdict.GRADIENT
         return Verdict.PURE if name in internals.PURE_TENSOR_FIELDS else Verdict.IMPURE
+    if name == "__globals__":
+        return Verdict.GLOBALS
     if name == "__class__" or issubclass(owner, _VALUES) or owner.__module__ == "torch.return_types":
         return Verdict.ASKED if name == "__dict__" else Verdict.PURE
     is_known = issubclass(owner, _PURE_OWNERS) or _native.native_base(owner) is not owner

@@ -139,6 +139,8 @@ void Session::finish(bool is_typical) {
   if (!has_lane_) return;
   Lane::get().flush();
   const auto [busy, waited] = Lane::get().take_times();
+  tally_.launching = busy;
+  tally_.waiting = waited;
   // Of the worker's time, about a sixth is for rebuilding tensors, which eager does not do.
   Clock::duration eager = busy * 5 / 6;
   if (Stretches* stretches = habits_.stretches.get()) {

@@ -21,6 +21,9 @@ struct Tally {
   std::size_t first_sights = 0;
   /// Those that ran at once because their tensors were not plain.
   std::size_t odd = 0;
+  /// How long the worker spent on them, and how long the caller waited for it.
+  Clock::duration launching{};
+  Clock::duration waiting{};
   /// What had to wait for the queue, and how often.
   std::map<std::string_view, std::size_t> barriers;
 };

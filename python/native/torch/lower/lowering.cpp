@@ -128,12 +128,31 @@ std::vector<WorkspaceUse> workspace_uses(const Trace& trace,
   return uses;
 }
 
+// For each step, the bytes of temporaries that it is the first to use, and the last.
+std::vector<std::pair<std::size_t, std::size_t>> lifetimes(const Trace& trace) {
+  std::vector<std::pair<std::size_t, std::size_t>> changes(trace.steps.size());
+  std::vector<std::optional<std::size_t>> last_use(trace.blocks.size());
+  for (std::size_t i = 0; i < trace.steps.size(); ++i) {
+    changes[i].first = changes[i].second = static_cast<std::size_t>(trace.steps[i].scratch_bytes);
+    for (const std::size_t slot : trace.steps[i].operands) {
+      const std::size_t block = trace.slots[slot].block;
+      if (trace.blocks[block].source != Source::kTemporary) continue;
+      if (!std::exchange(last_use[block], i)) changes[i].first += trace.blocks[block].size_bytes;
+    }
+  }
+  for (std::size_t block = 0; block < last_use.size(); ++block) {
+    if (last_use[block]) changes[*last_use[block]].second += trace.blocks[block].size_bytes;
+  }
+  return changes;
+}
+
 class Lowering {
  public:
   Lowering(const std::shared_ptr<const Script>& script, Mode mode)
       : script_(script), trace_(script->trace), mode_(mode) {}
 
-  Lowered build() && {
+  Lowered build(std::optional<std::size_t> fence_bytes) && {
+    if (fence_bytes) place_fences(*fence_bytes);
     for (const Block& block : trace_.blocks) add_block(block);
     for (const Slot& slot : trace_.slots) {
       const auto block = static_cast<BufferId>(slot.block);
@@ -149,10 +168,31 @@ class Lowering {
                           [script = script_](const Error& error) {
                             script->call->fail(std::make_exception_ptr(error));
                           }});
-    return {std::move(graph_), std::move(scratch_)};
+    return {std::move(graph_), std::move(scratch_), workspace_bytes_};
   }
 
  private:
+  void place_fences(std::size_t fence_bytes) {
+    std::size_t freed_bytes = 0;
+    const auto changes = lifetimes(trace_);
+    for (std::size_t i = 0; i < changes.size(); ++i) {
+      is_fence_[i] = freed_bytes >= fence_bytes;
+      freed_bytes = (is_fence_[i] ? 0 : freed_bytes) + changes[i].second;
+    }
+  }
+
+  std::vector<TaskId> fenced_after() {
+    const auto task = static_cast<std::uint32_t>(graph_.task_count());
+    std::vector<TaskId> earlier;
+    if (is_fence_[task]) {
+      for (std::uint32_t i = last_fence_.value_or(0); i < task; ++i) earlier.push_back(TaskId{i});
+      last_fence_ = task;
+    } else if (last_fence_) {
+      earlier.push_back(TaskId{*last_fence_});
+    }
+    return earlier;
+  }
+
   void add_block(const Block& block) {
     Contents contents = External{};
     if (block.source == Source::kTemporary) contents = Temporary{};
@@ -189,6 +229,7 @@ class Lowering {
     for (std::size_t i = 0; i < numbers.size(); ++i) {
       if (!needs_one(trace_.steps[i])) continue;
       if (numbers[i] == pool.size()) {
+        workspace_bytes_ += size_bytes;
         pool.push_back({temporary(static_cast<std::int64_t>(size_bytes)), size_bytes});
       }
       workspaces_[i] = pool[numbers[i]];
@@ -230,6 +271,7 @@ class Lowering {
                   .pointwise = step.formula};
     for (const Extent& read : step.extents) spec.reads.push_back(buffer_of(read));
     for (const std::size_t slot : step.writes) spec.writes.push_back(slots_[slot]);
+    spec.after = fenced_after();
     if (step.draws_on_host && last_draw_) spec.after.push_back(*last_draw_);
 
     const auto task = std::make_shared<StepTask>(script_, step);
@@ -266,13 +308,27 @@ class Lowering {
   std::vector<std::optional<Workspace>> workspaces_{trace_.steps.size()};  // By step.
   std::vector<BufferId> scratch_;
   std::size_t shared_bytes_ = 0;
+  std::size_t workspace_bytes_ = 0;
+  std::vector<bool> is_fence_ = std::vector<bool>(trace_.steps.size());
+  std::optional<std::uint32_t> last_fence_;
   std::optional<TaskId> last_draw_;
 };
 
 }  // namespace
 
-Lowered lower(const std::shared_ptr<const Script>& script, Mode mode) {
-  return Lowering(script, mode).build();
+std::size_t serial_bytes(const Trace& trace) {
+  std::size_t held = 0;
+  std::size_t most = 0;
+  for (const auto& [taken, freed] : lifetimes(trace)) {
+    most = std::max(most, held += taken);
+    held -= freed;
+  }
+  return most;
+}
+
+Lowered lower(const std::shared_ptr<const Script>& script, Mode mode,
+              std::optional<std::size_t> fence_bytes) {
+  return Lowering(script, mode).build(fence_bytes);
 }
 
 }  // namespace launcher::pytorch

@@ -60,8 +60,15 @@ struct Lowered {
   Graph graph;
   /// The buffers that hold no tensor of the recording.
   std::vector<BufferId> scratch;
+  std::size_t workspace_bytes = 0;
 };
 
-Lowered lower(const std::shared_ptr<const Script>& script, Mode mode);
+/// The most that the trace's temporaries and scratch take if its steps run one by one.
+std::size_t serial_bytes(const Trace& trace);
+
+/// Independent steps cannot share memory. With `fence_bytes`, each time that much has come free,
+/// all later steps are made to follow all earlier ones.
+Lowered lower(const std::shared_ptr<const Script>& script, Mode mode,
+              std::optional<std::size_t> fence_bytes = std::nullopt);
 
 }  // namespace launcher::pytorch

@@ -14,6 +14,9 @@ namespace {
 
 // The launcher keeps a replay for this many sets of addresses.
 constexpr std::size_t kMaxPooledFrames = 8;
+// What running steps side by side may cost in memory, over running them one by one.
+constexpr std::size_t kMostGrowth = 2;
+constexpr std::size_t kSlackBytes = std::size_t{16} << 20U;
 
 // Python's object for a tensor, once made, counts as a user. It may have attributes or be watched.
 bool can_be_reused(const at::Tensor& old, const Layout& layout, const Place& place) {
@@ -129,6 +132,12 @@ TensorProgram::TensorProgram(c10::Device device, Trace trace, const ProgramOptio
       usual_{.mode = options.mode, .fusion = options.fusion},
       calls_until_fusing_(options.fuses_after) {
   const Trace& recorded = script_->trace;
+  // Micro-batches are independent, but they are taken in turn to save memory.
+  const std::size_t needed_bytes = serial_bytes(recorded);
+  if (program_->peak_bytes() > lowered_.workspace_bytes + (kMostGrowth * needed_bytes) + kSlackBytes) {
+    lowered_ = lower(script_, options.mode, std::max(needed_bytes, kSlackBytes / 2));
+    program_ = launcher_->prepare(lowered_.graph);
+  }
   for (std::size_t i = 0; i < recorded.blocks.size(); ++i) {
     const Block& block = recorded.blocks[i];
     const Source source = block.source;
