@@ -9,7 +9,7 @@ from torch import nn
 from torch.testing import assert_close
 from torch_support import assert_as_eager, assert_same_state, twins
 
-from launcher.torch import _rules, parallelize
+from launcher.torch import parallelize
 
 aten = torch.ops.aten
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.1, 3e4, float("inf"), -float("inf"), float("nan")]
