@@ -114,8 +114,28 @@ struct ReduceArgs {
   double divisor;
 };
 enum class Reducer : std::uint8_t { kSum, kMax };
-/// `from` and `to` are equal, or else a half type and float32 in either order.
+/// `from` and `to` are equal, or else a half type and float32 in either order. Null for a sum of
+/// integers.
 Kernel reduce_kernel(Reducer reducer, DType from, DType to, bool inner_is_one);
+
+/// Holds the sum of any buffer of integers.
+using ExactSum = __int128_t;
+
+struct ExactSumArgs {
+  const void* in;
+  void* out;
+  /// [outer, segments, inner], unless the axis is one segment.
+  ExactSum* partials;
+  AxisTiling tiling;
+  /// Gets `mark` if a sum does not fit in the type.
+  std::uint32_t* overflow;
+  std::uint32_t mark;
+};
+/// Both are null for a floating-point type. The first writes `out`, or else the partials. The
+/// second adds those up, with kWarpSize threads for each result.
+Kernel exact_sum_kernel(DType dtype, bool inner_is_one);
+Kernel exact_total_kernel(DType dtype);
+inline constexpr int kWarpSize = 32;
 
 struct SoftmaxArgs {
   /// An axis of several segments takes two launches: kMeasure, then kFinish.

@@ -24,7 +24,11 @@ __global__ void __launch_bounds__(kBlockSize) reduce(const __grid_constant__ Red
 template <typename From, typename To>
 Kernel choose(Reducer reducer, bool inner_is_one) {
   if (reducer == Reducer::kSum) {
-    return address_of(inner_is_one ? reduce<Add, From, To, true> : reduce<Add, From, To, false>);
+    if constexpr (Integer<From>) {
+      return nullptr;
+    } else {
+      return address_of(inner_is_one ? reduce<Add, From, To, true> : reduce<Add, From, To, false>);
+    }
   }
   return address_of(inner_is_one ? reduce<Maximum, From, To, true>
                                  : reduce<Maximum, From, To, false>);

@@ -1,6 +1,10 @@
 #pragma once
 
+#include <cstddef>
 #include <filesystem>
+#include <functional>
+#include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -11,9 +15,30 @@
 
 namespace launcher {
 
-/// Parses JSON in UTF-8, UTF-16 or UTF-32, and keeps each value's line. A repeated key is an error.
-/// Throws kInvalidDag, with a message that starts `source:line: `.
-Value parse_json(std::string_view text, std::string_view source);
+/// A list or an object, as far as it has been parsed.
+struct OpenValue {
+  /// Its name in the object around it. Empty in a list, and at the top.
+  std::string_view name;
+  /// Its own items or members.
+  std::size_t items = 0;
+  /// The values and names within it, at any depth.
+  std::size_t parts = 0;
+};
+
+/// About what each part of a document takes while it is read.
+inline constexpr std::size_t kBytesPerJsonPart = 64;
+
+/// Refuses a long text while it is parsed, by throwing an Error. It is given the lists and objects
+/// that are open, the outermost first, after every few thousand parts and at the end of a long one.
+using JsonGuard = std::function<void(std::span<const OpenValue>)>;
+
+/// Parses JSON, and keeps each value's line. The text is UTF-8 unless it starts with the byte order
+/// mark of UTF-16 or UTF-32. A repeated key is an error. Throws kInvalidDag, or the code that
+/// `guard` threw, with a message that starts `source:line: `.
+Value parse_json(std::string_view text, std::string_view source, const JsonGuard& guard = {});
+
+/// The JsonGuard of a DAG document: throws kInvalidDag for a field that is past its limit.
+void guard_dag(std::span<const OpenValue> open);
 
 /// Where a DAG came from.
 struct DagOrigin {
@@ -23,9 +48,13 @@ struct DagOrigin {
   std::filesystem::path directory = ".";
 };
 
-/// Builds the graph that a DAG document describes, and reads the files that it names.
-/// Throws kInvalidDag, with the place and the cause.
-Graph read_dag(const Value& document, const DagOrigin& origin = {}, const Registry& registry = {});
+/// Is told of a file that a DAG reads, maybe more than once.
+using FileObserver = std::function<void(const std::filesystem::path&)>;
+
+/// Builds the graph that a DAG document describes, and reads the files that it names: arrays,
+/// kernels and what those include. Throws kInvalidDag, with the place and the cause.
+Graph read_dag(const Value& document, const DagOrigin& origin = {}, const Registry& registry = {},
+               const FileObserver& on_file = {});
 
 /// One member of a DAG document's "buffers", with its file read. Throws as read_dag() does.
 BufferSpec read_buffer(const DagOrigin& origin, const std::string& name, const Value& value);
@@ -42,12 +71,22 @@ Graph load_dag(const std::filesystem::path& file, const Registry& registry = {})
 /// Throws kInvalidDag, with the file's name and the cause.
 Array load_npy(const std::filesystem::path& file);
 
+/// For a file that is written on another process's behalf.
+struct SaveOptions {
+  /// The permissions to withhold from a new file, in place of this process's umask.
+  std::optional<std::filesystem::perms> umask;
+  /// Asked now and then while a pipe is full. If it returns true, the write fails.
+  std::function<bool()> give_up;
+};
+
 /// Writes the file whole or not at all. Throws kIoError.
-void save_npy(const std::filesystem::path& file, const Array& array);
+void save_npy(const std::filesystem::path& file, const Array& array,
+              const SaveOptions& options = {});
 
 /// The same for text, such as a trace. A link is followed. A pipe, a device or an open descriptor,
 /// such as /dev/stdout, is appended to.
-void save_text(const std::filesystem::path& file, std::string_view text);
+void save_text(const std::filesystem::path& file, std::string_view text,
+               const SaveOptions& options = {});
 
 /// Throws kIoError unless the file may be written, so that work can be refused before it is done.
 void require_writable(const std::filesystem::path& file);

@@ -35,6 +35,9 @@ struct LauncherOptions {
   std::size_t max_cached_plans = 64;
   /// Jobs accepted and not yet ended. Past it, submit() throws kBusy.
   std::size_t max_jobs = 65536;
+  /// About how much host memory the cached plans may take. The newest may pass it while its Graph
+  /// lives.
+  std::size_t max_cached_plan_bytes = std::size_t{512} << 20U;
 };
 
 struct DeviceInfo {
@@ -135,10 +138,10 @@ class Launcher {
   JobResult run(const Graph& graph, RunOptions options = {});
 
   /// Puts one run on the caller's `stream` as a bare replay, which costs less than a job and has no
-  /// result. That takes a program with no declared contents whose way of running is settled and is
-  /// one recording, made by an earlier job for these addresses. Otherwise it does nothing and
-  /// returns false. It reads `mode`, `fusion` and `bind` only. Keep the program until the stream
-  /// has finished the run. The stream must not be capturing.
+  /// result. That takes a program with no declared contents and no integer `sum`, whose way of
+  /// running is settled and is one recording, made by an earlier job for these addresses. Otherwise
+  /// it does nothing and returns false. It reads `mode`, `fusion` and `bind` only. Keep the program
+  /// until the stream has finished the run. The stream must not be capturing.
   bool try_replay(const Program& program, const RunOptions& options, Stream stream);
 
   /// What `auto` has tried so far for the program's plan.

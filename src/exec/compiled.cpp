@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "graph/edges.hpp"
+#include "graph/overflow.hpp"
 #include "launcher/text.hpp"
 
 namespace launcher::exec {
@@ -14,6 +15,14 @@ constexpr int kMaxFailedRecordings = 3;
 // Profiling takes an event a task.
 constexpr std::size_t kMaxProfiledTasks = 32768;
 constexpr double kShortRunUs = 250'000;
+
+// For its schedules, its prepared operations, and the flow graphs of the instances that are kept.
+constexpr std::size_t kPlanBytesPerTask = 768;
+constexpr std::size_t kPlanBytesPerEdge = 32;
+
+void throw_if_set(const std::atomic<bool>* stop) {
+  if (stop != nullptr && *stop) throw Error(ErrorCode::kStopping, "the launcher is ending");
+}
 
 void check_bindings(const graph::Structure& structure, const std::vector<BufferId>& externals,
                     const Bindings& bindings) {
@@ -26,7 +35,7 @@ void check_bindings(const graph::Structure& structure, const std::vector<BufferI
     if (address == 0 || address % size_of(buffer.type.dtype) != 0) {
       throw Error(ErrorCode::kInvalidArgument,
                   fmt::format("external buffer {} {}", name(externals[i]),
-                              address == 0 ? "has no address; give one in RunOptions::bind"
+                              address == 0 ? "has no address; bind memory to it for the run"
                                            : "has an address that is not aligned for its type"));
     }
     starts.emplace_back(address, externals[i]);
@@ -58,10 +67,14 @@ Compiled::Compiled(std::shared_ptr<const graph::Structure> structure, device::De
       fused_form_(*structure_),
       replay_(check_replay(*structure_)),
       weights_(std::make_shared<std::vector<plan::Weight>>(plan::guess_weights(*structure_))) {
+  may_overflow_ = graph::may_overflow(*structure_);
+  host_bytes_ = graph::host_bytes(*structure_) + (kPlanBytesPerTask * dag_.size()) +
+                (kPlanBytesPerEdge * dag_.edges().entries());
   prepare_operations(device, stop);
   std::vector<std::size_t> scratch_bytes(operations_.size());
   std::ranges::transform(operations_, scratch_bytes.begin(), &PreparedOp::scratch_bytes);
   memory_ = plan::plan_memory(*structure_, dag_, scratch_bytes);
+  throw_if_set(stop);
   for (const graph::Buffer& buffer : structure_->buffers) {
     if (buffer.storage == graph::Storage::kExternal) externals_.push_back(buffer.root);
     if (buffer.storage != graph::Storage::kDeclared) continue;
@@ -79,7 +92,7 @@ void Compiled::prepare_operations(device::Device& device, const std::atomic<bool
     const graph::Task& task = structure_->tasks[i];
     if (task.call == graph::kNone || task.kind != graph::TaskKind::kDevice) continue;
     if (operations_[task.call].launch) continue;
-    if (stop != nullptr && *stop) throw Error(ErrorCode::kStopping, "the launcher is ending");
+    throw_if_set(stop);
     const graph::Call& call = structure_->calls[task.call];
     const bool on_gpu = device.info().kind == DeviceKind::kCuda;
     const Operation::Prepare& prepare = on_gpu ? call.operation->cuda : call.operation->cpu;
@@ -96,6 +109,11 @@ void Compiled::prepare_operations(device::Device& device, const std::atomic<bool
                   fmt::format("task {}: {}", quote(structure_->task_name(i)), error.what()));
     }
   }
+}
+
+std::size_t Compiled::host_bytes() const {
+  const std::shared_ptr<Compiled> twin = fused_form_.twin();
+  return host_bytes_ + (twin ? twin->host_bytes_ : 0);
 }
 
 void Compiled::rule_out_twins() {

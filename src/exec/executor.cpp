@@ -57,7 +57,7 @@ Executor::Executor(device::Device& device, const LauncherOptions& options, Gener
                    Fuser fuser)
     : max_jobs_(options.max_jobs),
       services_(device, options.threads, generators, fuser),
-      plans_(options.max_cached_plans),
+      plans_(options.max_cached_plans, options.max_cached_plan_bytes),
       instances_(services_.workers) {}
 
 Executor::~Executor() {
@@ -143,7 +143,10 @@ bool Executor::try_replay(const std::shared_ptr<const Loaded>& plain, const RunO
                           Stream stream) {
   require_own(plain.get());
   const auto fused = plain->compiled->fused_form().settled(options.mode, options.fusion);
-  if (!fused.has_value() || device_lost_ || plain->compiled->has_declared_buffers()) return false;
+  if (!fused.has_value() || device_lost_ || plain->compiled->has_declared_buffers() ||
+      plain->compiled->may_overflow()) {
+    return false;
+  }
   const std::shared_ptr<const Loaded> program = *fused ? plain->fused() : plain;
   const Approach approach = program->compiled->choose(options.mode, true, false);
   const Schedule* schedule = approach.schedule.get();
@@ -190,6 +193,7 @@ void Executor::count_ended(JobState state) {
 
 void Executor::clean_up(PlanCache::Entries dropped) {
   services_.workers.post(Pool::kChores, [this, dropped = std::move(dropped)]() mutable {
+    plans_.trim(dropped);
     dropped.clear();
     if (instances_.free_surplus()) wants_trim_ = true;
     if (services_.open_jobs == 0 && !device_lost_ && wants_trim_.exchange(false))

@@ -20,7 +20,7 @@ std::shared_ptr<Compiled> FusedForm::build(const Compiled& plain, Services& serv
   const std::scoped_lock lock(building_);
   if (built_) return twin_;
   try {
-    if (auto fused = services.fuser(plain.share_structure())) {
+    if (auto fused = services.fuser(plain.share_structure(), &services.stopping)) {
       twin_ = std::make_shared<Compiled>(std::move(fused), services.device, &services.stopping);
     }
   } catch (...) {

@@ -14,8 +14,9 @@ namespace launcher::exec {
 class Compiled;
 struct Services;
 
-/// The fusion pass, which gives null if there is nothing to fuse.
-using Fuser = std::shared_ptr<const graph::Structure> (*)(std::shared_ptr<const graph::Structure>);
+/// The fusion pass, which gives null if there is nothing to fuse, or once the flag is set.
+using Fuser = std::shared_ptr<const graph::Structure> (*)(std::shared_ptr<const graph::Structure>,
+                                                          const std::atomic<bool>*);
 
 constexpr bool may_fuse(Mode mode, Fusion fusion) noexcept {
   return fusion == Fusion::kOn || (fusion == Fusion::kAuto && mode == Mode::kAuto);
@@ -49,6 +50,8 @@ class FusedForm {
   bool wants_building() noexcept { return !built_ && ++runs_ > 1 && !requested_.exchange(true); }
   /// The caller that was told cannot see to it now.
   void put_off_building() noexcept { requested_ = false; }
+  /// For a run that needs the twin. True for the first, which must have it built.
+  bool is_first_to_wait() noexcept { return !awaited_.exchange(true); }
 
   /// Whether such runs are fused, or nothing while that is open.
   [[nodiscard]] std::optional<bool> settled(Mode mode, Fusion fusion) const noexcept;
@@ -68,6 +71,7 @@ class FusedForm {
   std::string failure_;
   std::atomic<bool> built_ = false;
   std::atomic<bool> requested_ = false;
+  std::atomic<bool> awaited_ = false;
   std::atomic<std::uint64_t> runs_ = 0;
   std::atomic<Stage> stage_ = Stage::kTuningPlain;
 };

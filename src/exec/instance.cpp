@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <thread>
+#include <utility>
 
 #include "launcher/text.hpp"
 
@@ -11,6 +12,9 @@ namespace launcher::exec {
 namespace {
 
 using graph::Storage;
+
+// For its tables and flow graphs, so that the pool's limits hold for plans with little data too.
+constexpr std::size_t kHostBytesPerItem = 64;
 
 void* offset_by(void* base, std::size_t offset_bytes) {
   return base == nullptr ? nullptr : static_cast<std::byte*>(base) + offset_bytes;
@@ -45,6 +49,11 @@ Instance::Instance(const Compiled& compiled, device::Device& device,
     }
   }
   place_views(compiled.structure());
+  if (compiled.may_overflow()) {
+    overflow_word_ = device.allocate(sizeof(std::uint32_t), Memory::kPinned);
+    addresses_.push_back(new (overflow_word_.get()) std::uint32_t{0});
+  }
+  size_bytes_ += kHostBytesPerItem * (held.size() + compiled.structure().tasks.size());
   counted_bytes_ = memory.block_bytes[plan::block_of(Memory::kDevice)];
   device_bytes_ += counted_bytes_;
 }
@@ -52,6 +61,10 @@ Instance::Instance(const Compiled& compiled, device::Device& device,
 Instance::~Instance() {
   while (is_pending(last_replay.get())) std::this_thread::sleep_for(std::chrono::microseconds(100));
   device_bytes_ -= counted_bytes_;
+}
+
+std::uint32_t Instance::take_overflow_mark() noexcept {
+  return overflow_word_ ? std::exchange(*static_cast<std::uint32_t*>(overflow_word_.get()), 0) : 0;
 }
 
 void Instance::replay_on(const Armed& armed, Stream stream) {
@@ -65,7 +78,7 @@ void Instance::replay_on(const Armed& armed, Stream stream) {
 }
 
 void Instance::place_views(const graph::Structure& structure) {
-  for (std::size_t i = 0; i < addresses_.size(); ++i) {
+  for (std::size_t i = 0; i < structure.buffers.size(); ++i) {
     const graph::Buffer& buffer = structure.buffers[i];
     if (buffer.storage == Storage::kView) {
       addresses_[i] = offset_by(address(buffer.root), buffer.offset_bytes);

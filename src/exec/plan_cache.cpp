@@ -30,10 +30,32 @@ std::shared_ptr<Compiled> PlanCache::get(const std::shared_ptr<const graph::Stru
     return dead || entry.compiled == compiled;
   });
   entries_.push_front({hash, compiled});
-  for (; entries_.size() > capacity_; entries_.pop_back()) {
-    dropped.push_back(std::move(entries_.back().compiled));
-  }
+  trim_locked(dropped);
   return compiled;
+}
+
+void PlanCache::trim(Entries& dropped) {
+  const std::scoped_lock lock(mutex_);
+  trim_locked(dropped);
+}
+
+void PlanCache::trim_locked(Entries& dropped) {
+  std::size_t count = 0;
+  std::size_t size_bytes = 0;
+  entries_.remove_if([&](const Entry& entry) {
+    const std::size_t own_bytes = entry.compiled->host_bytes();
+    const bool fits = count < capacity_ && size_bytes + own_bytes <= capacity_bytes_;
+    // Its Graph holds about as much, and would be planned anew for each run.
+    const bool is_in_use =
+        capacity_ != 0 && &entry == &entries_.front() && !entry.compiled->is_orphan();
+    if (fits) size_bytes += own_bytes;
+    if (fits || is_in_use) {
+      ++count;
+      return false;
+    }
+    dropped.push_back(entry.compiled);
+    return true;
+  });
 }
 
 void PlanCache::describe(LauncherStatus& status) const {

@@ -11,11 +11,14 @@ class PlanCache {
  public:
   using Entries = std::vector<std::shared_ptr<Compiled>>;
 
-  explicit PlanCache(std::size_t capacity) : capacity_(capacity) {}
+  PlanCache(std::size_t capacity, std::size_t capacity_bytes)
+      : capacity_(capacity), capacity_bytes_(capacity_bytes) {}
 
   /// Finds or builds the plan. Those that make way go to `dropped`.
   std::shared_ptr<Compiled> get(const std::shared_ptr<const graph::Structure>& structure,
                                 device::Device& device, Entries& dropped);
+  /// Drops what is past the limits: plans grow as they are fused, and graphs end.
+  void trim(Entries& dropped);
   void describe(LauncherStatus& status) const;
 
  private:
@@ -24,7 +27,10 @@ class PlanCache {
     std::shared_ptr<Compiled> compiled;
   };
 
+  void trim_locked(Entries& dropped);
+
   std::size_t capacity_;
+  std::size_t capacity_bytes_;
   mutable std::mutex mutex_;
   // The rest is under mutex_.
   std::list<Entry> entries_;  // Newest first.

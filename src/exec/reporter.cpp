@@ -125,6 +125,14 @@ void Reporter::close(const std::optional<Error>& fault, JobResult& result) {
                                                        &StepRecord::state) != records_.end()) {
     result.state = JobState::kCancelled;
   }
+  if (result.state != JobState::kDone) {
+    result.task_states.resize(original(structure_)->tasks.size());
+    for (std::uint32_t step = 0; step < records_.size(); ++step) {
+      for (const std::uint32_t task : original_tasks(step)) {
+        result.task_states[task] = records_[step].state;
+      }
+    }
+  }
   closed_ = true;
   job_.reset();
 }

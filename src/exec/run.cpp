@@ -1,22 +1,26 @@
 #include "exec/run.hpp"
 
 #include "exec/launch.hpp"
+#include "graph/overflow.hpp"
 
 namespace launcher::exec {
 namespace {
 
-// An event that also counts as done once the job is cancelled.
+// For the completion thread to poll, and nothing else: done once it opens or the job is cancelled.
 class Gate final : public device::Event {
  public:
-  Gate(device::Event& event, const JobRun& job) : event_(event), job_(job) {}
+  Gate(std::function<bool()> is_open, const JobRun& job)
+      : is_open_(std::move(is_open)), job_(job) {}
 
-  void record(Stream stream) override { event_.record(stream); }
-  void await_on(Stream stream) override { event_.await_on(stream); }
-  bool done() override { return job_.is_cancelled() || event_.done(); }
-  double microseconds_since(Event& earlier) override { return event_.microseconds_since(earlier); }
+  bool done() override { return job_.is_cancelled() || is_open_(); }
+  void record(Stream /*stream*/) override { misuse(); }
+  void await_on(Stream /*stream*/) override { misuse(); }
+  double microseconds_since(Event& /*earlier*/) override { misuse(); }
 
  private:
-  device::Event& event_;
+  [[noreturn]] static void misuse() { throw Error(ErrorCode::kInternal, "a gate is only polled"); }
+
+  std::function<bool()> is_open_;
   const JobRun& job_;
 };
 
@@ -75,7 +79,7 @@ Async Run::carry_out(JobResult& result) {
 
 // Polled on the host: a stream that waited for another process could be held for good.
 Async Run::pass_gate() {
-  Gate gate(*request_.gate->get(), *request_.job);
+  Gate gate([this] { return request_.gate->get()->done(); }, *request_.job);
   if (!gate.done()) co_await wait_as_worker(gate);
 }
 
@@ -90,11 +94,7 @@ Async Run::wait_as_worker(device::Event& event) {
 Async Run::choose_form(JobResult& result) {
   FusedForm& form = compiled_->fused_form();
   if (request_.fusion == Fusion::kOn) {
-    if (!form.is_built()) {
-      if (!request_.blocking) co_await services_.workers.yield_to(Pool::kChores);
-      form.build(*compiled_, services_);
-      on_caller_ = on_caller_ && request_.blocking;
-    }
+    if (!form.is_built()) co_await await_fused_form();
     result.fused = form.twin() != nullptr;
   } else {
     if (form.wants_building()) fuse_in_background();
@@ -115,6 +115,23 @@ Async Run::choose_form(JobResult& result) {
   request_.program = plain_->fused();
   compiled_ = request_.program->compiled.get();
   request_.known_bindings = compiled_->admit(request_.bindings);
+}
+
+// The job does not build it itself, so that a cancel need not wait for the compiler.
+Async Run::await_fused_form() {
+  FusedForm& form = compiled_->fused_form();
+  if (request_.blocking) {
+    form.build(*compiled_, services_);
+    co_return;
+  }
+  if (form.is_first_to_wait()) {
+    services_.workers.post(Pool::kChores,
+                           [&services = services_, plain = request_.program->compiled] {
+                             plain->fused_form().build(*plain, services);
+                           });
+  }
+  Gate gate([&form] { return form.is_built(); }, *request_.job);
+  co_await wait_as_worker(gate);
 }
 
 void Run::fuse_in_background() {
@@ -222,6 +239,7 @@ Async Run::launch(JobResult& result) {
   co_await launch.run(launch_here, result);
   tasks_reported_ = true;
   on_caller_ = false;
+  check_sums(result);
   if (tracer && !launch.has_faulted()) {
     co_await services_.workers.yield_to(Pool::kChores);
     try {
@@ -240,6 +258,16 @@ Async Run::launch(JobResult& result) {
     task_times_us = launch.step_times_us();
   }
   compiled_->report(approach_, elapsed.count(), task_times_us);
+}
+
+void Run::check_sums(JobResult& result) {
+  if (services_.is_abandoned()) return;
+  const std::uint32_t mark = instance_->take_overflow_mark();
+  if (mark == 0) return;
+  const graph::Structure& structure = (plain_ ? plain_ : request_.program)->compiled->structure();
+  result.state = JobState::kFailed;
+  if (!result.error) result.error = graph::overflow_error(structure, mark);
+  result.task_states.assign(structure.tasks.size(), TaskState::kFailed);
 }
 
 Workers::Hop Run::leave_caller() {

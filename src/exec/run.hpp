@@ -43,11 +43,13 @@ class Run {
   /// Leaves the caller for good, and goes on on a worker once the event is done.
   Async wait_as_worker(device::Event& event);
   Async choose_form(JobResult& result);
+  Async await_fused_form();
   void fuse_in_background();
   Async get_ready(JobResult& result);
   Async get_instance();
   bool try_to_arm(JobResult& result);
   Async launch(JobResult& result);
+  void check_sums(JobResult& result);
   Workers::Hop leave_caller();
   void release();
   [[nodiscard]] Stream first_stream() const;

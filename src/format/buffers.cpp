@@ -9,6 +9,7 @@
 namespace launcher::format {
 namespace {
 
+constexpr DType kDefaultDType = DType::kFloat32;
 constexpr auto kFields = std::to_array<std::string_view>(
     {"shape", "dtype", "memory", "file", "data", "fill", "random", "scale", "external"});
 
@@ -59,15 +60,17 @@ Shape nesting_of(const Value& data) {
   return shape;
 }
 
-ops::Number number_for(DType dtype, const Value& value) {
+// `dtype` is the declared one, if any.
+ops::Number number_for(std::optional<DType> dtype, const Value& value) {
   const ops::Number number = number_of(value);
-  graph::require_storable(dtype, number);
+  graph::require_storable(dtype.value_or(kDefaultDType), number);
+  if (!dtype) graph::require_whole_in_float32(number);
   return number;
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): no deeper than kMaxDimensions.
 void flatten(const Section& buffer, const Value& data, std::span<const std::int64_t> shape,
-             DType dtype, std::vector<std::byte>& bytes) {
+             std::optional<DType> declared, std::vector<std::byte>& bytes) {
   const bool is_list = data.is<Value::List>();
   if (shape.empty() ? is_list : !is_list || std::ssize(data.as_list()) != shape.front()) {
     buffer.fail(
@@ -77,19 +80,21 @@ void flatten(const Section& buffer, const Value& data, std::span<const std::int6
                   is_list ? fmt::format("a list of {}", data.as_list().size()) : "a single value"));
   }
   if (is_list) {
-    for (const Value& item : data.as_list()) flatten(buffer, item, shape.subspan(1), dtype, bytes);
+    for (const Value& item : data.as_list())
+      flatten(buffer, item, shape.subspan(1), declared, bytes);
     return;
   }
+  const DType dtype = declared.value_or(kDefaultDType);
   const std::uint64_t element = buffer.read("data", data, [&](const Value& value) {
-    return ops::bytes_of(dtype, number_for(dtype, value));
+    return ops::bytes_of(dtype, number_for(declared, value));
   });
   const auto* first = reinterpret_cast<const std::byte*>(&element);
   bytes.insert(bytes.end(), first, first + size_of(dtype));
 }
 
 Array read_data(const Section& buffer, const Value& data, const std::optional<Shape>& declared,
-                DType dtype) {
-  TensorType type{nesting_of(data), dtype};
+                std::optional<DType> dtype) {
+  TensorType type{nesting_of(data), dtype.value_or(kDefaultDType)};
   const std::size_t count =
       buffer.read("data", data, [&](const Value&) { return type.elements(); });
   const auto bytes = std::make_shared<std::vector<std::byte>>();
@@ -138,9 +143,8 @@ BufferSpec read_spec(const DagOrigin& origin, const std::string& name, const Val
   const Value* file = buffer.find("file");
   const Value* data = buffer.find("data");
   if (file != nullptr || data != nullptr) {
-    Array array = file != nullptr
-                      ? read_file(buffer, *file, dtype)
-                      : read_data(buffer, *data, shape, dtype.value_or(DType::kFloat32));
+    Array array =
+        file != nullptr ? read_file(buffer, *file, dtype) : read_data(buffer, *data, shape, dtype);
     spec.type = {shape.value_or(array.type().shape), dtype.value_or(array.type().dtype)};
     if (spec.type != array.type()) {
       buffer.fail(value,
@@ -153,14 +157,14 @@ BufferSpec read_spec(const DagOrigin& origin, const std::string& name, const Val
 
   if (!shape && external) buffer.fail(value, R"(it needs a "shape")");
   if (!shape) buffer.fail(value, R"(it needs a "shape", a "file" or "data")");
-  spec.type = {*shape, dtype.value_or(DType::kFloat32)};
+  spec.type = {*shape, dtype.value_or(kDefaultDType)};
   if (external) {
     spec.contents = External{};
   } else if (const std::optional<std::uint64_t> seed = buffer.get("random", seed_of)) {
     spec.contents = Random{*seed, buffer.get("scale", &Value::as_number).value_or(1)};
   } else if (const Value* fill = buffer.find("fill")) {
-    spec.contents = Fill{buffer.read(
-        "fill", *fill, [&](const Value& given) { return number_for(spec.type.dtype, given); })};
+    spec.contents = Fill{
+        buffer.read("fill", *fill, [&](const Value& given) { return number_for(dtype, given); })};
   }
   return spec;
 }

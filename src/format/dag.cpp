@@ -25,8 +25,13 @@ const std::string& name_of(const Value& value) {
 
 class DagReader {
  public:
-  DagReader(const Value& document, const DagOrigin& origin, const Registry& registry)
-      : origin_(origin), registry_(registry), document_(origin, document, {}), graph_(registry) {}
+  DagReader(const Value& document, const DagOrigin& origin, const Registry& registry,
+            const FileObserver& on_file)
+      : origin_(origin),
+        registry_(registry),
+        on_file_(on_file),
+        document_(origin, document, {}),
+        graph_(registry) {}
 
   Graph read() {
     read_heading();
@@ -60,6 +65,12 @@ class DagReader {
     const Value* buffers = document_.find("buffers");
     if (buffers == nullptr) return;
     for (const auto& member : document_.read("buffers", *buffers, &Value::as_object)) {
+      if (on_file_ && member.second.is<Value::Object>()) {
+        const Value* file = find(member.second.as_object(), "file");
+        if (file != nullptr && file->is<std::string>()) {
+          on_file_(origin_.directory / file->as_string());
+        }
+      }
       BufferSpec spec = read_buffer(origin_, member.first, member.second);
       placed(origin_, member.second, [&] { graph_.add_buffer(std::move(spec)); });
     }
@@ -140,13 +151,13 @@ class DagReader {
     spec.after = std::move(common.after);
     spec.notify = common.notify;
     return placed(origin_, task.value(),
-                  [&] { return ops::add_kernel(graph_, spec, origin_.directory); });
+                  [&] { return ops::add_kernel(graph_, spec, origin_.directory, on_file_); });
   }
 
   TaskId add_operation(const Section& task, OpSpec spec) {
     spec.fields = own_fields(task, spec.op);
     for (const Value& item : task.items("in")) {
-      if (item.is_number()) {
+      if (item.is_number() || (names_a_number(item) && !graph_.find_buffer(item.as_string()))) {
         spec.in.push_back(std::visit([](auto number) { return Operand(number); }, number_of(item)));
       } else {
         task.read("in", item, name_of);
@@ -204,6 +215,7 @@ class DagReader {
 
   const DagOrigin& origin_;
   const Registry& registry_;
+  const FileObserver& on_file_;
   Section document_;
   Graph graph_;
   std::span<const Value> tasks_;
@@ -214,8 +226,9 @@ class DagReader {
 }  // namespace
 }  // namespace format
 
-Graph read_dag(const Value& document, const DagOrigin& origin, const Registry& registry) {
-  return format::DagReader(document, origin, registry).read();
+Graph read_dag(const Value& document, const DagOrigin& origin, const Registry& registry,
+               const FileObserver& on_file) {
+  return format::DagReader(document, origin, registry, on_file).read();
 }
 
 }  // namespace launcher

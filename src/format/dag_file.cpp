@@ -43,7 +43,7 @@ std::string read_dag_text(int descriptor, std::string_view source) {
     require_short(text.size() + static_cast<std::size_t>(count), source);
     text.append(block.data(), static_cast<std::size_t>(count));
   }
-  return format::in_utf8(std::move(text), source);
+  return format::from_wide(text, source).value_or(std::move(text));
 }
 
 std::string read_dag_text(const std::filesystem::path& file, std::string_view source) {
@@ -54,7 +54,7 @@ std::string read_dag_text(const std::filesystem::path& file, std::string_view so
 
 Graph load_dag(const std::filesystem::path& file, const Registry& registry) {
   const DagOrigin origin{file.string(), file.parent_path()};
-  const Value document = parse_json(read_dag_text(file, origin.source), origin.source);
+  const Value document = parse_json(read_dag_text(file, origin.source), origin.source, guard_dag);
   return read_dag(document, origin, registry);
 }
 

@@ -4,44 +4,49 @@
 #include <iconv.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 
 #include "launcher/error.hpp"
 #include "launcher/text.hpp"
 
 namespace launcher::format {
+namespace {
 
-// JSON starts with an ASCII character, so without a mark the zero bytes around it tell.
-const char* wide_encoding(std::string_view text) {
-  using namespace std::string_view_literals;
-  if (text.size() < 4) return nullptr;
-  if (text.starts_with("\0\0"sv)) return "UTF-32BE";
-  if (text[0] == '\0' || text.starts_with("\xFE\xFF")) return "UTF-16BE";
-  if (text[1] != '\0' && !text.starts_with("\xFF\xFE")) return nullptr;
-  return text.substr(2, 2) == "\0\0"sv ? "UTF-32LE" : "UTF-16LE";
-}
+using namespace std::string_view_literals;
 
-std::string in_utf8(std::string text, std::string_view source) {
-  const char* encoding = wide_encoding(text);
-  if (encoding == nullptr) return text;
+struct Encoding {
+  std::string_view mark;
+  const char* name;
+};
+// The first begins with the third.
+constexpr auto kEncodings = std::to_array<Encoding>({{"\xFF\xFE\0\0"sv, "UTF-32"},
+                                                     {"\0\0\xFE\xFF"sv, "UTF-32"},
+                                                     {"\xFF\xFE"sv, "UTF-16"},
+                                                     {"\xFE\xFF"sv, "UTF-16"}});
+
+}  // namespace
+
+std::optional<std::string> from_wide(std::string_view text, std::string_view source) {
+  const auto* encoding = std::ranges::find_if(
+      kEncodings, [&](const Encoding& each) { return text.starts_with(each.mark); });
+  if (encoding == kEncodings.end()) return std::nullopt;
   std::string converted(text.size() / 2 * 3, '\0');
-  iconv_t converter = iconv_open("UTF-8", encoding);
-  if (reinterpret_cast<std::intptr_t>(converter) == -1) {
-    throw Error(ErrorCode::kInvalidDag,
-                fmt::format("{}: this system cannot convert {}; save the text as UTF-8",
-                            printable(source), encoding));
-  }
-  char* from = text.data();
+  char* from = const_cast<char*>(text.data());
   char* to = converted.data();
   std::size_t unread = text.size();
   std::size_t room = converted.size();
-  iconv(converter, &from, &unread, &to, &room);
-  iconv_close(converter);
+  if (iconv_t converter = iconv_open("UTF-8", encoding->name);
+      reinterpret_cast<std::intptr_t>(converter) != -1) {
+    iconv(converter, &from, &unread, &to, &room);
+    iconv_close(converter);
+  }
   converted.resize(converted.size() - room);
   if (unread == 0) return converted;
-  throw Error(ErrorCode::kInvalidDag,
-              fmt::format("{}:{}: the text starts as {}, but is cut or damaged here",
-                          printable(source), 1 + std::ranges::count(converted, '\n'), encoding));
+  throw Error(
+      ErrorCode::kInvalidDag,
+      fmt::format("{}:{}: the text is marked as {}, but cannot be read as that from here on",
+                  printable(source), 1 + std::ranges::count(converted, '\n'), encoding->name));
 }
 
 }  // namespace launcher::format

@@ -32,7 +32,9 @@ std::string read_header_part(std::istream& input, std::size_t size) {
 NpyHeader read_header(std::istream& input) {
   const std::string magic = read_up_to(input, kNpyMagic.size());
   if (magic.starts_with("PK")) ops::refuse("it is a zip archive, such as .npz, not a .npy file");
-  if (magic != kNpyMagic) ops::refuse("it is not a .npy file");
+  if (magic != kNpyMagic) {
+    ops::refuse("it is not a .npy file; convert safetensors, CSV and the like with numpy.save");
+  }
   const int version = static_cast<unsigned char>(read_header_part(input, 2).front());
   if (version < 1 || version > 3) ops::refuse("it is of .npy version {}, not 1 to 3", version);
 

@@ -23,12 +23,12 @@ void write_widened(AtomicFile& file, std::span<const kernels::BFloat16> values) 
 
 }  // namespace
 
-void save_npy(const std::filesystem::path& file, const Array& array) {
+void save_npy(const std::filesystem::path& file, const Array& array, const SaveOptions& options) {
   const TensorType& type = array.type();
   const bool widen = type.dtype == DType::kBFloat16;  // NumPy has no such type.
   const std::string preamble =
       format::npy_preamble({type.shape, widen ? DType::kFloat32 : type.dtype});
-  AtomicFile output(file);
+  AtomicFile output(file, options.umask);
   output.write(std::as_bytes(std::span(preamble)));
   if (widen) {
     write_widened(output,

@@ -16,15 +16,17 @@ std::span<const Value> items_of(const Value& value) {
   return value.is<Value::List>() ? std::span(value.as_list()) : std::span(&value, 1);
 }
 
+bool names_a_number(const Value& value) {
+  const auto* text = std::get_if<std::string>(&value.data());
+  return text != nullptr && (*text == "NaN" || *text == "Infinity" || *text == "-Infinity");
+}
+
 ops::Number number_of(const Value& value) {
   if (value.is<std::int64_t>()) return value.as_integer();
-  if (value.is<std::string>()) {
-    using Limits = std::numeric_limits<double>;
-    if (value.as_string() == "NaN") return Limits::quiet_NaN();
-    if (value.as_string() == "Infinity") return Limits::infinity();
-    if (value.as_string() == "-Infinity") return -Limits::infinity();
-  }
-  return value.as_number();
+  if (!names_a_number(value)) return value.as_number();
+  using Limits = std::numeric_limits<double>;
+  if (value.as_string() == "NaN") return Limits::quiet_NaN();
+  return value.as_string() == "Infinity" ? Limits::infinity() : -Limits::infinity();
 }
 
 Section::Section(const DagOrigin& origin, const Value& value, std::string subject)

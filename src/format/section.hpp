@@ -32,7 +32,9 @@ auto placed(const DagOrigin& origin, const Value& at, const Action& action) {
 /// The items of a list. Anything else stands for the list of itself alone.
 std::span<const Value> items_of(const Value& value);
 
-/// A number, or one of the strings "NaN", "Infinity" and "-Infinity".
+/// Whether it is one of the strings "NaN", "Infinity" and "-Infinity".
+bool names_a_number(const Value& value);
+/// A number, or one of those strings.
 ops::Number number_of(const Value& value);
 
 /// An object of a DAG document, whose errors name their place and what it describes.

@@ -105,7 +105,12 @@ void DiskCache::prune() const {
     }
   }
   std::ranges::sort(files, std::greater());
-  for (std::size_t i = kMaxFiles; i < files.size(); ++i) fs::remove(files[i].second, ignored);
+  std::size_t size_bytes = 0;
+  for (std::size_t i = 0; i < files.size(); ++i) {
+    const std::uintmax_t own_bytes = fs::file_size(files[i].second, failure);
+    if (!failure) size_bytes += own_bytes;
+    if (i >= kMaxFiles || size_bytes > kMaxBytes) fs::remove(files[i].second, ignored);
+  }
 }
 
 }  // namespace launcher::fuse

@@ -12,8 +12,9 @@ namespace launcher::fuse {
 /// that other users can write to.
 class DiskCache {
  public:
-  /// Past this, the files that were used longest ago are removed.
+  /// Past either, the files that were used longest ago are removed.
   static constexpr std::size_t kMaxFiles = 1024;
+  static constexpr std::size_t kMaxBytes = std::size_t{256} << 20U;
 
   /// With an empty path, nothing is kept.
   explicit DiskCache(std::filesystem::path folder) : folder_(std::move(folder)) {}

@@ -62,9 +62,10 @@ void keep_edges(const graph::Adjacency& edges, Structure& fused) {
 
 }  // namespace
 
-std::shared_ptr<const Structure> fuse(std::shared_ptr<const Structure> structure) {
+std::shared_ptr<const Structure> fuse(std::shared_ptr<const Structure> structure,
+                                      const std::atomic<bool>* stop) {
   const graph::Adjacency edges = graph::infer_edges(*structure);
-  const std::vector<Group> groups = find_groups(*structure, edges);
+  const std::vector<Group> groups = find_groups(*structure, edges, stop);
   if (groups.empty()) return nullptr;
 
   const auto fused = std::make_shared<Structure>();

@@ -4,6 +4,7 @@
 #include <bitset>
 #include <numeric>
 #include <set>
+#include <utility>
 
 #include "plan/dag.hpp"
 
@@ -14,6 +15,10 @@ namespace {
 constexpr std::size_t kMaxGroupTasks = 32;
 constexpr std::ptrdiff_t kMaxUsersSearched = 256;
 constexpr std::size_t kMaxEdges = 256;
+// Each task in a group pays for this much looking for the next, in edges and tasks looked at. Only
+// a densely connected graph spends it all, and its group then stays as it is.
+constexpr std::int64_t kEffortPerTask = 16384;
+constexpr std::int64_t kEffortPerMergedTask = 32;
 
 // Ascending.
 using Tasks = std::vector<std::uint32_t>;
@@ -54,9 +59,10 @@ class Grouper {
     }
   }
 
-  std::vector<Group> find() && {
+  std::vector<Group> find(const std::atomic<bool>* stop) && {
     std::vector<Group> groups;
     for (std::uint32_t last = dag_.size(); last-- > 0;) {
+      if (stop != nullptr && *stop) return {};
       if (!is_free(last)) continue;
       std::optional<Group> group = grow(last);
       // A task by itself gains from our kernel only if its own cannot be launched early.
@@ -76,13 +82,14 @@ class Grouper {
            children_[task].size() <= kMaxEdges;
   }
 
-  [[nodiscard]] std::optional<Group> grow(std::uint32_t last) const {
+  [[nodiscard]] std::optional<Group> grow(std::uint32_t last) {
+    effort_left_ = kEffortPerTask;
     std::optional<Group> group = try_merge({last});
     if (!group) return group;
     // The latest first, so that a task is tried once all of its readers have been.
     std::set<std::uint32_t, std::greater<>> candidates(parents_[last].begin(),
                                                        parents_[last].end());
-    while (!candidates.empty()) {
+    while (!candidates.empty() && effort_left_ > 0) {
       const std::uint32_t candidate = candidates.extract(candidates.begin()).value();
       Tasks tasks = group->tasks;
       if (holds(tasks, candidate) || !add_with_followers(tasks, candidate) ||
@@ -93,6 +100,7 @@ class Grouper {
       if (!larger) continue;
       for (const std::uint32_t task : tasks) {
         if (holds(group->tasks, task)) continue;
+        effort_left_ += kEffortPerTask;
         candidates.insert(parents_[task].begin(), parents_[task].end());
       }
       group = std::move(larger);
@@ -101,26 +109,36 @@ class Grouper {
   }
 
   // Whatever follows a task and comes before the group's place must move there with it.
-  bool add_with_followers(Tasks& tasks, std::uint32_t task) const {
+  bool add_with_followers(Tasks& tasks, std::uint32_t task) {
     if (!is_free(task) || tasks.size() == kMaxGroupTasks) return false;
+    const std::uint32_t last = tasks.back();
+    const auto all = children_[task];
+    const std::span children(all.begin(), std::ranges::upper_bound(all, last));
+    const auto must_move = [&](std::uint32_t child) { return place_[child] <= last; };
+    effort_left_ -= std::ssize(children);
+    if (std::cmp_greater_equal(std::ranges::count_if(children, must_move), kMaxGroupTasks)) {
+      return false;
+    }
     tasks.insert(std::ranges::upper_bound(tasks, task), task);
-    return std::ranges::all_of(children_[task], [&](std::uint32_t child) {
-      return place_[child] > tasks.back() || holds(tasks, child) ||
-             add_with_followers(tasks, child);
+    return std::ranges::all_of(children, [&](std::uint32_t child) {
+      return !must_move(child) || holds(tasks, child) || add_with_followers(tasks, child);
     });
   }
 
   // Whether some task outside would have to wait for an input of the group that it does not need.
-  [[nodiscard]] bool delays_others(const Tasks& tasks) const {
+  // Also true if there is no effort left to find out.
+  [[nodiscard]] bool delays_others(const Tasks& tasks) {
     std::array<std::bitset<kMaxGroupTasks>, kMaxGroupTasks> needs{};
     for (std::size_t i = 0; i < tasks.size(); ++i) {
       needs[i].set(i);
+      effort_left_ -= std::ssize(parents_[tasks[i]]) + std::ssize(children_[tasks[i]]);
       for (const std::uint32_t parent : parents_[tasks[i]]) {
         const auto found = std::ranges::lower_bound(tasks, parent);
         if (*found == parent) needs[i] |= needs[static_cast<std::size_t>(found - tasks.begin())];
       }
       for (const std::uint32_t child : children_[tasks[i]]) {
         if (holds(tasks, child)) continue;
+        if ((effort_left_ -= std::ssize(tasks)) <= 0) return true;
         for (std::size_t other = 0; other < tasks.size(); ++other) {
           if (!needs[i][other] && !can_wait_for(child, tasks[other], tasks)) return true;
         }
@@ -130,8 +148,9 @@ class Grouper {
   }
 
   [[nodiscard]] bool can_wait_for(std::uint32_t outsider, std::uint32_t member,
-                                  const Tasks& tasks) const {
+                                  const Tasks& tasks) {
     const auto is_awaited = [&](std::uint32_t task) {
+      --effort_left_;
       return dag_.precedes(task, outsider) || dag_.precedes(task, place_[outsider]);
     };
     if (is_awaited(member)) return true;
@@ -142,7 +161,7 @@ class Grouper {
   }
 
   // Whether anything but the group may see what `task` writes.
-  [[nodiscard]] bool is_needed(std::uint32_t task, const Tasks& tasks) const {
+  [[nodiscard]] bool is_needed(std::uint32_t task, const Tasks& tasks) {
     const Step& step = *steps_[task];
     const auto overwrites = [&](std::uint32_t other) {
       return other > task && steps_[other] && steps_[other]->overwrites(step);
@@ -161,13 +180,15 @@ class Grouper {
       if (user - first == kMaxUsersSearched) return true;
       if (holds(tasks, *user)) continue;
       const std::vector<BufferId>& reads = structure_.tasks[*user].reads;
+      effort_left_ -= std::ssize(reads);
       if (reads.size() > kMaxEdges || std::ranges::any_of(reads, is_written_here)) return true;
       if (overwrites(*user)) return false;
     }
     return false;
   }
 
-  [[nodiscard]] std::optional<Group> try_merge(const Tasks& tasks) const {
+  [[nodiscard]] std::optional<Group> try_merge(const Tasks& tasks) {
+    effort_left_ -= kEffortPerMergedTask * std::ssize(tasks);
     std::vector<Member> members;
     members.reserve(tasks.size());
     for (const std::uint32_t task : tasks) {
@@ -184,14 +205,16 @@ class Grouper {
   plan::Dag dag_;
   std::vector<std::uint32_t> place_;  // By task: the last task of its group, or else itself.
   std::vector<bool> is_output_;
+  std::int64_t effort_left_ = 0;  // For the group that is growing.
 };
 
 }  // namespace
 
-std::vector<Group> find_groups(const graph::Structure& structure, const graph::Adjacency& edges) {
+std::vector<Group> find_groups(const graph::Structure& structure, const graph::Adjacency& edges,
+                               const std::atomic<bool>* stop) {
   auto steps = find_steps(structure);
   if (std::ranges::none_of(steps, [](const auto& step) { return step != nullptr; })) return {};
-  return Grouper(structure, edges, std::move(steps)).find();
+  return Grouper(structure, edges, std::move(steps)).find(stop);
 }
 
 }  // namespace launcher::fuse

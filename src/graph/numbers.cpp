@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <charconv>
 #include <cmath>
 
 #include "launcher/error.hpp"
@@ -32,6 +33,24 @@ void require_storable(DType dtype, const Number& number) {
   if (is_integer(dtype) ? fits_integer(dtype, number) : fits_float(dtype, number)) return;
   const auto text = std::visit([](auto x) { return fmt::format("{}", x); }, number);
   throw Error(ErrorCode::kInvalidDag, fmt::format("{} cannot hold {}", to_string(dtype), text));
+}
+
+void require_whole_in_float32(const Number& number) {
+  const auto exact = std::visit([](auto x) { return static_cast<long double>(x); }, number);
+  const auto stored = static_cast<float>(exact);
+  if (stored == exact || std::trunc(exact) != exact || std::abs(exact) >= 0x1p64L) return;
+  // A number such as 1e12 has no more digits than a float32 shows, so it stands for that float32.
+  // From 2^53 on, the parser gives it as an integer.
+  if (std::holds_alternative<double>(number) || std::abs(exact) >= 0x1p53L) {
+    const std::string shown = fmt::format("{}", stored);
+    double read = 0;
+    std::from_chars(shown.data(), shown.data() + shown.size(), read);
+    if (read == static_cast<double>(exact)) return;
+  }
+  throw Error(ErrorCode::kInvalidDag,
+              fmt::format(R"(the default type, float32, would round {:.0f} to {:.0f}; give a )"
+                          R"("dtype", such as "int64" or "float64", or "float32" to round it)",
+                          exact, stored));
 }
 
 }  // namespace launcher::graph

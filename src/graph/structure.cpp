@@ -32,6 +32,18 @@ void mix_value(std::size_t& seed, const Value& value) {
   }
 }
 
+std::size_t host_bytes(const Value& value) {
+  std::size_t size_bytes = sizeof(Value::Object::value_type);
+  if (value.is<std::string>()) {
+    size_bytes += value.as_string().size();
+  } else if (value.is<Value::List>()) {
+    for (const Value& item : value.as_list()) size_bytes += host_bytes(item);
+  } else if (value.is<Value::Object>()) {
+    for (const auto& member : value.as_object()) size_bytes += host_bytes(member.second);
+  }
+  return size_bytes;
+}
+
 bool same_input(const OpCall::Input& a, const OpCall::Input& b) {
   const double* x = std::get_if<double>(&a);
   const double* y = std::get_if<double>(&b);
@@ -95,6 +107,26 @@ std::size_t hash(const Structure& structure) {
     for (const BufferId buffer : task.reads) mix(seed, index_of(buffer));
   }
   return seed;
+}
+
+std::size_t host_bytes(const Structure& structure) {
+  // Each of these has a few small blocks of its own, and an entry in an index.
+  constexpr std::size_t kItemBytes = 256;
+  constexpr std::size_t kTypeBytes = 96;
+  std::size_t size_bytes = kItemBytes * (structure.tasks.size() + structure.buffers.size() +
+                                         structure.calls.size() + structure.outputs.size());
+  for (const Task& task : structure.tasks) {
+    size_bytes += task.id.size() +
+                  sizeof(TaskId) * (task.reads.size() + task.writes.size() + task.after.capacity());
+  }
+  for (const Buffer& buffer : structure.buffers) size_bytes += buffer.name.size();
+  for (const Output& output : structure.outputs) size_bytes += 2 * output.name.size();
+  for (const Call& call : structure.calls) {
+    size_bytes += kTypeBytes * (call.arguments.inputs.size() + call.arguments.outputs.size());
+    for (const auto& field : call.arguments.fields) size_bytes += host_bytes(field.second);
+  }
+  for (const auto& code : structure.code_bytes) size_bytes += code.second;
+  return size_bytes;
 }
 
 Structure& Access::edit(Graph& graph) { return unshared(graph.structure_); }

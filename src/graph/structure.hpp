@@ -91,6 +91,8 @@ struct Structure {
   NameIndex buffers_by_name;
   std::unordered_map<std::string, BufferId> outputs_by_name;
   std::unordered_multimap<std::size_t, std::uint32_t> calls_by_hash;
+  /// The size of the device code that each of its `kernel` operations holds.
+  std::unordered_map<const Operation*, std::size_t> code_bytes;
 
   [[nodiscard]] const Buffer& buffer(BufferId id) const { return buffers[index_of(id)]; }
   [[nodiscard]] const Buffer& root(BufferId id) const { return buffer(buffer(id).root); }
@@ -112,6 +114,8 @@ void check_formula(const Structure& structure, const Task& task, const Pointwise
 bool same(const Structure& a, const Structure& b);
 std::size_t hash(const Structure& structure);
 std::size_t hash(const Call& call);
+/// About what it takes of the host's memory, apart from its origin.
+std::size_t host_bytes(const Structure& structure);
 
 /// The object, first copied if anything else holds it.
 template <typename T>

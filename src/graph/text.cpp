@@ -4,7 +4,7 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
+#include <boost/locale/utf.hpp>
 #include <cctype>
 #include <cstdint>
 #include <numeric>
@@ -12,6 +12,8 @@
 
 namespace launcher {
 namespace {
+
+namespace utf = boost::locale::utf;
 
 constexpr std::size_t kMaxQuotedBytes = 200;
 constexpr std::size_t kMaxSuggestedBytes = 64;
@@ -41,28 +43,6 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
   return last.back();
 }
 
-struct Character {
-  std::uint32_t code = 0;
-  // 0 if the bytes are not UTF-8.
-  std::size_t size = 0;
-};
-
-Character first_of(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text[0]);
-  const auto size = static_cast<std::size_t>(std::countl_one(lead));
-  if (size == 0) return {lead, 1};
-  if (size == 1 || size > 4 || size > text.size()) return {};
-  std::uint32_t code = lead & (0x7fU >> size);
-  for (const char next : text.substr(1, size - 1)) {
-    const auto byte = static_cast<unsigned char>(next);
-    if ((byte & 0xc0U) != 0x80) return {};
-    code = (code << 6U) | (byte & 0x3fU);
-  }
-  constexpr std::array<std::uint32_t, 3> kLeast{0x80, 0x800, 0x10000};
-  if (code < kLeast[size - 2] || code > 0x10ffff || (code >= 0xd800 && code < 0xe000)) return {};
-  return {code, size};
-}
-
 bool is_unsafe(std::uint32_t code) {
   const auto within = [code](std::uint32_t low, std::uint32_t high) {
     return code >= low && code <= high;
@@ -78,8 +58,11 @@ std::string printable(std::string_view text) {
   std::string result;
   result.reserve(text.size());
   while (!text.empty()) {
-    const auto [code, size] = first_of(text);
-    if (size == 0) {
+    const char* end = text.data();
+    const utf::code_point code = utf::utf_traits<char>::decode(end, text.data() + text.size());
+    const bool is_character = code != utf::illegal && code != utf::incomplete;
+    const auto size = static_cast<std::size_t>(is_character ? end - text.data() : 1);
+    if (!is_character) {
       result += fmt::format("\\x{:02x}", static_cast<unsigned char>(text[0]));
     } else if (code == '\n') {
       result += "\\n";
@@ -88,7 +71,7 @@ std::string printable(std::string_view text) {
     } else {
       result += text.substr(0, size);
     }
-    text.remove_prefix(size == 0 ? 1 : size);
+    text.remove_prefix(size);
   }
   return result;
 }

@@ -1,8 +1,11 @@
 // The operations along an axis: `sum`, `mean`, `max` and `softmax`.
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 
+#include "graph/overflow.hpp"
 #include "kernels/dispatch.hpp"
+#include "kernels/kernels.hpp"
 #include "ops/builtins.hpp"
 #include "ops/call.hpp"
 #include "ops/cuda/prepare.hpp"
@@ -67,6 +70,38 @@ void reduce_loop(const AxisLayout& layout, const void* in, void* out) {
   });
 }
 
+// Whether every sum fits in T.
+template <typename T>
+bool exact_sum_loop(const AxisLayout& layout, const T* in, T* out) {
+  bool fits = true;
+  for_each_tile(layout, [&](std::int64_t outer, std::int64_t column, std::size_t count) {
+    const T* first = in + outer * layout.length * layout.inner + column;
+    std::array<kernels::ExactSum, kColumns> sums;
+    std::fill_n(sums.begin(), count, 0);
+    for (std::int64_t at = 0; at < layout.length; ++at) {
+      const T* row = first + at * layout.inner;
+      for (std::size_t i = 0; i < count; ++i) sums[i] += row[i];
+    }
+    T* to = out + outer * layout.inner + column;
+    for (std::size_t i = 0; i < count; ++i) {
+      to[i] = static_cast<T>(sums[i]);
+      fits = fits && to[i] == sums[i];
+    }
+  });
+  return fits;
+}
+
+template <typename T>
+PreparedOp exact_sum_on_cpu(const AxisLayout& layout) {
+  return {[=](const TaskContext& context) {
+    context.stream.enqueue([=, in = context.in<T>(0), out = context.out<T>(),
+                            word = graph::overflow_word(context),
+                            mark = graph::overflow_mark(context)] {
+      if (!exact_sum_loop(layout, in, out)) std::atomic_ref(*word).store(mark);
+    });
+  }};
+}
+
 template <typename T>
 void softmax_loop(const AxisLayout& layout, const void* in, void* out) {
   for_each_tile(layout, [&](std::int64_t outer, std::int64_t column, std::size_t count) {
@@ -121,10 +156,13 @@ Operation reduce_operation(const char* name) {
           .infer = [name](const OpCall& call) { return infer_reduce(name, kReduction, call); },
           .cpu =
               [](const OpCall& call, PrepareContext&) {
-                const AxisLoop loop = with_type(call.outputs[0].dtype, []<typename T>(T) {
-                  return AxisLoop{reduce_loop<kReduction, T>};
+                return with_type(call.outputs[0].dtype, [&]<typename T>(T) {
+                  if constexpr (kReduction == Reduction::kSum && kernels::Integer<T>) {
+                    return exact_sum_on_cpu<T>(reduce_layout(call));
+                  } else {
+                    return on_cpu(reduce_loop<kReduction, T>, reduce_layout(call));
+                  }
                 });
-                return on_cpu(loop, reduce_layout(call));
               },
           .cuda = LAUNCHER_IF_CUDA([](const OpCall& call, PrepareContext&) {
             return cuda::reduce(kReduction, call.outputs[0].dtype, reduce_layout(call));

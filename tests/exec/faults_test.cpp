@@ -79,5 +79,30 @@ TEST_P(Faults, EveryJobEndsOnceAndNothingLeaks) {
   }
 }
 
+// Stands for a pass that takes longer than anybody waits.
+std::shared_ptr<const graph::Structure> fuse_until_stopped(
+    std::shared_ptr<const graph::Structure> /*plain*/,  // NOLINT(performance-*): a Fuser.
+    const std::atomic<bool>* stop) {
+  EXPECT_TRUE(eventually([&] { return stop->load(); }));
+  return nullptr;
+}
+
+TEST(SlowFusion, HoldsUpNeitherACancelNorAnUnfusedRunNorTheEnd) {
+  Graph graph;
+  graph.output(graph.op("neg", {graph.op("neg", {graph.buffer({1}, Fill{3})})}), "y");
+  const auto device = device::open_device("cpu");
+  exec::Executor executor(*device, {.threads = 2}, {ops::write_contents, ops::enqueue_contents},
+                          fuse_until_stopped);
+  const auto program = executor.prepare(graph);
+  const Job waiting(executor.submit(program, {.fusion = Fusion::kOn}, false));
+  for (int run = 0; run < 3; ++run) {
+    EXPECT_EQ(Job(executor.submit(program, {}, false)).wait().output("y").at(0), 3);
+  }
+  waiting.cancel();
+  const JobResult result = waiting.wait();
+  EXPECT_EQ(result.state, JobState::kCancelled);
+  EXPECT_TRUE(result.task_states.empty());
+}
+
 }  // namespace
 }  // namespace launcher::testing

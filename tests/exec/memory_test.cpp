@@ -189,5 +189,29 @@ TEST_P(Buffers, MemoryGoesWithItsPlan) {
   EXPECT_TRUE(eventually([&] { return own.status().device_bytes == (1032 + 1033) * 2048UL; }));
 }
 
+TEST(PlanCache, IsBoundedInBytesButKeepsTheNewestPlanOfALivingGraph) {
+  const auto chain = [](int tasks) {
+    Graph graph;
+    BufferId x = graph.buffer({1});
+    for (int i = 0; i < tasks; ++i) x = graph.op("neg", {x});
+    return graph;
+  };
+  Launcher own({.device = "cpu", .max_cached_plan_bytes = 1U << 20U});
+  for (int tasks = 300; tasks < 310; ++tasks) own.run(chain(tasks));
+  const std::size_t kept = own.status().plans_cached;
+  EXPECT_GE(kept, 1U);
+  EXPECT_LE(kept, 4U);
+  {
+    const Graph large = chain(5000);
+    own.run(large);
+    own.run(large, {.fusion = Fusion::kOff});
+    EXPECT_EQ(own.status().plans_reused, 1U);
+  }
+  EXPECT_TRUE(eventually([&] {
+    own.trim();
+    return own.status().plans_cached == kept;
+  }));
+}
+
 }  // namespace
 }  // namespace launcher::testing

@@ -59,25 +59,70 @@ TEST(Json, KeepsTheLineOfEachValue) {
   EXPECT_EQ(items[2].as_object()[0].second.line(), 5U);
 }
 
-TEST(Json, IsRefusedWithThePlaceAndTheCause) {
-  EXPECT_EQ(refusal(""),
-            "d:1: invalid JSON: unexpected end of input; expected '[', '{', or a literal");
-  EXPECT_EQ(refusal("{\n\"a\": 1\n\"b\": 2}"),
-            "d:3: invalid JSON: unexpected string literal; expected '}'");
-  EXPECT_EQ(refusal("[1,\n]"), "d:2: invalid JSON: a comma must not come before a closing bracket");
-  EXPECT_EQ(refusal("[NaN]"),
-            R"(d:1: invalid JSON: unexpected "NaN"; "NaN" and "Infinity" need their quotes)");
-  EXPECT_THAT(refusal("```json\n{}\n```"), HasSubstr(R"("```json"; remove the Markdown fence)"));
-  EXPECT_THAT(refusal("{'a': 1}"), HasSubstr(R"("'a'"; text needs double quotes)"));
-  EXPECT_THAT(refusal("{“a”: 1}"), HasSubstr(R"("“a”"; quotes and spaces must be)"));
-  EXPECT_THAT(refusal("[1, # one\n2]"), HasSubstr("a comment starts with //"));
-  EXPECT_THAT(refusal("[None]"), HasSubstr(R"("None"; text needs)"));
-  EXPECT_THAT(refusal("[tru]"), HasSubstr(R"(unexpected "tru")"));
-  EXPECT_EQ(refusal("[1e999]"), "d:1: invalid JSON: number overflow parsing '1e999'");
+TEST(Json, IsRefusedWithTheLineItsTextAndACause) {
+  // The cause is in the parser's own words, which differ between its versions.
+  const auto expect = [](const std::string& text, const std::string& start) {
+    const std::string message = refusal(text);
+    EXPECT_EQ(message.substr(0, start.size()), start);
+    EXPECT_GT(message.size(), start.size());
+    EXPECT_LT(message.size(), 500U);
+  };
+  expect("", "d:1: invalid JSON in ``: ");
+  expect("{\n\"a\": 1\n\"b\": 2}", "d:3: invalid JSON in `\"b\": 2}`: ");
+  expect("[1,\r\n 2,]\r\n", "d:2: invalid JSON in ` 2,]`: ");
+  expect("[\n-Infinity]", "d:2: invalid JSON in `-Infinity]`: ");
+  expect("[tru\n]", "d:1: invalid JSON in `[tru`: ");
+  expect("[\"\x1b\xff\"]", R"(d:1: invalid JSON in `["\u001b\xff"]`: )");
+  expect("[1e999]", "d:1: invalid JSON in `[1e999]`: ");
+  expect("[\"" + std::string(100'000, 'x'),
+         "d:1: invalid JSON in `" + std::string(61, 'x') + "`: ");
   EXPECT_EQ(refusal("{\"a\": 1,\n\"a\": 2}"), "d:2: \"a\" is given twice (first on line 1)");
   EXPECT_EQ(refusal(std::string(100'000, '[')),
             "d:1: lists and objects are nested more than 64 deep");
-  EXPECT_EQ(refusal(std::string("{}\0x", 4)), "d:1: the text has a zero byte, so it is not JSON");
+  EXPECT_EQ(refusal(std::string("{}\0x", 4)),
+            "d:1: the text has a zero byte, so it is not JSON in UTF-8; save it as that");
+}
+
+TEST(Json, AListPastItsLimitIsRefusedBeforeItsEnd) {
+  // No text here is closed, so a parser that got to its end would call it invalid.
+  const auto endless = [](const std::string& start, std::size_t items) {
+    std::string text = start;
+    for (std::size_t i = 0; i < items + 5000; ++i) text += "0,";
+    return error_of([&] { parse_json(text, "d", guard_dag); });
+  };
+  EXPECT_EQ(endless(R"({"buffers": {"x": {"shape": [)", 8),
+            R"(invalid_dag: d:1: "shape" has more than 8 items, which is the limit)");
+  EXPECT_THAT(endless(R"({"tasks": [{"out": [)", 4096), HasSubstr(R"("out" has more than 4096)"));
+  EXPECT_THAT(endless(R"({"name": [)", 1U << 20U), HasSubstr(R"("name" is not a field that can)"));
+  EXPECT_THAT(endless("[", 1U << 20U), HasSubstr("expected an object"));
+  EXPECT_THAT(endless(R"({"buffers": {"shape": {"data": [)", 1U << 20U), HasSubstr("invalid JSON"));
+}
+
+TEST(Buffers, TheDefaultTypeRoundsNoWholeNumber) {
+  const auto value = [](const std::string& buffer) {
+    const Graph graph = read(R"({"tasks": [], "outputs": "x", "buffers": {"x": )" + buffer + "}}");
+    return run(graph).output("x").at(0);
+  };
+  for (const std::string number : {"16777217", "-16777217.0", "33554450", "100000000000",
+                                   "1700000000123456789", "18446744073709541615"}) {
+    for (const std::string field : {R"("data": )", R"("shape": 1, "fill": )"}) {
+      EXPECT_THAT(buffer_refusal("{" + field + number + "}"), HasSubstr(R"(; give a "dtype")"))
+          << number;
+    }
+  }
+  EXPECT_EQ(value(R"({"data": 16777218})"), 16777218);
+  EXPECT_EQ(value(R"({"data": 16777217, "dtype": "int32"})"), 16777217);
+  EXPECT_EQ(value(R"({"data": 16777217, "dtype": "float32"})"), 16777216);
+  EXPECT_EQ(value(R"({"data": 0.1})"), 0.1F);
+  EXPECT_EQ(value(R"({"shape": 1, "fill": -1e12})"), -1e12F);
+  EXPECT_EQ(value(R"({"shape": 1, "fill": 1e18})"), 1e18F);
+  EXPECT_EQ(value(R"({"shape": 1, "fill": -3.4028234663852886e38})"), -0x1.FFFFFEp127);
+}
+
+TEST(Dag, AnOperandMayBeAnInfinityUnlessABufferHasThatName) {
+  const JobResult result = run(read(R"({"buffers": {"Infinity": {"data": 2}}, "outputs": "y",
+    "tasks": [{"op": "maximum", "in": ["Infinity", "-Infinity"], "out": "y"}]})"));
+  EXPECT_EQ(result.output("y").at(0), 2);
 }
 
 TEST(Dag, RunsTheFirstListedTaskWhosePrerequisitesHaveRun) {

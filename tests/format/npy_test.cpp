@@ -1,5 +1,10 @@
 #include <gmock/gmock.h>
+#include <sys/file.h>
+#include <sys/wait.h>
 
+#include <csignal>
+
+#include "format/atomic_file.hpp"
 #include "ops/cases.hpp"
 #include "ops/files.hpp"
 #include "support/errors.hpp"
@@ -49,7 +54,8 @@ TEST_F(Npy, ReadsEveryVersionAndLayout) {
 }
 
 TEST_F(Npy, IsRefusedWithTheCause) {
-  EXPECT_EQ(refusal("1,2,3"), "it is not a .npy file");
+  EXPECT_EQ(refusal("1,2,3"),
+            "it is not a .npy file; convert safetensors, CSV and the like with numpy.save");
   EXPECT_EQ(refusal("PK\3\4 archive"), "it is a zip archive, such as .npz, not a .npy file");
   EXPECT_EQ(refusal(npy("'<f4'", "()", "", false, 4)), "it is of .npy version 4, not 1 to 3");
   EXPECT_EQ(refusal(npy("'|O'", "(1,)", "")), "it holds pickled Python objects, not numbers");
@@ -107,6 +113,44 @@ TEST_F(Npy, ASavedFileKeepsItsPermissionsAndTextFollowsALink) {
   EXPECT_EQ(contents_of(file), "new");
   EXPECT_EQ(fs::status(file).permissions(), fs::perms::owner_all);
   EXPECT_FALSE(fs::is_symlink(link));
+}
+
+TEST_F(Npy, AnotherUmaskStandsInForTheProcesss) {
+  namespace fs = std::filesystem;
+  for (const int mask : {0077, 0002}) {
+    const fs::path file = folder().path() / std::to_string(mask);
+    save_npy(file, Array({1}, std::vector<float>{1}), {.umask = fs::perms(mask)});
+    EXPECT_EQ(fs::status(file).permissions(), fs::perms(0666 & ~mask));
+  }
+}
+
+TEST_F(Npy, AWriterThatDiesLeavesNothingThatOutlastsTheNextSave) {
+  const std::filesystem::path file = folder().write("a.npy", "old");
+  const pid_t writer = ::fork();
+  if (writer == 0) {
+    format::AtomicFile output(file, {});
+    output.write(std::vector<std::byte>(100'000));
+    std::raise(SIGKILL);
+  }
+  int status = 0;
+  ASSERT_EQ(::waitpid(writer, &status, 0), writer);
+  ASSERT_TRUE(WIFSIGNALED(status));
+  EXPECT_EQ(contents_of(file), "old");
+  save_text(file, "new");
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder().path()), {}), 1);
+}
+
+TEST_F(Npy, OnlyTheDraftsOfDeadWritersAreRemoved) {
+  const auto dead = folder().write(".launcher-1-a.tmp", "part");
+  const auto live = folder().write(".launcher-2-b.tmp", "part");
+  const auto other = folder().write("notes.tmp", "mine");
+  const format::OpenFile writer(std::fopen(live.c_str(), "a"));
+  ASSERT_NE(writer, nullptr);
+  ASSERT_EQ(::flock(fileno(writer.get()), LOCK_EX), 0);
+  format::remove_dead_drafts(folder().path());
+  EXPECT_FALSE(exists(dead));
+  EXPECT_TRUE(exists(live));
+  EXPECT_TRUE(exists(other));
 }
 
 }  // namespace

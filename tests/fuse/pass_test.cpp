@@ -54,6 +54,27 @@ TEST_F(Pass, LeavesALoneOperationAlone) {
   EXPECT_EQ(fuse::fuse(graph::Access::structure(graph)), nullptr);
 }
 
+TEST_F(Pass, EndsWithNothingOnceItIsToldToStop) {
+  graph.output(graph.op("neg", {graph.op("tanh", {x})}));
+  std::atomic<bool> stop = false;
+  EXPECT_NE(fuse::fuse(graph::Access::structure(graph), &stop), nullptr);
+  stop = true;
+  EXPECT_EQ(fuse::fuse(graph::Access::structure(graph), &stop), nullptr);
+}
+
+TEST_F(Pass, StillFusesTheChainThatFollowsDenseLayers) {
+  std::vector<TaskId> before;
+  for (int layer = 0; layer < 3; ++layer) {
+    std::vector<TaskId> tasks(200);
+    for (TaskId& task : tasks) task = graph.add_op({.op = "neg", .in = {x}, .after = before});
+    before = tasks;
+  }
+  BufferId y = graph.writes(graph.add_op({.op = "softmax", .in = {x}, .after = before})).front();
+  for (int i = 0; i < 32; ++i) y = graph.op("tanh", {y});
+  graph.output(y);
+  EXPECT_EQ(groups_of(graph).back().size(), 32U);
+}
+
 TEST_F(Pass, GivesNoMemoryToValuesInsideAKernel) {
   const BufferId p = graph.buffer({64});
   const BufferId inner = graph.op("mul", {x, p});

@@ -1,5 +1,7 @@
 // The operations in which an output element depends on others' places: reductions, softmax,
 // concat, slice and matmul.
+#include <gmock/gmock.h>
+
 #include <algorithm>
 #include <limits>
 #include <numeric>
@@ -48,7 +50,7 @@ TEST_P(Structured, ReductionsMatchPlainLoops) {
       Values peaks;
       for_each_line(x, shape, [&](const Values& line, std::size_t, std::size_t) {
         const double sum = std::accumulate(line.begin(), line.end(), 0.0);
-        sums.push_back(bytes ? std::fmod(sum, 256) : sum);
+        sums.push_back(sum);
         means.push_back(sum / static_cast<double>(line.size()));
         peaks.push_back(std::ranges::max(line));
       });
@@ -58,13 +60,83 @@ TEST_P(Structured, ReductionsMatchPlainLoops) {
           return cases.add({.op = op, .in = {in}, .fields = {{"axis", unaligned ? -2 : 1}}},
                            {{shape[0], shape[2]}, dtype}, unaligned);
         };
-        cases.expect(reduce("sum"), sums, epsilon(dtype));
+        if (!bytes) cases.expect(reduce("sum"), sums, epsilon(dtype));
         cases.expect(reduce("max"), peaks);
         if (epsilon(dtype) != 0) cases.expect(reduce("mean"), means, epsilon(dtype), 1e-3);
       }
     }
   }
   cases.check(launcher());
+}
+
+TEST_P(Structured, SumsOfBytesThatFitAreExact) {
+  Cases cases;
+  for (const Shape& shape : axis_shapes()) {
+    Values x(TensorType{shape}.elements());
+    Values sums;
+    for_each_line(x, shape, [&](const Values& line, std::size_t first, std::size_t inner) {
+      double sum = 0;
+      for (std::size_t i = first % 3; i < line.size(); i += line.size() / 20 + 1) {
+        sum += x[first + i * inner] = static_cast<double>((first + i) % 11);
+      }
+      sums.push_back(sum);
+    });
+    for (const bool unaligned : {false, true}) {
+      const BufferId in = cases.input({shape, DType::kUInt8}, x, unaligned);
+      cases.expect(cases.add({.op = "sum", .in = {in}, .fields = {{"axis", 1}}},
+                             {{shape[0], shape[2]}, DType::kUInt8}, unaligned),
+                   sums);
+    }
+  }
+  cases.check(launcher());
+}
+
+template <typename T>
+void expect_overflow_to_fail_only_its_run(Launcher& launcher, const Shape& shape) {
+  const TensorType type{shape, dtype_of<T>()};
+  SCOPED_TRACE(to_string(type));
+  Graph graph;
+  const BufferId x = graph.add_buffer({.type = type});
+  graph.add_op({.op = "sum", .in = {x}, .out = {std::string("n")}, .fields = {{"axis", 0}}});
+  graph.output(graph.op("neg", {graph.op("neg", {*graph.find_buffer("n")})}), "y");
+  const Program program = launcher.prepare(graph);
+  // The last column has these at its start, middle and end.
+  const auto run = [&](RunOptions options, T first, T middle, T last) {
+    const auto inner = static_cast<std::size_t>(shape[1]);
+    std::vector<T> values(type.elements());
+    values[inner - 1] = first;
+    values[static_cast<std::size_t>(shape[0] / 2 + 1) * inner - 1] = middle;
+    values.back() = last;
+    options.inputs = {{x, Array(shape, values)}};
+    return launcher.submit(program, options).wait();
+  };
+  using Limits = std::numeric_limits<T>;
+  for (const RunOptions& options :
+       {RunOptions{Mode::kThreads}, RunOptions{Mode::kReplay}, RunOptions{.fusion = Fusion::kOn}}) {
+    const JobResult past = run(options, Limits::max(), 0, 1);
+    ASSERT_EQ(past.state, JobState::kFailed);
+    EXPECT_THAT(past.error->what(),
+                ::testing::HasSubstr(fmt::format(R"("n" does not fit in {}; "cast" its input)",
+                                                 to_string(type.dtype))));
+    EXPECT_EQ(run(options, Limits::max() - 1, 0, 1).output("y").template values<T>().back(),
+              Limits::max());
+    if constexpr (Limits::is_signed) {
+      EXPECT_EQ(run(options, Limits::min(), -1, 0).state, JobState::kFailed);
+      EXPECT_EQ(run(options, Limits::max(), Limits::max(), Limits::min())
+                    .output("y")
+                    .template values<T>()
+                    .back(),
+                Limits::max() - 1);
+    }
+  }
+}
+
+TEST_P(Structured, AnIntegerSumThatDoesNotFitFailsItsJob) {
+  for (const Shape& shape : {Shape{5, 1}, Shape{300'001, 1}, Shape{3, 70}, Shape{20'001, 19}}) {
+    expect_overflow_to_fail_only_its_run<std::uint8_t>(launcher(), shape);
+    expect_overflow_to_fail_only_its_run<std::int32_t>(launcher(), shape);
+    expect_overflow_to_fail_only_its_run<std::int64_t>(launcher(), shape);
+  }
 }
 
 TEST_P(Structured, ReductionsHandleTheEdges) {

@@ -24,7 +24,9 @@ std::vector<kernels::Kernel> kernels_for(DType dtype) {
     all.push_back(kernels::broadcast_kernel(Op::kName, dtype));
   });
   for (const DType to : kernels::kDTypes) all.push_back(kernels::cast_kernel(dtype, to));
+  all.push_back(kernels::exact_total_kernel(dtype));
   for (const bool variant : {false, true}) {
+    all.push_back(kernels::exact_sum_kernel(dtype, variant));
     all.push_back(kernels::copy_kernel(dtype, variant));
     all.push_back(kernels::softmax_kernel(dtype, variant));
     for (const DType to : kernels::kDTypes) {

@@ -2,7 +2,9 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <optional>
 
+#include "graph/overflow.hpp"
 #include "ops/call.hpp"
 #include "ops/cuda/launch.hpp"
 #include "ops/cuda/prepare.hpp"
@@ -16,7 +18,7 @@ using kernels::Divisor;
 // About what a large GPU holds at once. It is a constant so that the order of a sum, and with it
 // the result, is the same on every card.
 constexpr std::int64_t kBusyThreads = 1 << 18;
-constexpr std::int64_t kWarpSize = 32;
+constexpr std::int64_t kWarpSize = kernels::kWarpSize;
 // Neighbouring packs that make up a cache line.
 constexpr std::int64_t kPacksPerLine = 8;
 constexpr std::int64_t kPacksPerThread = 8;
@@ -70,9 +72,34 @@ std::size_t partials_bytes(const AxisTiling& tiling, DType dtype) {
          size_of(compute_dtype(dtype));
 }
 
+PreparedOp exact_sum(DType dtype, const AxisLayout& layout) {
+  const AxisTiling tiling = tile(layout, dtype, true);
+  const std::int64_t results = layout.outer * layout.inner;
+  const Launch first(kernels::exact_sum_kernel(dtype, layout.inner == 1), thread_count(tiling));
+  std::optional<Launch> second;
+  std::size_t scratch_bytes = 0;
+  if (tiling.segments.value != 1) {
+    second.emplace(kernels::exact_total_kernel(dtype), results * kWarpSize);
+    scratch_bytes =
+        static_cast<std::size_t>(results * tiling.segments.value) * sizeof(kernels::ExactSum);
+  }
+  return {[tiling, first, second](const TaskContext& context) {
+            const kernels::ExactSumArgs args{context.in(0),
+                                             context.out(),
+                                             static_cast<kernels::ExactSum*>(context.scratch),
+                                             tiling,
+                                             graph::overflow_word(context),
+                                             graph::overflow_mark(context)};
+            first(context, args);
+            if (second) (*second)(context, args);
+          },
+          scratch_bytes};
+}
+
 }  // namespace
 
 PreparedOp reduce(Reduction reduction, DType dtype, const AxisLayout& layout) {
+  if (reduction == Reduction::kSum && is_integer(dtype)) return exact_sum(dtype, layout);
   const auto pass = [&](DType from, DType to, const AxisTiling& tiling) {
     const auto reducer =
         reduction == Reduction::kMax ? kernels::Reducer::kMax : kernels::Reducer::kSum;

@@ -4,6 +4,7 @@
 #include <map>
 #include <mutex>
 #include <optional>
+#include <vector>
 
 #include "device/cuda/check.hpp"
 #include "launcher/text.hpp"
@@ -24,13 +25,15 @@ struct CachedLibrary {
   std::optional<Library> library;  // Under mutex.
 };
 
-// The libraries that prepared kernels hold, and the last kMaxKept that were asked for.
+// The libraries that prepared kernels hold, and the last that were asked for, up to kMaxKept and
+// kMaxKeptBytes of code.
 class LibraryCache {
  public:
   std::shared_ptr<CachedLibrary> find(const std::shared_ptr<const KernelModule>& module,
                                       const std::string& entry) {
     const Key key{module.get(), module->code.is_source ? entry : std::string()};
-    std::shared_ptr<CachedLibrary> evicted;  // Unloading may wait for the GPU: not under the lock.
+    // Unloading may wait for the GPU: not under the lock.
+    std::vector<std::shared_ptr<CachedLibrary>> evicted;
     const std::scoped_lock lock(mutex_);
     std::shared_ptr<CachedLibrary> cached = live_[key].lock();
     if (!cached) {
@@ -41,9 +44,11 @@ class LibraryCache {
     }
     std::erase(kept_, cached);
     kept_.push_back(cached);
-    if (kept_.size() > kMaxKept) {
-      evicted = std::move(kept_.front());
-      kept_.pop_front();
+    std::size_t kept_bytes = 0;
+    for (const auto& each : kept_) kept_bytes += each->module->code.size_bytes();
+    for (; kept_.size() > kMaxKept || kept_bytes > kMaxKeptBytes; kept_.pop_front()) {
+      kept_bytes -= kept_.front()->module->code.size_bytes();
+      evicted.push_back(std::move(kept_.front()));
     }
     return cached;
   }
@@ -51,6 +56,7 @@ class LibraryCache {
  private:
   using Key = std::pair<const KernelModule*, std::string>;
   static constexpr std::size_t kMaxKept = 64;
+  static constexpr std::size_t kMaxKeptBytes = std::size_t{256} << 20U;
 
   std::mutex mutex_;  // Guards all that follows.
   std::map<Key, std::weak_ptr<CachedLibrary>> live_;

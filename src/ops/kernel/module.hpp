@@ -16,8 +16,15 @@ struct KernelCode {
   /// For messages.
   std::string name;
   std::string bytes;
-  /// The text of each file that the source includes with quotes, by the name that it now uses.
+  /// The text of each file that the source includes with quotes, by the name that it now uses:
+  /// its path from the source's folder.
   std::map<std::string, std::string> headers;
+
+  [[nodiscard]] std::size_t size_bytes() const noexcept {
+    std::size_t total = bytes.size();
+    for (const auto& header : headers) total += header.second.size();
+    return total;
+  }
 
   bool operator==(const KernelCode&) const = default;
 };

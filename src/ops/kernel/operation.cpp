@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "graph/structure.hpp"
 #include "graph/tasks.hpp"
 #include "ops/builtins.hpp"
 #include "ops/call.hpp"
@@ -115,7 +116,8 @@ Operation kernel_operation([[maybe_unused]] std::weak_ptr<const KernelModule> mo
               })};
 }
 
-TaskId add_kernel(Graph& graph, const KernelSpec& spec, const std::filesystem::path& directory) {
+TaskId add_kernel(Graph& graph, const KernelSpec& spec, const std::filesystem::path& directory,
+                  const std::function<void(const std::filesystem::path&)>& on_file) {
   OpSpec op;
   std::shared_ptr<const KernelModule> module;
   try {
@@ -127,7 +129,14 @@ TaskId add_kernel(Graph& graph, const KernelSpec& spec, const std::filesystem::p
   } catch (...) {
     graph::blame_new_task(graph, spec.id, "kernel");
   }
-  return graph::add_call(graph, {module, &module->operation}, std::move(op));
+  if (on_file) {
+    if (spec.source.empty()) on_file(spec.module);
+    const auto folder = spec.source.empty() ? spec.module.parent_path() : directory;
+    for (const auto& header : module->code.headers) on_file(folder / header.first);
+  }
+  const TaskId task = graph::add_call(graph, {module, &module->operation}, std::move(op));
+  graph::Access::edit(graph).code_bytes.try_emplace(&module->operation, module->code.size_bytes());
+  return task;
 }
 
 }  // namespace launcher::ops

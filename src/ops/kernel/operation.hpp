@@ -32,6 +32,8 @@ struct KernelCall {
 Operation kernel_operation(std::weak_ptr<const KernelModule> module);
 
 /// launcher::add_kernel(), with the includes of an inline source relative to `directory`.
-TaskId add_kernel(Graph& graph, const KernelSpec& spec, const std::filesystem::path& directory);
+/// `on_file` is told of the module's file, and of each that it includes.
+TaskId add_kernel(Graph& graph, const KernelSpec& spec, const std::filesystem::path& directory,
+                  const std::function<void(const std::filesystem::path&)>& on_file = {});
 
 }  // namespace launcher::ops
