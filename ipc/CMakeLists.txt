@@ -14,8 +14,8 @@ endfunction()
 # The lines on the wire, and the socket that carries them.
 launcher_ipc_library(launcher_protocol
   protocol/dag_source.cpp protocol/events.cpp protocol/json.cpp protocol/line_buffer.cpp
-  protocol/request_encoding.cpp protocol/requests.cpp socket/address.cpp socket/file_lock.cpp
-  socket/listener.cpp socket/shared_memory.cpp socket/socket.cpp)
+  protocol/request_encoding.cpp protocol/request_guard.cpp protocol/requests.cpp socket/address.cpp
+  socket/file_lock.cpp socket/listener.cpp socket/shared_memory.cpp socket/socket.cpp)
 target_link_libraries(launcher_protocol PRIVATE $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 
 launcher_ipc_library(launcher_client client/autostart.cpp client/client.cpp client/event.cpp)
@@ -24,9 +24,10 @@ add_library(launcher::client ALIAS launcher_client)
 
 # Turns requests into jobs and jobs into events. It knows nothing of sockets.
 launcher_ipc_library(launcher_service
-  service/holdings.cpp service/output_folder.cpp service/scheduler.cpp service/service.cpp
-  service/session.cpp service/store.cpp service/submission.cpp service/work.cpp
-  service/work_pool.cpp)
+  service/buffer_ledger.cpp service/holdings.cpp service/input_files.cpp service/late_files.cpp
+  service/output_folder.cpp service/partial_buffers.cpp service/pending_files.cpp
+  service/scheduler.cpp service/service.cpp service/session.cpp service/store.cpp
+  service/submission.cpp service/submission_timeout.cpp service/work.cpp service/work_pool.cpp)
 target_link_libraries(launcher_service PUBLIC launcher_protocol PRIVATE Boost::headers)
 
 launcher_ipc_library(launcher_daemon

@@ -9,7 +9,7 @@ launcher_program(launcherd launcherd.cpp)
 target_link_libraries(launcherd PRIVATE launcher_cli launcher_daemon)
 
 launcher_program(launcherctl launcherctl.cpp
-  cli/console.cpp cli/follow.cpp cli/job_printer.cpp cli/local.cpp
+  cli/console.cpp cli/explain.cpp cli/follow.cpp cli/job_printer.cpp cli/local.cpp
   cli/plan_printer.cpp cli/progress_bar.cpp cli/remote.cpp)
 target_link_libraries(launcherctl PRIVATE launcher_cli launcher_client launcher_service)
 

@@ -55,7 +55,16 @@ void Client::send(const Request& request, const RequestId& id) {
   send_bytes(encode_request(request, id));
 }
 
+void Client::require_own_process() const {
+  if (::getpid() == process_) return;
+  throw Error(ErrorCode::kUnsupported,
+              "this connection is shared with the process that forked this one, so their answers "
+              "would mix; connect again");
+}
+
 void Client::send_bytes(std::string_view bytes, int descriptor) {
+  require_own_process();
+  const std::scoped_lock lock(locks_->sending);
   const bool is_alone =
       std::atomic_ref(has_read_).exchange(false) && bytes.find('\n') + 1 == bytes.size();
   std::atomic_ref(spin_end_).store(is_alone ? Clock::now() + kSpinTime : Clock::time_point());
@@ -72,9 +81,13 @@ void Client::send_bytes(std::string_view bytes, int descriptor) {
   }
 }
 
-void Client::finish_sending() { ::shutdown(socket_.get(), SHUT_WR); }
+void Client::finish_sending() {
+  require_own_process();
+  ::shutdown(socket_.get(), SHUT_WR);
+}
 
 std::string Client::receive() {
+  const std::scoped_lock lock(locks_->receiving);
   while (!lines_.has_line()) {
     spin_for_input();
     require_more();
@@ -83,6 +96,7 @@ std::string Client::receive() {
 }
 
 std::optional<std::string> Client::receive_for(std::chrono::milliseconds timeout) {
+  const std::scoped_lock lock(locks_->receiving);
   while (!lines_.has_line()) {
     const bool came_soon = timeout.count() != 0 && spin_for_input();
     if (!came_soon && !is_readable(socket_.get(), timeout)) return std::nullopt;
@@ -92,6 +106,8 @@ std::optional<std::string> Client::receive_for(std::chrono::milliseconds timeout
 }
 
 Event Client::call(const Request& request, int descriptor) {
+  require_own_process();
+  const std::scoped_lock lock(locks_->calling);
   send_bytes(encode_request(request), descriptor);
   while (true) {
     Event event(receive());
@@ -101,6 +117,7 @@ Event Client::call(const Request& request, int descriptor) {
 }
 
 void Client::wait_until_closed() {
+  const std::scoped_lock lock(locks_->receiving);
   while (read_more()) {
     while (lines_.has_line()) lines_.take();
   }

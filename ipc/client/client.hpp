@@ -2,6 +2,8 @@
 
 #include <chrono>
 #include <filesystem>
+#include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -21,7 +23,8 @@ class ConnectionError : public Error {
 };
 
 /// One connection to a daemon. Destroying it cancels its jobs, and releases what it holds.
-/// One thread may send while another receives.
+/// Threads may share it: their call()s take turns, lines are sent whole, and each event goes to one
+/// receiver. In a forked child, sending throws kUnsupported: connect again there.
 class Client {
  public:
   /// Throws ConnectionError, also if the daemon is another user's, or kInvalidArgument.
@@ -42,7 +45,7 @@ class Client {
   /// The same, but gives nothing if `timeout` passes in silence or a signal arrives.
   std::optional<std::string> receive_for(std::chrono::milliseconds timeout);
 
-  /// Sends a request, and gives the last event that answers it. No other request may be open.
+  /// Sends a request, and gives the last event that answers it. No send() may be unanswered.
   /// Throws the Error of a refusal, but not that of a job.
   Event call(const Request& request, int descriptor = -1);
   /// The handle of a DAG, for RunRequest.
@@ -58,8 +61,15 @@ class Client {
   void wait_until_closed();
 
  private:
+  struct Locks {
+    std::mutex calling;
+    std::mutex sending;
+    std::mutex receiving;  // Guards lines_.
+  };
+
   Client(Descriptor socket, std::string name);
 
+  void require_own_process() const;
   /// Blocks for more bytes. False at the end of the stream.
   bool read_more();
   void require_more();
@@ -69,6 +79,8 @@ class Client {
 
   Descriptor socket_;
   std::string name_;
+  pid_t process_ = ::getpid();
+  std::unique_ptr<Locks> locks_ = std::make_unique<Locks>();
   LineBuffer lines_;
   // The sender and the receiver share these, through atomic_ref, so that a client can be moved.
   std::chrono::steady_clock::time_point spin_end_;

@@ -83,6 +83,8 @@ void Connection::advance() {
   if (outbox_->state() != Outbox::State::kOpen) session_->abandon();
 
   if (input_ended_) session_->wake_when_idle();
+  // It may never read its last events, and must not keep its names and memory until then.
+  if (cut_off_ && session_->idle()) session_->close();
   if ((!input_ended_ && !session_->service().closing()) || !quiet()) return;
   finished_ = input_ended_ && !session_->watching();
   if (finished_) session_->close();

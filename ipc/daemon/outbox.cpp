@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "ipc/protocol/events.hpp"
+#include "ipc/socket/socket.hpp"
 #include "launcher/text.hpp"
 
 namespace launcher::ipc {
@@ -18,7 +19,10 @@ constexpr std::size_t kJoinBytes = 65536;
 }  // namespace
 
 Outbox::Outbox(int socket, std::size_t max_unread_bytes, std::function<void()> notify)
-    : socket_(socket), max_unread_bytes_(max_unread_bytes), notify_(std::move(notify)) {}
+    : socket_(socket),
+      client_(peer_process(socket)),
+      max_unread_bytes_(max_unread_bytes),
+      notify_(std::move(notify)) {}
 
 void Outbox::put(std::string lines, bool write_now) {
   const std::scoped_lock lock(mutex_);
@@ -59,6 +63,8 @@ void Outbox::when_caught_up(std::function<void()> resume) {
   waiters_.push_back(std::move(resume));
   resume_waiters(std::move(lock));
 }
+
+std::optional<std::filesystem::perms> Outbox::umask() const { return umask_of(client_); }
 
 void Outbox::wake() {
   const std::scoped_lock lock(mutex_);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <cstddef>
 #include <cstdint>
 #include <deque>
@@ -32,6 +34,7 @@ class Outbox final : public Peer {
   void send_batched(std::string lines) override { put(std::move(lines), false); }
   bool defer(const std::function<void()>& step) override;
   void when_caught_up(std::function<void()> resume) override;
+  [[nodiscard]] std::optional<std::filesystem::perms> umask() const override;
   void wake() override;
 
   /// For the socket thread, after each `notify`.
@@ -52,6 +55,7 @@ class Outbox final : public Peer {
   void resume_waiters(std::unique_lock<BriefMutex> lock);
 
   const int socket_;
+  const pid_t client_;
   const std::size_t max_unread_bytes_;
 
   mutable BriefMutex mutex_;  // Guards all that follows.

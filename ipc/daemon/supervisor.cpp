@@ -93,6 +93,9 @@ class Supervisor {
         return exit_status(status);
       }
 
+      if (was_ready) {
+        ledger_->buffers.note_end(ledger_->restarts, "the serving process " + describe_end(status));
+      }
       const bool healthy =
           was_ready && (WIFEXITED(status) || Clock::now() - started > kHealthyLifetime);
       pause = healthy ? milliseconds(0) : std::clamp(2 * pause, kFirstPause, kLongestPause);

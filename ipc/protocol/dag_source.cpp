@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <system_error>
 
 #include "launcher/text.hpp"
@@ -22,37 +21,10 @@ std::string read_regular_file(const fs::path& file, std::string_view source) {
                           failure ? failure.message() : "it is not a regular file"));
 }
 
-/// The position of its last byte.
-std::size_t end_of_string_or_comment(std::string_view text, std::size_t start) {
-  if (text[start] == '"') {
-    std::size_t i = start + 1;
-    while (i < text.size() && text[i] != '"') i += text[i] == '\\' ? 2 : 1;
-    return i;
-  }
-  if (text.substr(start, 2) == "/*") return std::min(text.find("*/", start + 2), text.size()) + 1;
-  return std::min(text.find_first_of("\r\n", start), text.size());
-}
-
 }  // namespace
 
-TaskObjects find_tasks(std::string_view text, std::size_t dag_depth) {
-  TaskObjects tasks;
-  std::size_t depth = 0;
-  bool in_list = false;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    const char next = text[i];
-    if (next == '"' || next == '/') {
-      i = end_of_string_or_comment(text, i);
-    } else if (next == '{' || next == '[') {
-      if (++depth == dag_depth + 1) in_list = next == '[';
-      if (depth == dag_depth + 2 && in_list && next == '{' && tasks.count++ == 0) {
-        tasks.begin = tasks.end = i;
-      }
-    } else if (next == '}' || next == ']') {
-      if (depth-- == dag_depth + 2 && in_list) tasks.end = i + 1;
-    }
-  }
-  return tasks;
+std::size_t tasks_in(std::span<const OpenValue> dag) {
+  return dag.size() > 1 && dag[1].name == "tasks" ? dag[1].items : 0;
 }
 
 DagSource dag_from_argument(const std::string& argument) {
@@ -67,11 +39,13 @@ DagSource dag_from_argument(const std::string& argument) {
   return {DagFile{file}, {argument, fs::absolute(argument).parent_path()}};
 }
 
-std::shared_ptr<const Value> document_of(const DagSource& source,
-                                         const std::function<void(std::size_t)>& admit) {
+std::shared_ptr<const Value> document_of(const DagSource& source, const Admit& admit) {
+  const auto guard = [&](std::span<const OpenValue> open) {
+    if (admit) admit(tasks_in(open), open.front().parts * kBytesPerJsonPart);
+    guard_dag(open);
+  };
   const auto parse = [&](std::string_view text) {
-    if (admit) admit(find_tasks(text, 1).count);
-    return std::make_shared<const Value>(parse_json(text, source.origin.source));
+    return std::make_shared<const Value>(parse_json(text, source.origin.source, guard));
   };
   if (const auto* text = std::get_if<DagText>(&source.content)) return parse(text->text);
   if (const auto* file = std::get_if<DagFile>(&source.content)) {

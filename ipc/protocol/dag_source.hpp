@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <variant>
 
@@ -27,26 +28,20 @@ struct DagSource {
   DagOrigin origin;
 };
 
-/// How many tasks a text has, and from where to where they lie.
-struct TaskObjects {
-  std::size_t count = 0;
-  std::size_t begin = 0;
-  std::size_t end = 0;
-};
+/// Is told, while a text is parsed, how many tasks it has so far and how much memory reading it
+/// takes. It throws to refuse the text.
+using Admit = std::function<void(std::size_t tasks, std::size_t size_bytes)>;
 
-/// The objects in the lists of an object that is `dag_depth` deep, which in a valid DAG are its
-/// tasks. Parsing takes many times the time and memory, too much for a DAG that is to be refused.
-TaskObjects find_tasks(std::string_view text, std::size_t dag_depth);
+/// The tasks so far of a DAG document that is being parsed, if that is where the parser is.
+std::size_t tasks_in(std::span<const OpenValue> dag);
 
 /// The DAG that a command line names ("-" is standard input), in a form that means the same to
 /// another process. What only this process can open, such as a pipe, is read now.
 /// Throws kInvalidDag.
 DagSource dag_from_argument(const std::string& argument);
 
-/// The DAG's document, which may borrow from `source`. `admit` is told how many tasks there are
-/// before any text is parsed, and may throw. Throws kInvalidDag.
-std::shared_ptr<const Value> document_of(const DagSource& source,
-                                         const std::function<void(std::size_t)>& admit = {});
+/// The DAG's document, which may borrow from `source`. Throws kInvalidDag, or as `admit` does.
+std::shared_ptr<const Value> document_of(const DagSource& source, const Admit& admit = {});
 
 /// The member `name` of `value`, or null, also if `value` is not an object.
 const Value* member_of(const Value& value, std::string_view name) noexcept;

@@ -209,7 +209,9 @@ std::string status_event(const RequestId& id, const DaemonStatus& status) {
     json.key("buffers").open_object();
     for (const BufferLabel& buffer : status.memory.buffers) {
       write_type(json.key(buffer.name).open_object(), buffer.type);
-      json.field("keep", buffer.kept).close_object();
+      json.field("keep", buffer.kept);
+      if (buffer.partial) json.field("partial", true);
+      json.close_object();
     }
     json.close_object();
     if (!status.device.warnings.empty()) json.field("warnings", status.device.warnings);

@@ -59,6 +59,8 @@ struct BufferLabel {
   std::string name;
   TensorType type;
   bool kept = false;
+  /// A job that failed left it half written.
+  bool partial = false;
 };
 
 /// What clients hold.

@@ -8,6 +8,9 @@
 #include <type_traits>
 #include <variant>
 
+#include "launcher/error.hpp"
+#include "launcher/text.hpp"
+
 namespace launcher::ipc {
 namespace {
 
@@ -55,6 +58,16 @@ JsonWriter& JsonWriter::value(std::string_view text) {
   return append('"');
 }
 
+JsonWriter& JsonWriter::exact_value(std::string_view text) {
+  try {
+    return raw(Json(text).dump(-1, ' ', /*ensure_ascii=*/true));
+  } catch (const Json::type_error& error) {
+    throw Error(
+        ErrorCode::kInvalidArgument,
+        "cannot send " + quote(text) + " to the daemon, which takes UTF-8: " + error.what());
+  }
+}
+
 JsonWriter& JsonWriter::value(std::int64_t number) { return write_number(*this, number); }
 JsonWriter& JsonWriter::value(float number) { return write_number(*this, number); }
 JsonWriter& JsonWriter::value(double number) { return write_number(*this, number); }
@@ -76,22 +89,16 @@ JsonWriter& JsonWriter::value(const Value& any) {
   return *this;
 }
 
-bool is_utf8(std::string_view text) {
-  try {
-    return !Json(text).dump().empty();
-  } catch (const Json::type_error&) {
-    return false;
-  }
-}
+bool is_json(std::string_view text) { return Json::accept(text, /*ignore_comments=*/true); }
 
-std::string salvage_member(std::string_view text, std::string_view name) {
+std::string salvage_member(std::string_view text, std::string_view name, std::size_t most_parts) {
   using Step = Json::parse_event_t;
   // A callback has no other way to end the parse, and the rest may be huge.
   struct Stop : std::exception {};
   std::string member;
   bool inside = false;
   const auto keep = [&](int depth, Step step, Json& parsed) {
-    if (depth > kMaxSalvagedDepth) throw Stop();
+    if (depth > kMaxSalvagedDepth || (inside && most_parts-- == 0)) throw Stop();
     if (depth == 1 && step == Step::key) {
       inside = parsed.get_ref<const std::string&>() == name;
     } else if (depth == 1 && inside && step != Step::object_start && step != Step::array_start) {

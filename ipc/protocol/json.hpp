@@ -27,6 +27,8 @@ class JsonWriter {
   JsonWriter& raw(std::string_view json);
 
   JsonWriter& value(std::string_view text);
+  /// Throws kInvalidArgument for bytes that are not UTF-8.
+  JsonWriter& exact_value(std::string_view text);
   JsonWriter& value(const std::string& text) { return value(std::string_view(text)); }
   JsonWriter& value(const char* text) { return value(std::string_view(text)); }
   JsonWriter& value(bool flag) { return raw(flag ? "true" : "false"); }
@@ -62,11 +64,10 @@ class JsonWriter {
   std::string& text_;
 };
 
-/// Whether a JSON string can carry `text` unchanged.
-bool is_utf8(std::string_view text);
+bool is_json(std::string_view text);
 
 /// The top-level member `name` of `text`, as JSON, even if `text` is broken further on or repeats
-/// a key. Empty if the text breaks, or is nested too deep, before it.
-std::string salvage_member(std::string_view text, std::string_view name);
+/// a key. Empty if the text breaks or is nested too deep before it, or it has over `most_parts`.
+std::string salvage_member(std::string_view text, std::string_view name, std::size_t most_parts);
 
 }  // namespace launcher::ipc

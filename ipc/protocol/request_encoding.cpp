@@ -3,7 +3,6 @@
 
 #include "ipc/protocol/json.hpp"
 #include "ipc/protocol/request_kinds.hpp"
-#include "launcher/text.hpp"
 
 namespace launcher::ipc {
 namespace {
@@ -11,11 +10,7 @@ namespace {
 namespace fs = std::filesystem;
 
 void write_exact(JsonWriter& json, std::string_view name, const std::string& text) {
-  if (!is_utf8(text)) {
-    throw Error(ErrorCode::kInvalidArgument,
-                fmt::format("cannot send {} to the daemon: it is not UTF-8", quote(text)));
-  }
-  json.field(name, text);
+  json.key(name).exact_value(text);
 }
 
 void write(JsonWriter& json, const DagSource& dag) {
@@ -41,6 +36,8 @@ void write(JsonWriter& json, const RunSettings& settings) {
   if (settings.timeout.count() != 0) json.field("timeout_ms", settings.timeout.count());
   if (!settings.after.empty()) json.field("after", settings.after);
   if (settings.after_event != 0) json.field("after_event", settings.after_event);
+  if (settings.umask) json.field("umask", static_cast<int>(*settings.umask));
+  if (settings.accept_partial) json.field("accept_partial", true);
 }
 
 void write(JsonWriter& json, const Place& place) {

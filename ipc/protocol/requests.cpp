@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "ipc/protocol/json.hpp"
+#include "ipc/protocol/request_guard.hpp"
 #include "ipc/protocol/request_kinds.hpp"
 #include "launcher/text.hpp"
 
@@ -25,7 +26,7 @@ constexpr auto kDagFields =
     std::to_array<std::string_view>({"dag", "text", "file", "source", "directory"});
 constexpr auto kRunFields = std::to_array<std::string_view>(
     {"mode", "events", "repeat", "out", "trace", "fusion", "priority", "timeout_ms", "after",
-     "after_event", "inputs", "bind", "outputs"});
+     "after_event", "umask", "accept_partial", "inputs", "bind", "outputs"});
 
 Error refusal(const std::string& message) { return {ErrorCode::kInvalidRequest, message}; }
 
@@ -162,6 +163,11 @@ RunSettings read_settings(const Value::Object& fields) {
   });
   read_field(fields, "after_event",
              [&](const Value& handle) { settings.after_event = integer_in(handle, 1); });
+  read_field(fields, "umask", [&](const Value& mask) {
+    settings.umask = static_cast<fs::perms>(integer_in(mask, 0, static_cast<int>(fs::perms::all)));
+  });
+  read_field(fields, "accept_partial",
+             [&](const Value& accept) { settings.accept_partial = accept.as_bool(); });
   return settings;
 }
 
@@ -301,23 +307,42 @@ RequestId read_id(const Value::Object& fields, std::string_view line) {
     JsonWriter(id.json).value(*value);
   } else {
     // Read it again from the text: a Value rounds the upper half of the unsigned 64-bit range.
-    id.json = salvage_member(line, "id");
+    id.json = salvage_member(line, "id", kMaxIdBytes);
   }
-  if (id.json.size() > kMaxIdBytes) {
+  if (id.json.empty() || id.json.size() > kMaxIdBytes) {
     throw refusal(fmt::format(R"(field "id": it is longer than {} bytes)", kMaxIdBytes));
   }
   return id;
 }
 
+/// Of a line that was refused for its size, and is not worth reading through.
+std::string id_near_an_end(std::string_view line) {
+  constexpr std::size_t kNearBytes = 65536;
+  std::string id = salvage_member(line.substr(0, kNearBytes), "id", kMaxIdBytes);
+  if (!id.empty()) return id;
+  const std::string_view end = line.substr(line.size() - std::min(line.size(), kNearBytes));
+  const std::size_t start = end.rfind(R"("id")");
+  if (start == std::string_view::npos) return {};
+  // It is the request's own if the line's last brace is the one that closes its object.
+  const std::string rest = '{' + std::string(end.substr(start));
+  return is_json(rest) ? salvage_member(rest, "id", kMaxIdBytes) : "";
+}
+
 }  // namespace
 
-Request parse_request(std::string_view line, RequestId& id) {
+Request parse_request(std::string_view line, RequestId& id, const Admit& admit) {
   Value document;
+  bool in_guard = false;
   try {
-    document = parse_json(line, "request");
+    document = parse_json(line, "request", [&](std::span<const OpenValue> open) {
+      in_guard = true;
+      guard_request(open, admit);
+      in_guard = false;
+    });
   } catch (const Error& error) {
-    id.json = salvage_member(line, "id");
+    id.json = in_guard ? id_near_an_end(line) : salvage_member(line, "id", kMaxIdBytes);
     if (id.json.size() > kMaxIdBytes) id = {};
+    if (in_guard) throw;
     throw refusal(error.what());
   }
   auto* fields = std::get_if<Value::Object>(&document.data());

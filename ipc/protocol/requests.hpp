@@ -45,6 +45,10 @@ struct RunSettings {
   std::vector<std::int64_t> after;
   /// The handle of a shared CUDA event that must happen first, or 0.
   std::int64_t after_event = 0;
+  /// For `out` and `trace`. The default is that of the process that connected.
+  std::optional<std::filesystem::perms> umask;
+  /// Takes named buffers that a failed job left half written as they are.
+  bool accept_partial = false;
 };
 
 /// Where an array starts in shared memory.
@@ -109,8 +113,9 @@ using Request =
     std::variant<SubmitRequest, PrepareRequest, RunRequest, StoreRequest, ShareRequest,
                  ReleaseRequest, CancelRequest, StatusRequest, WatchRequest, StopRequest>;
 
-/// Throws kInvalidRequest. It sets `id` even then, if the line shows one. The DAG is not checked.
-Request parse_request(std::string_view line, RequestId& id);
+/// Throws kInvalidRequest, or as `admit` or guard_dag() does. It sets `id` even then, if the line
+/// shows one. The DAG is not checked otherwise.
+Request parse_request(std::string_view line, RequestId& id, const Admit& admit = {});
 
 /// The line for `request`, with its line break. Throws kInvalidArgument if a path or the DAG's
 /// text is not UTF-8, since it would arrive changed.

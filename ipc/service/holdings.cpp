@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <span>
 #include <utility>
 
@@ -13,6 +14,7 @@ namespace {
 
 /// About what a task or a buffer takes on the host, with its part of the plan.
 constexpr std::size_t kBytesPerItem = 1024;
+constexpr std::size_t kLargeBytes = 4 * kMebibyte;
 
 using Members = std::span<const Value::Object::value_type>;
 
@@ -39,6 +41,16 @@ std::vector<Prepared::External> externals_of(const Graph& graph, Members buffers
   return externals;
 }
 
+std::set<std::string> untyped_of(Members buffers) {
+  std::set<std::string> names;
+  for (const auto& [name, buffer] : buffers) {
+    if (member_of(buffer, "dtype") == nullptr && member_of(buffer, "file") == nullptr) {
+      names.insert(name);
+    }
+  }
+  return names;
+}
+
 std::size_t host_bytes(const Graph& graph, Members buffers) {
   std::size_t size_bytes = (graph.task_count() + graph.buffer_count()) * kBytesPerItem;
   for (const auto& [name, buffer] : buffers) {
@@ -60,41 +72,60 @@ auto about(const DagSource& dag, const Step& step) {
 
 }  // namespace
 
-void Holdings::admit(const DagSource& dag, std::size_t tasks, std::size_t data_bytes) const {
-  about(dag, [&] {
-    if (tasks > service_.limits().max_tasks) {
-      throw Error(ErrorCode::kLimitExceeded,
-                  fmt::format("it has {} tasks, and the limit is {} (--max-tasks)", tasks,
-                              service_.limits().max_tasks));
-    }
-    service_.store().require_room(*account_, tasks * kBytesPerItem + data_bytes);
-  });
+void Holdings::admit(std::size_t tasks, std::size_t size_bytes) const {
+  if (tasks > service_.limits().max_tasks) {
+    throw Error(ErrorCode::kLimitExceeded,
+                fmt::format("it has more than {} tasks, which is the limit (--max-tasks)",
+                            service_.limits().max_tasks));
+  }
+  service_.store().require_room(*account_, std::max(tasks * kBytesPerItem, size_bytes));
 }
 
-std::shared_ptr<const Prepared> Holdings::load(const DagSource& dag) const {
+std::shared_ptr<const Prepared> Holdings::load(const DagSource& dag, bool files_are_late) const {
+  std::shared_ptr<void> tidier;
+  bool is_large = false;
   // Each limit is checked before the step that would spend what it guards.
-  auto document = document_of(dag, [&](std::size_t tasks) { admit(dag, tasks, 0); });
+  const auto admit_dag = [&](std::size_t tasks, std::size_t size_bytes) {
+    if (std::max(tasks * kBytesPerItem, size_bytes) >= kLargeBytes &&
+        !std::exchange(is_large, true)) {
+      tidier = {nullptr, [&service = service_](void* /*none*/) { service.tidy_soon(); }};
+    }
+    admit(tasks, size_bytes);
+  };
+  auto document = document_of(dag, admit_dag);
+  std::vector<LateBuffer> late;
+  if (files_are_late) late = put_off_files(document, dag.origin, service_.pending_files());
   const Members buffers = buffers_of(*document);
-  std::size_t data_bytes = 0;
-  for (const auto& buffer : buffers) data_bytes += file_bytes(buffer.second, dag.origin);
-  const Value* tasks = member_of(*document, "tasks");
-  admit(dag, tasks != nullptr && tasks->is<Value::List>() ? tasks->as_list().size() : 0,
-        data_bytes);
+  const Value* listed = member_of(*document, "tasks");
+  const std::size_t tasks =
+      listed != nullptr && listed->is<Value::List>() ? listed->as_list().size() : 0;
+  std::size_t size_bytes = tasks * kBytesPerItem;
+  for (const auto& buffer : buffers) size_bytes += file_bytes(buffer.second, dag.origin);
+  about(dag, [&] { admit_dag(tasks, size_bytes); });
 
-  const Graph graph = read_dag(*document, dag.origin, service_.registry());
+  InputFiles files;
+  if (const auto* file = std::get_if<DagFile>(&dag.content)) files.add_unwatched(file->path);
+  for (const LateBuffer& buffer : late) files.add_unwatched(buffer.file);
+  const Graph graph = read_dag(*document, dag.origin, service_.registry(),
+                               [&](const std::filesystem::path& file) { files.add(file); });
   return about(dag, [&] {
-    const auto charge = service_.store().charge(account_, host_bytes(graph, buffers));
+    auto charge = service_.store().charge(account_, host_bytes(graph, buffers));
     auto externals = externals_of(graph, buffers, dag.origin);
+    auto untyped = untyped_of(buffers);
     document.reset();
     const Program program = service_.launcher().prepare(graph);
     service_.store().require_room(*account_, program.peak_bytes());
-    return std::make_shared<const Prepared>(Prepared{graph,
+    return std::make_shared<const Prepared>(Prepared{tidier,
+                                                     graph,
                                                      program,
                                                      {graph.name(), graph.task_count()},
                                                      std::move(externals),
                                                      program.streams(),
                                                      program.peak_bytes(),
-                                                     charge});
+                                                     std::move(charge),
+                                                     std::move(files),
+                                                     std::move(late),
+                                                     std::move(untyped)});
   });
 }
 

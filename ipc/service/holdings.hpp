@@ -3,12 +3,15 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <set>
 #include <string>
 #include <unordered_map>
 #include <variant>
 #include <vector>
 
 #include "ipc/protocol/requests.hpp"
+#include "ipc/service/input_files.hpp"
+#include "ipc/service/late_files.hpp"
 #include "ipc/service/service.hpp"
 #include "ipc/socket/descriptor.hpp"
 
@@ -22,6 +25,8 @@ struct Prepared {
     bool written = false;
   };
 
+  /// Dropped last. It has the service tidy up after a large DAG.
+  std::shared_ptr<void> tidier;
   Graph graph;
   Program program;
   GraphLabel label;
@@ -31,6 +36,10 @@ struct Prepared {
   std::size_t size_bytes = 0;
   /// For what the DAG itself takes on the host.
   std::shared_ptr<void> charge;
+  InputFiles files;
+  std::vector<LateBuffer> late_buffers;
+  /// The buffers that have the default type because they name none.
+  std::set<std::string> untyped;
 };
 
 /// A client's memory, mapped into the daemon.
@@ -47,10 +56,11 @@ class Holdings {
   explicit Holdings(Service& service) noexcept : service_(service) {}
 
   /// Reads, checks and compiles a DAG, but gives it no handle. Throws as Launcher::prepare() does,
-  /// or for a limit.
-  [[nodiscard]] std::shared_ptr<const Prepared> load(const DagSource& dag) const;
-  /// Throws if a DAG of that size would pass a limit.
-  void admit(const DagSource& dag, std::size_t tasks, std::size_t data_bytes) const;
+  /// or for a limit. With `files_are_late`, its runs need read_late_files().
+  [[nodiscard]] std::shared_ptr<const Prepared> load(const DagSource& dag,
+                                                     bool files_are_late = false) const;
+  /// Throws if a DAG with that many tasks, or anything else of that size, would pass a limit.
+  void admit(std::size_t tasks, std::size_t size_bytes) const;
   // Each of these gives a new handle, and may block.
   std::int64_t add(const std::shared_ptr<const Prepared>& prepared);
   std::int64_t share(const ShareRequest& request, const Descriptor& attached);
@@ -65,6 +75,7 @@ class Holdings {
   /// Releases every handle, and the named buffers that are not kept.
   void release_all();
 
+  // Any thread may call these two.
   [[nodiscard]] Service& service() const noexcept { return service_; }
   [[nodiscard]] const std::shared_ptr<Account>& account() const noexcept { return account_; }
 

@@ -4,6 +4,8 @@
 #include <chrono>
 #include <cstdint>
 
+#include "ipc/service/buffer_ledger.hpp"
+
 namespace launcher::ipc {
 
 /// What outlasts a serving process. The supervisor keeps it in shared memory.
@@ -22,6 +24,8 @@ struct Ledger {
   std::atomic<bool> had_gpu{false};
   /// The daemon was told to stop, so no serving process follows this one.
   std::atomic<bool> stopping{false};
+  /// For the serving process's Store, and for the supervisor while there is none.
+  BufferLedger buffers{};
 };
 
 static_assert(std::atomic<std::int64_t>::is_always_lock_free, "a lock would not cross processes");

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstddef>
+#include <optional>
 
 namespace launcher::ipc {
 
@@ -19,8 +20,9 @@ struct Limits {
   std::size_t max_memory_bytes = 262144 * kMebibyte;
   /// For a job that gives none. Zero means none.
   std::chrono::milliseconds job_timeout{0};
-  /// How long a job's kernels may go on after its timeout, before the device is given up.
-  std::chrono::milliseconds timeout_grace = std::chrono::seconds(5);
+  /// How long a job's kernels may go on after its timeout, before the device is given up with all
+  /// that every client holds. Without it, they run to their end.
+  std::optional<std::chrono::milliseconds> timeout_grace;
 };
 
 }  // namespace launcher::ipc

@@ -1,12 +1,14 @@
 #pragma once
 
+#include <filesystem>
 #include <functional>
+#include <optional>
 #include <string>
 #include <utility>
 
 namespace launcher::ipc {
 
-/// Where a session's events go. Any thread may call it, and no call blocks.
+/// Where a session's events go. Any thread may call it, and no call waits for the client.
 class Peer {
  public:
   Peer() = default;
@@ -25,6 +27,9 @@ class Peer {
 
   /// Calls `resume` once, maybe at once, when nothing is queued or the reader is gone.
   virtual void when_caught_up(std::function<void()> resume) = 0;
+
+  /// The client's umask, if it is another process. This call reads a file.
+  [[nodiscard]] virtual std::optional<std::filesystem::perms> umask() const { return std::nullopt; }
 
   /// Session::ready() or Session::idle() may have become true.
   virtual void wake() = 0;

@@ -60,12 +60,14 @@ bool Scheduler::admit(const std::shared_ptr<Series>& series, Client& client,
     const Entry* leader = entry_of(job);
     if (leader == nullptr) continue;
     entries_.at(leader->series->first_job()).followers.emplace_back(first, job);
+    leader->series->hurry();
     ++entry.obstacles;
   }
   for (const auto& [claims, writes] : needs.buffers) {
     const auto claim = claims->insert(claims->end(), {first, writes});
     claim->granted = may_grant(*claims, claim);
     if (!claim->granted) ++entry.obstacles;
+    if (!claim->granted && std::prev(claim)->granted) hurry_holders(*claims);
     entry.claims.emplace_back(claims, claim);
   }
   if (entry.obstacles != 0) return false;
@@ -80,6 +82,22 @@ bool Scheduler::admit(const std::shared_ptr<Series>& series, Client& client,
 void Scheduler::count_done() {
   const std::scoped_lock lock(mutex_);
   ++counts_.done;
+}
+
+bool Scheduler::is_awaited(const Series& series) const {
+  const std::scoped_lock lock(mutex_);
+  const auto found = entries_.find(series.first_job());
+  if (found == entries_.end()) return false;
+  const auto has_queue = [](const auto& claim) { return !claim.first->back().granted; };
+  return !found->second.followers.empty() || std::ranges::any_of(found->second.claims, has_queue);
+}
+
+void Scheduler::release_buffers(const Series& series) {
+  std::unique_lock lock(mutex_);
+  Entry& entry = entries_.at(series.first_job());
+  give_up_claims(entry);
+  entry.claims.clear();
+  take_turns(std::move(lock));
 }
 
 void Scheduler::end(const Series& series, JobState state) {
@@ -122,6 +140,11 @@ void Scheduler::leave(const Series& series) {
   }
   give_up_claims(entry);
   if (!entry.followers.empty() || !entry.claims.empty()) take_turns(std::move(lock));
+}
+
+bool Scheduler::any_open(std::span<const std::int64_t> jobs) const {
+  const std::scoped_lock lock(mutex_);
+  return std::ranges::any_of(jobs, [&](std::int64_t job) { return entry_of(job) != nullptr; });
 }
 
 std::shared_ptr<Scheduler::Series> Scheduler::find(std::int64_t job) const {
@@ -235,6 +258,12 @@ void Scheduler::dismiss(Entry& entry, std::int64_t unmet) {
   if (entry.stage == Stage::kReady) dequeue(entry);
   entry.stage = Stage::kDismissed;
   starters_.post([series = entry.series, unmet] { series->start(unmet); });
+}
+
+void Scheduler::hurry_holders(const Claims& claims) {
+  for (const Claim& claim : claims) {
+    if (claim.granted) entries_.at(claim.job).series->hurry();
+  }
 }
 
 void Scheduler::give_up_claims(Entry& entry) {

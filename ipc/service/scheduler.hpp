@@ -8,6 +8,7 @@
 #include <memory>
 #include <mutex>
 #include <set>
+#include <span>
 #include <vector>
 
 #include "ipc/protocol/events.hpp"
@@ -37,6 +38,8 @@ class Scheduler {
     virtual void start_soon() = 0;
     /// Asks it to end soon, whether or not it has started.
     virtual void cancel() = 0;
+    /// Another now waits for it, so it must not wait for its client. Called with the lock held.
+    virtual void hurry() = 0;
     [[nodiscard]] virtual std::int64_t current_job() const = 0;
     [[nodiscard]] std::int64_t first_job() const noexcept { return first_job_; }
 
@@ -86,11 +89,17 @@ class Scheduler {
                            const RunSettings& settings, const Needs& needs);
   /// Counts a run that another follows.
   void count_done();
+  /// Whether any other series waits for this one, by `after` or for a named buffer.
+  [[nodiscard]] bool is_awaited(const Series& series) const;
+  /// Its last run is over, so its named buffers need not wait until that has been reported.
+  void release_buffers(const Series& series);
   /// Counts the last run, before its event is sent.
   void end(const Series& series, JobState state);
   /// After that event: lets those behind it go.
   void leave(const Series& series);
 
+  /// Whether any of the jobs has yet to end.
+  [[nodiscard]] bool any_open(std::span<const std::int64_t> jobs) const;
   /// What `job` is a run of. Throws kNotFound if that is over, or never was.
   [[nodiscard]] std::shared_ptr<Series> find(std::int64_t job) const;
   void cancel(Series& series);
@@ -134,6 +143,7 @@ class Scheduler {
   void enqueue(Entry& entry);
   void dequeue(Entry& entry);
   void dismiss(Entry& entry, std::int64_t unmet = 0);
+  void hurry_holders(const Claims& claims);
   void give_up_claims(Entry& entry);
   /// Drops the lock, and then starts those whose turn has come.
   void take_turns(std::unique_lock<BriefMutex> lock);

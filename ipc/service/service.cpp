@@ -1,5 +1,6 @@
 #include "ipc/service/service.hpp"
 
+#include <malloc.h>
 #include <unistd.h>
 
 #include <utility>
@@ -11,6 +12,7 @@ namespace {
 constexpr std::size_t kPoolThreads = 8;
 constexpr std::size_t kStarterThreads = 2;
 constexpr std::size_t kMaxListedJobs = 100;
+constexpr std::chrono::seconds kTidyDelay{1};
 
 }  // namespace
 
@@ -24,10 +26,23 @@ Service::Service(const LauncherOptions& options, Registry registry, const Limits
       launcher_(options) {}
 
 Service::~Service() {
+  {
+    const std::scoped_lock lock(mutex_);
+    ending_ = true;
+    tidy_timer_.reset();
+  }
   store_.clear();
   clock_.join();
   starters_.join();
   pool_.join();
+}
+
+void Service::tidy_soon() {
+  const std::scoped_lock lock(mutex_);
+  if (ending_) return;
+  launcher_.trim();
+  // The allocator keeps what is freed, in an arena for each thread that happened to need it.
+  tidy_timer_ = clock_.post_after(kTidyDelay, [this] { pool_.post([] { ::malloc_trim(0); }); });
 }
 
 void Service::on_closing(std::function<void()> notify) {
@@ -45,6 +60,7 @@ void Service::lose_device(const std::string& reason) {
     const std::scoped_lock lock(mutex_);
     if (device_lost_.exchange(true)) return;
     loss_ = reason;
+    store_.note_loss(reason);
     if (on_closing_) on_closing_();
   }
   scheduler_.flush();

@@ -14,6 +14,7 @@
 #include "ipc/service/ledger.hpp"
 #include "ipc/service/limits.hpp"
 #include "ipc/service/peer.hpp"
+#include "ipc/service/pending_files.hpp"
 #include "ipc/service/scheduler.hpp"
 #include "ipc/service/store.hpp"
 #include "ipc/service/work_pool.hpp"
@@ -37,6 +38,7 @@ class Service {
   [[nodiscard]] const Limits& limits() const noexcept { return limits_; }
   [[nodiscard]] Scheduler& scheduler() noexcept { return scheduler_; }
   [[nodiscard]] Store& store() noexcept { return store_; }
+  [[nodiscard]] PendingFiles& pending_files() noexcept { return pending_files_; }
   /// For work that may take long: parsing, compiling, mapping memory and writing files.
   [[nodiscard]] WorkPool& pool() noexcept { return pool_; }
   /// For starting and cancelling jobs, which must not queue behind that.
@@ -44,6 +46,10 @@ class Service {
   /// For timeouts, which must fire even if every launch is stuck.
   [[nodiscard]] WorkPool& clock() noexcept { return clock_; }
   std::int64_t new_handle() noexcept { return ledger_.next_handle++; }
+
+  /// Much host memory has been dropped. Returns at once, and gives it back to the system once no
+  /// more has been for a while.
+  void tidy_soon();
 
   /// Sets what stop() and lose_device() call. They hold a lock meanwhile.
   void on_closing(std::function<void()> notify);
@@ -83,18 +89,21 @@ class Service {
   std::atomic<bool> device_lost_{false};
   std::atomic<bool> has_watchers_{false};
   std::atomic<std::size_t> clients_{0};
+  PendingFiles pending_files_;
 
   mutable std::mutex mutex_;
   std::function<void()> on_closing_;  // Under mutex_.
   std::string loss_;                  // Under mutex_.
+  bool ending_ = false;               // Under mutex_.
   Watchers watchers_;                 // Under mutex_.
 
   // A handler may still be returning from any of these until the launcher is destroyed.
   WorkPool pool_;
   WorkPool starters_;
   WorkPool clock_{1};
+  std::shared_ptr<void> tidy_timer_;  // Under mutex_.
   Scheduler scheduler_{limits_, ledger_, starters_};
-  Store store_{limits_, pool_, device_lost_};
+  Store store_{limits_, ledger_, pool_, device_lost_};
   Launcher launcher_;
 };
 

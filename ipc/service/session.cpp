@@ -92,21 +92,14 @@ void Session::offload(std::function<void()> step) {
 void Session::answer_line(const std::string& line) {
   RequestId id;
   try {
-    admit_tasks(line, id);
-    answer(parse_request(line, id), id);
+    const auto admit = [this](std::size_t tasks, std::size_t size_bytes) {
+      holdings_.admit(tasks, size_bytes);
+    };
+    answer(parse_request(line, id, admit), id);
   } catch (...) {
     refuse(current_error(), id);
   }
-}
-
-void Session::admit_tasks(const std::string& line, RequestId& id) const {
-  const TaskObjects tasks = find_tasks(line, 2);
-  try {
-    if (tasks.count != 0) holdings_.admit({}, tasks.count, 0);
-  } catch (const Error&) {
-    parse_request(line.substr(0, tasks.begin) + line.substr(tasks.end), id);
-    throw;
-  }
+  if (line.size() >= kMebibyte) service_.tidy_soon();
 }
 
 void Session::answer(const Request& request, const RequestId& id) {
@@ -122,12 +115,28 @@ void Session::refuse(const Error& error, const RequestId& id) {
   peer_->send(error_event(id, error));
 }
 
-void Session::accept(Work work, const RunSettings& settings, const RequestId& id) {
+void Session::prepare_files(Work& work, RunSettings& settings) const {
+  if (!settings.umask) settings.umask = peer_->umask();
+  std::vector<std::string> names;
+  if (!settings.out.empty()) names = work.prepared->graph.output_names();
+  std::vector<std::filesystem::path> outputs;
+  outputs.reserve(names.size());
+  for (const std::string& name : names) outputs.push_back(output_file(settings.out, name));
+  if (!settings.trace.empty()) {
+    InputFiles taken = work.prepared->files;
+    for (const std::filesystem::path& file : outputs) taken.add_unwatched(file);
+    taken.require_spared(settings.trace);
+  }
+  if (!settings.out.empty()) prepare_output_folder(settings.out, names, settings.umask);
+  work.pending_outputs = service_.pending_files().add(std::move(outputs));
+  if (!settings.trace.empty()) require_writable(settings.trace);
+}
+
+void Session::accept(Work work, RunSettings settings, const RequestId& id) {
   service_.require_open();
   const Prepared& prepared = *work.prepared;
   service_.store().require_room(*holdings_.account(), prepared.size_bytes);
-  if (!settings.out.empty()) prepare_output_folder(settings.out, prepared.graph.output_names());
-  if (!settings.trace.empty()) require_writable(settings.trace);
+  if (!settings.out.empty() || !settings.trace.empty()) prepare_files(work, settings);
 
   Scheduler::Needs needs{prepared.streams, prepared.size_bytes,
                          service_.store().room_bytes(*holdings_.account())};
@@ -154,8 +163,13 @@ void Session::accept(Work work, const RunSettings& settings, const RequestId& id
 void Session::serve(const SubmitRequest& request, const RequestId& id) {
   if (abandoned_) return;
   service_.require_open();
-  accept(resolve(holdings_, holdings_.load(request.dag), request.settings, request.data),
-         request.settings, id);
+  const std::vector<std::int64_t>& after = request.settings.after;
+  const bool files_are_late = !after.empty() && service_.scheduler().any_open(after);
+  Work work = resolve(holdings_, holdings_.load(request.dag, files_are_late), request.settings,
+                      request.data);
+  work.has_late_files = files_are_late && (!work.prepared->late_buffers.empty() ||
+                                           work.prepared->files.watches_any());
+  accept(std::move(work), request.settings, id);
 }
 
 void Session::serve(const PrepareRequest& request, const RequestId& id) {
@@ -167,8 +181,10 @@ void Session::serve(const PrepareRequest& request, const RequestId& id) {
 
 void Session::serve(const RunRequest& request, const RequestId& id) {
   if (abandoned_) return;
-  accept(resolve(holdings_, holdings_.prepared(request.handle), request.settings, request.data),
-         request.settings, id);
+  Work work =
+      resolve(holdings_, holdings_.prepared(request.handle), request.settings, request.data);
+  work.has_late_files = !request.settings.after.empty() && work.prepared->files.watches_any();
+  accept(std::move(work), request.settings, id);
 }
 
 void Session::serve(const StoreRequest& request, const RequestId& id) {
@@ -176,11 +192,11 @@ void Session::serve(const StoreRequest& request, const RequestId& id) {
   service_.require_open();
   Work work = resolve(holdings_, request);
   const std::shared_ptr<NamedBuffer> buffer = work.fills;
-  service_.store().add(buffer);
+  std::shared_ptr<NamedBuffer> replaced = service_.store().add(buffer);
   try {
     accept(std::move(work), {.mode = Mode::kSerial, .task_events = false}, id);
   } catch (...) {
-    service_.store().remove(*buffer);
+    service_.store().restore(*buffer, std::move(replaced));
     throw;
   }
 }

@@ -40,6 +40,7 @@ class Session : public std::enable_shared_from_this<Session> {
   void close();
 
   [[nodiscard]] Service& service() const noexcept { return service_; }
+  [[nodiscard]] const Holdings& holdings() const noexcept { return holdings_; }
   [[nodiscard]] Peer& peer() const noexcept { return *peer_; }
   [[nodiscard]] bool pipelining() const noexcept { return submissions_ > 1; }
   /// Sends a job's events: at once, unless other jobs are open whose events can share the write.
@@ -51,11 +52,11 @@ class Session : public std::enable_shared_from_this<Session> {
   /// Runs `step` on the pool, and is not ready() until it returns.
   void offload(std::function<void()> step);
   void answer_line(const std::string& line);
-  /// Refuses a request whose own DAG has too many tasks, without parsing those.
-  void admit_tasks(const std::string& line, RequestId& id) const;
   void answer(const Request& request, const RequestId& id);
   void refuse(const Error& error, const RequestId& id);
-  void accept(Work work, const RunSettings& settings, const RequestId& id);
+  /// Refuses a job whose files could not be written, or would replace its own.
+  void prepare_files(Work& work, RunSettings& settings) const;
+  void accept(Work work, RunSettings settings, const RequestId& id);
 
   void serve(const SubmitRequest& request, const RequestId& id);
   void serve(const PrepareRequest& request, const RequestId& id);

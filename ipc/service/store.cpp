@@ -59,23 +59,43 @@ std::size_t Store::room_bytes(const Account& account) const noexcept {
 void Store::require_room(const Account& account, std::size_t size_bytes) const {
   if (size_bytes <= room_bytes(account)) return;
   throw Error(ErrorCode::kOutOfMemory,
-              fmt::format("it needs {} of memory, but this connection holds {} and its limit is {} "
-                          "(--max-memory-mib)",
+              fmt::format("it needs at least {} of memory, but this connection holds {} and its "
+                          "limit is {} (--max-memory-mib)",
                           format_bytes(size_bytes), format_bytes(account.size_bytes),
                           format_bytes(limits_.max_memory_bytes)));
 }
 
-void Store::add(const std::shared_ptr<NamedBuffer>& buffer) {
+std::shared_ptr<NamedBuffer> Store::add(const std::shared_ptr<NamedBuffer>& buffer) {
   const std::scoped_lock lock(mutex_);
-  if (by_name_.try_emplace(buffer->label.name, buffer).second) return;
-  throw Error(ErrorCode::kInvalidArgument,
-              fmt::format("there is a named buffer {} already; release it, or write it in a job",
-                          quote(buffer->label.name)));
+  std::shared_ptr<NamedBuffer>& holder = by_name_[buffer->label.name];
+  if (holder && holder->partial_since == 0) {
+    throw Error(ErrorCode::kInvalidArgument,
+                fmt::format("there is a named buffer {} already; release it, or write it in a job",
+                            quote(buffer->label.name)));
+  }
+  ledger_.buffers.add(buffer->label.name, ledger_.restarts);
+  return std::exchange(holder, buffer);
+}
+
+void Store::restore(const NamedBuffer& added, std::shared_ptr<NamedBuffer> replaced) {
+  if (!replaced) {
+    remove(added);
+    return;
+  }
+  const std::scoped_lock lock(mutex_);
+  const auto found = by_name_.find(added.label.name);
+  if (found != by_name_.end() && found->second.get() == &added) found->second = std::move(replaced);
 }
 
 std::shared_ptr<NamedBuffer> Store::find(const std::string& name) const {
   const std::scoped_lock lock(mutex_);
   if (const auto found = by_name_.find(name); found != by_name_.end()) return found->second;
+  if (const std::optional<std::string> cause = ledger_.buffers.why_lost(name, ledger_.restarts)) {
+    throw Error(ErrorCode::kNotFound,
+                fmt::format("the named buffer {} was lost when the daemon restarted ({}); store it "
+                            "again",
+                            quote(name), *cause));
+  }
   std::vector<std::string_view> known;
   for (const auto& entry : by_name_) {
     if (known.size() == kMaxListedBuffers) break;
@@ -88,13 +108,27 @@ std::shared_ptr<NamedBuffer> Store::find(const std::string& name) const {
 void Store::remove(const NamedBuffer& buffer) {
   const std::scoped_lock lock(mutex_);
   const auto found = by_name_.find(buffer.label.name);
-  if (found != by_name_.end() && found->second.get() == &buffer) by_name_.erase(found);
+  if (found == by_name_.end() || found->second.get() != &buffer) return;
+  forget(found->first);
+  by_name_.erase(found);
+}
+
+void Store::forget(const std::string& name) {
+  // Connections close once the device is lost, but their buffers are lost rather than released.
+  if (!device_lost_) ledger_.buffers.remove(name);
+}
+
+void Store::note_loss(const std::string& cause) {
+  const std::scoped_lock lock(mutex_);
+  ledger_.buffers.note_end(ledger_.restarts, cause);
 }
 
 void Store::remove_all(const Account& account) {
   const std::scoped_lock lock(mutex_);
   std::erase_if(by_name_, [&](const auto& entry) {
-    return entry.second->account == &account && !entry.second->label.kept;
+    const bool goes = entry.second->account == &account && !entry.second->label.kept;
+    if (goes) forget(entry.first);
+    return goes;
   });
 }
 
@@ -108,7 +142,7 @@ MemoryCounts Store::counts() const {
   MemoryCounts counts{handles_.count, handles_.size_bytes, by_name_.size(), buffers_.size_bytes};
   for (const auto& entry : by_name_) {
     if (counts.buffers.size() == kMaxListedBuffers) break;
-    counts.buffers.push_back(entry.second->label);
+    counts.buffers.emplace_back(entry.second->label).partial = entry.second->partial_since != 0;
   }
   return counts;
 }

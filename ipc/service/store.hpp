@@ -30,6 +30,8 @@ struct NamedBuffer {
   std::shared_ptr<Scheduler::Claims> claims = std::make_shared<Scheduler::Claims>();
   /// The job that gives it its first contents is done.
   std::atomic<bool> filled{false};
+  /// The job that left it half written, or 0.
+  std::atomic<std::int64_t> partial_since{0};
 };
 
 /// The named buffers, and the books of all that clients hold. Any thread may use it.
@@ -38,8 +40,8 @@ class Store {
   enum class Kind : std::uint8_t { kHandle, kBuffer };
   using Opener = std::function<std::shared_ptr<void>()>;
 
-  Store(const Limits& limits, WorkPool& pool, const std::atomic<bool>& device_lost)
-      : limits_(limits), pool_(pool), device_lost_(device_lost) {}
+  Store(const Limits& limits, Ledger& ledger, WorkPool& pool, const std::atomic<bool>& device_lost)
+      : limits_(limits), ledger_(ledger), pool_(pool), device_lost_(device_lost) {}
 
   /// Charges `account` for what `open` gives, until the result is dropped. Any thread may drop it:
   /// that work may wait for the device, so the pool does it. Throws kBusy or kOutOfMemory, without
@@ -54,15 +56,20 @@ class Store {
   /// Throws kOutOfMemory if that is less than `size_bytes`.
   void require_room(const Account& account, std::size_t size_bytes) const;
 
-  /// Throws kInvalidArgument if the name is taken.
-  void add(const std::shared_ptr<NamedBuffer>& buffer);
-  /// Throws kNotFound.
+  /// Returns the half written buffer that it replaces, if any. Throws kInvalidArgument if any other
+  /// has the name.
+  std::shared_ptr<NamedBuffer> add(const std::shared_ptr<NamedBuffer>& buffer);
+  /// Takes an add() back.
+  void restore(const NamedBuffer& added, std::shared_ptr<NamedBuffer> replaced);
+  /// Throws kNotFound, which says so if a restart took the buffer.
   [[nodiscard]] std::shared_ptr<NamedBuffer> find(const std::string& name) const;
   /// Frees the name, if it is still that buffer's. Open jobs keep the memory.
   void remove(const NamedBuffer& buffer);
   /// The same for each buffer of `account` that is not kept.
   void remove_all(const Account& account);
   void clear();
+  /// Leaves word of why the buffers are about to be lost.
+  void note_loss(const std::string& cause);
 
   [[nodiscard]] MemoryCounts counts() const;
 
@@ -72,7 +79,11 @@ class Store {
     std::atomic<std::size_t> size_bytes{0};
   };
 
+  /// Needs the lock.
+  void forget(const std::string& name);
+
   const Limits& limits_;
+  Ledger& ledger_;  // Its `buffers` are under mutex_.
   WorkPool& pool_;
   const std::atomic<bool>& device_lost_;
   Totals handles_;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "ipc/service/output_folder.hpp"
+#include "ipc/service/partial_buffers.hpp"
 #include "ipc/service/session.hpp"
 #include "launcher/explain.hpp"
 #include "launcher/text.hpp"
@@ -51,10 +52,26 @@ Submission::Submission(std::shared_ptr<Session> owner, RequestId id, Work work,
       timeout_(settings_.timeout.count() != 0 ? settings_.timeout : service_.limits().job_timeout),
       work_(std::move(work)) {}
 
-void Submission::start(std::int64_t unmet) { launch(1, unmet); }
+void Submission::start(std::int64_t unmet) {
+  if (unmet != 0 || cancelled_ || !work_.has_late_files) {
+    launch(1, unmet);
+  } else {
+    service_.pool().post_long([self = shared_from_this()] { self->read_files_and_launch(); });
+  }
+}
 
 void Submission::start_soon() {
-  soon([self = shared_from_this()] { self->launch(1); });
+  soon([self = shared_from_this()] { self->start(0); });
+}
+
+void Submission::read_files_and_launch() {
+  try {
+    read_late_files(work_, owner_->holdings());
+  } catch (...) {
+    skip(1, current_error());
+    return;
+  }
+  launch(1);
 }
 
 void Submission::soon(const std::function<void()>& step) {
@@ -101,6 +118,7 @@ void Submission::require_runnable(std::int64_t unmet) const {
     throw Error(ErrorCode::kNotRun, fmt::format("the named buffer {} never got its contents",
                                                 quote(buffer->label.name)));
   }
+  require_whole(work_, settings_.accept_partial);
 }
 
 void Submission::submit(std::int64_t run) {
@@ -162,29 +180,29 @@ void Submission::announce(std::int64_t run) {
 
 void Submission::on_tasks(std::int64_t run, std::span<const TaskEvent> tasks) {
   announce(run);
+  std::unique_lock lock(mutex_, std::defer_lock);
+  if (timeout_.count() != 0) {
+    lock.lock();
+    if (overdue_) return;
+    task_sent_.resize(graph_.tasks);
+    for (const TaskEvent& task : tasks) task_sent_[index_of(task.task)] = true;
+  }
+  send_tasks(run, tasks);
+}
+
+void Submission::send_tasks(std::int64_t run, std::span<const TaskEvent> tasks) {
   const auto format = [&](const RequestId& id) { return task_events(id, label(run).job, tasks); };
   service_.tell_watchers(format);
   owner_->send_events(format(id_));
 }
 
-void Submission::on_timeout(std::int64_t run) {
-  {
-    const std::scoped_lock lock(mutex_);
-    if (ended_ >= run) return;
-    timed_out_ = true;
-    timer_ = service_.clock().post_after(service_.limits().timeout_grace,
-                                         [self = shared_from_this(), run] { self->on_stuck(run); });
-  }
-  cancel();
-}
-
-void Submission::on_stuck(std::int64_t run) {
-  {
-    const std::scoped_lock lock(mutex_);
-    if (ended_ >= run) return;
-  }
-  service_.lose_device(fmt::format(
-      "the device was given up, since a kernel of job {} would not end", label(run).job));
+void Submission::send_end(std::int64_t run, const JobResult& result, const JobNotes& notes) {
+  const DeviceInfo& device = service_.launcher().device();
+  service_.tell_watchers([&](const RequestId& id) {
+    return job_event(id, label(run), device, result,
+                     {.restarting = notes.restarting, .watched = true});
+  });
+  owner_->send_events(job_event(id_, label(run), device, result, notes));
 }
 
 void Submission::on_done(std::int64_t run, const JobResult& result) {
@@ -193,6 +211,7 @@ void Submission::on_done(std::int64_t run, const JobResult& result) {
     ended_ = run;
     job_.reset();
     timer_.reset();
+    task_sent_.clear();
   }
   const bool writes_files =
       run == settings_.repeat && (!settings_.out.empty() || !settings_.trace.empty());
@@ -207,6 +226,8 @@ void Submission::on_done(std::int64_t run, const JobResult& result) {
   };
   if (quick) {
     soon(step);  // Other clients' jobs end on this thread too.
+  } else if (writes_files) {
+    service_.pool().post_long(step);
   } else {
     service_.pool().post(step);
   }
@@ -223,16 +244,25 @@ void Submission::deliver(const JobResult& result, JobNotes& notes) const {
     notes.shared.push_back(name);
   }
   if (run_ != settings_.repeat) return;
-  if (!settings_.out.empty()) notes.files = save_outputs(settings_.out, result.outputs);
-  if (!settings_.trace.empty()) {
-    save_text(settings_.trace, chrome_trace(result.timeline ? *result.timeline : Timeline{}));
+  if (!settings_.out.empty()) {
+    notes.files = save_outputs(settings_.out, result.outputs, {settings_.umask});
   }
+  if (settings_.trace.empty()) return;
+  // It may go to a pipe that nobody drains.
+  service_.scheduler().release_buffers(*this);
+  const auto give_up = [this, deadline = std::chrono::steady_clock::now() + timeout_] {
+    return cancelled_ || service_.device_lost() ||
+           (timeout_.count() != 0 && std::chrono::steady_clock::now() > deadline);
+  };
+  save_text(settings_.trace, chrome_trace(result.timeline ? *result.timeline : Timeline{}),
+            {settings_.umask, give_up});
 }
 
 void Submission::report(std::int64_t run, JobResult result) {
   announce(run);
   JobNotes notes;
   if (result.state != JobState::kDone) {
+    mark_partial(work_, result, label(run).job);
     // Before the client hears of it, so that its next connection waits for a working process.
     const bool faulted = result.error && result.error->code() == ErrorCode::kDeviceLost;
     if (faulted || service_.launcher().status().device_lost) {
@@ -240,9 +270,7 @@ void Submission::report(std::int64_t run, JobResult result) {
     }
   }
   if (timed_out_) {
-    fail(result, {ErrorCode::kTimeout,
-                  fmt::format("it outlasted its timeout of {} ms{}{}", timeout_.count(),
-                              result.error ? ": " : "", result.error ? result.error->what() : "")});
+    fail(result, timeout_error(result.error ? result.error->what() : ""));
   } else if (result.state == JobState::kDone && run < settings_.repeat && cancelled_) {
     // Short runs can all outrun the cancel, yet the series must end, and say why.
     result.state = JobState::kCancelled;
@@ -261,22 +289,24 @@ void Submission::report(std::int64_t run, JobResult result) {
   } else {
     service_.scheduler().count_done();
   }
-  const DeviceInfo& device = service_.launcher().device();
-  service_.tell_watchers([&](const RequestId& id) {
-    return job_event(id, label(run), device, result,
-                     {.restarting = notes.restarting, .watched = true});
-  });
-  owner_->send_events(job_event(id_, label(run), device, result, notes));
+  if (!overdue_) send_end(run, result, notes);
   if (last) {
     service_.scheduler().leave(*this);
     owner_->submission_ended();
+  } else {
+    pause();
+  }
+}
+
+void Submission::pause() {
+  paused_ = true;
+  if (cancelled_ || service_.scheduler().is_awaited(*this)) {
+    resume();
     return;
   }
-  paused_ = true;
   owner_->peer().when_caught_up([weak = weak_from_this()] {
     if (const auto self = weak.lock()) self->resume();
   });
-  if (cancelled_) resume();
 }
 
 void Submission::let_go(JobState state) {

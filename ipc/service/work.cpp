@@ -66,11 +66,13 @@ Array read_input(Work& work, const Holdings& holdings, const std::string& name,
     return {type, std::shared_ptr<const void>(owner, owner->get())};
   }
   work.memory.push_back(holdings.service().store().charge(holdings.account(), type.size_bytes()));
-  const Value::Object fields{{"data", std::get<Value>(input)},
-                             {"dtype", std::string(to_string(type.dtype))},
-                             {"shape", Value::List(type.shape.begin(), type.shape.end())}};
+  Value::Object fields{{"shape", Value::List(type.shape.begin(), type.shape.end())}};
+  if (!work.prepared->untyped.contains(name)) {
+    fields.emplace_back("dtype", std::string(to_string(type.dtype)));
+  }
+  fields.emplace_back("data", std::get<Value>(input));
   try {
-    return std::get<Array>(read_buffer({.source = "inputs"}, name, fields).contents);
+    return std::get<Array>(read_buffer({.source = "inputs"}, name, std::move(fields)).contents);
   } catch (const Error& error) {
     throw error.code() == ErrorCode::kInvalidDag ? refusal(error.what()) : error;
   }
@@ -88,6 +90,7 @@ void bind_named(Work& work, const Prepared::External& external,
   }
   work.options.bind.emplace_back(external.id, buffer->bytes.get());
   work.buffers.emplace_back(buffer, external.written);
+  if (external.written) work.written_named.push_back(external.id);
 }
 
 /// Leaves each named buffer in the list once.
@@ -114,6 +117,7 @@ void bind(Work& work, const Holdings& holdings, const Prepared::External& extern
     const std::shared_ptr<void> bytes = locate(holdings, *place, spec.type, spec.memory);
     work.options.bind.emplace_back(external.id, bytes.get());
     work.memory.push_back(bytes);
+    work.binds_shared = true;
   } else {
     bind_named(work, external, store.find(std::get<Value>(*given).as_string()));
   }
@@ -207,7 +211,7 @@ Work resolve(const Holdings& holdings, const StoreRequest& request) {
     }
     const Graph graph = filler(spec, work);
     work.prepared = std::make_shared<const Prepared>(
-        Prepared{graph, service.launcher().prepare(graph), {graph.name(), graph.task_count()}});
+        Prepared{{}, graph, service.launcher().prepare(graph), {graph.name(), graph.task_count()}});
 
     const std::size_t size_bytes = spec.type.size_bytes();
     work.fills = std::make_shared<NamedBuffer>();

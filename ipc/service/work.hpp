@@ -19,6 +19,14 @@ struct Work {
   std::vector<std::shared_ptr<const void>> memory;
   /// Each named buffer once, and whether it is written.
   std::vector<std::pair<std::shared_ptr<NamedBuffer>, bool>> buffers;
+  /// The DAG's buffers that are written and bound to one of those.
+  std::vector<BufferId> written_named;
+  /// Its tasks use some of the client's own memory in place.
+  bool binds_shared = false;
+  /// It needs read_late_files() at its turn.
+  bool has_late_files = false;
+  /// Keeps the files in `out` pending.
+  std::shared_ptr<void> pending_outputs;
   /// Where outputs go in shared memory.
   std::vector<std::pair<std::string, std::shared_ptr<void>>> destinations;
   /// The new named buffer that it fills, if that is its purpose.

@@ -21,7 +21,7 @@ struct WorkPool::Threads : boost::asio::thread_pool {
   Threads& operator=(const Threads&) = delete;
   ~Threads() { stop(); }
 
-  /// Each connection has one piece of long work at a time, which bounds this and `added`.
+  /// Each connection and running job has one piece at a time, which bounds this and `added`.
   std::atomic<std::size_t> long_works{0};
   std::mutex mutex;
   std::vector<std::jthread> added;  // Under mutex, until join().

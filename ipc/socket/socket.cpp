@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstring>
+#include <fstream>
 
 #include "launcher/text.hpp"
 
@@ -72,6 +73,23 @@ bool peer_is_same_user(int socket) noexcept {
   socklen_t size = sizeof(peer);
   return ::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
          peer.uid == ::geteuid();
+}
+
+pid_t peer_process(int socket) noexcept {
+  ucred peer{};
+  socklen_t size = sizeof(peer);
+  return ::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 ? peer.pid : 0;
+}
+
+std::filesystem::perms umask_of(pid_t process) {
+  using std::filesystem::perms;
+  constexpr std::string_view kField = "Umask:";
+  std::ifstream status(fmt::format("/proc/{}/status", process));
+  for (std::string line; std::getline(status, line);) {
+    if (!line.starts_with(kField)) continue;
+    return static_cast<perms>(std::stoi(line.substr(kField.size()), nullptr, 8));
+  }
+  return perms::group_all | perms::others_all;
 }
 
 }  // namespace launcher::ipc

@@ -36,5 +36,9 @@ ssize_t receive_with(int socket, std::span<char> block, Descriptor& attached);
 
 /// Whether the process at the other end belongs to this process's user.
 bool peer_is_same_user(int socket) noexcept;
+/// The process that connected, or 0 if this one cannot see it.
+pid_t peer_process(int socket) noexcept;
+/// Its umask now. If that cannot be read, one that keeps new files private.
+std::filesystem::perms umask_of(pid_t process);
 
 }  // namespace launcher::ipc

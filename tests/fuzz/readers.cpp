@@ -11,7 +11,8 @@
 namespace {
 
 void read_dag(std::string_view text) {
-  const launcher::Graph graph = launcher::read_dag(launcher::parse_json(text, "dag"));
+  const launcher::Graph graph =
+      launcher::read_dag(launcher::parse_json(text, "dag", launcher::guard_dag));
   static_cast<void>(launcher::describe_plan(graph));
   static_cast<void>(launcher::describe_fusion(graph));
 }
@@ -24,8 +25,6 @@ void read_npy(std::string_view bytes) {
 }
 
 void read_request(std::string_view line) {
-  const launcher::ipc::TaskObjects tasks = launcher::ipc::find_tasks(line, 2);
-  if (tasks.begin > tasks.end || tasks.end > line.size()) std::abort();
   launcher::ipc::RequestId id;
   const launcher::ipc::Request request = launcher::ipc::parse_request(line, id);
   static_cast<void>(launcher::ipc::encode_request(request, id));

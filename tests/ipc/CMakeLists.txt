@@ -11,5 +11,6 @@ launcher_flags(test_harness)
 launcher_test_flags(test_harness)
 add_dependencies(test_harness launcherd launcherctl test_operations)
 
-launcher_test(ipc_test protocol_test.cpp requests_test.cpp lifecycle_test.cpp service_test.cpp)
+launcher_test(ipc_test protocol_test.cpp requests_test.cpp lifecycle_test.cpp service_test.cpp
+              files_test.cpp isolation_test.cpp)
 target_link_libraries(ipc_test PRIVATE test_harness)

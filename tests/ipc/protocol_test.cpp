@@ -80,6 +80,20 @@ TEST(RequestParsing, TheIdOfABrokenLineIsFound) {
   EXPECT_EQ(id_of(std::string(100000, '[')), "");
 }
 
+TEST(RequestParsing, AFieldPastItsLimitIsRefusedBeforeItsEnd) {
+  std::string zeros;
+  for (int i = 0; i < 1'060'000; ++i) zeros += "0,";
+  EXPECT_EQ(refusal_of(R"({"id": [)" + zeros),
+            R"(invalid_request: request:1: field "id" cannot have so many values)");
+  EXPECT_THAT(refusal_of(R"({"inputs": {"x": {"shape": [)" + zeros), HasSubstr("so many values"));
+  EXPECT_THAT(refusal_of(R"({"buffer": {"shape": [)" + zeros), HasSubstr("more than 8 items"));
+  const std::string line =
+      R"({"dag": {"buffers": {"x": {"shape": [)" + zeros + R"(0]}}, "tasks": [{"id": "t"}]})";
+  EXPECT_THAT(refusal_of(line), StartsWith(R"(invalid_dag: request:1: "shape" has more than 8)"));
+  EXPECT_EQ(id_of(line + R"(, "id": 4, "events": "job"})"), "4");
+  EXPECT_EQ(id_of(line + "}"), "");
+}
+
 TEST(RequestParsing, ReadsWhatTheClientEncodes) {
   const ipc::SubmitRequest sent{{ipc::DagText{"{\n\"é\"}"}, {"a b.json", "/some/where"}},
                                 {Mode::kSerial, false, 3, "/out"}};
@@ -100,7 +114,9 @@ TEST(RequestParsing, EveryKindOfRequestSurvivesTheWire) {
                                   .priority = 2,
                                   .timeout = std::chrono::seconds(1),
                                   .after = {1, 2},
-                                  .after_event = 4};
+                                  .after_event = 4,
+                                  .umask = std::filesystem::perms::others_all,
+                                  .accept_partial = true};
   const std::vector<ipc::Request> requests{
       ipc::RunRequest{1, settings, {{{"x", Value(1)}}, {{"w", place}}, {{"y", place}}}},
       ipc::StoreRequest{"w", Value::Object{{"data", 1}}, place, true},
@@ -119,7 +135,7 @@ TEST(RequestParsing, EveryKindOfRequestSurvivesTheWire) {
 
 TEST(RequestParsing, APathThatWouldArriveChangedIsNotSent) {
   const ipc::SubmitRequest request{{ipc::DagText{"{}"}}, {.out = "/caf\xe9"}};
-  EXPECT_THAT(error_of([&] { ipc::encode_request(request); }), EndsWith("it is not UTF-8"));
+  EXPECT_THAT(error_of([&] { ipc::encode_request(request); }), HasSubstr("which takes UTF-8"));
 }
 
 TEST(EventEncoding, NumbersAreShortAndExact) {

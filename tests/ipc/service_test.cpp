@@ -127,7 +127,7 @@ TEST_P(ServiceOnDevice, AKernelThatOutlastsItsTimeoutEndsEveryJobAndItsNamesAreR
   Client next = daemon.connect();
   EXPECT_NE(prepare(next, small_dag()), handle);
   EXPECT_THAT(problem(ask(next, run_line(handle, R"("id": 1)"))), StartsWith("not_found: "));
-  EXPECT_THAT(read_w(next), StartsWith("not_found: "));
+  EXPECT_THAT(read_w(next), ContainsRegex("^not_found: .*was lost when .*job 4 would not end"));
   EXPECT_EQ(problem(ask(next, submit_line(small_dag(), R"("after": [1])"))),
             "not_found: job 1 is from before a restart");
   EXPECT_EQ(ask(next, submit_line(small_dag())).integer("job"), 5);

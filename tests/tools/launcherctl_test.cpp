@@ -96,10 +96,12 @@ TEST_P(RunOrSubmit, BadInputExitsWithTwoAndNamesThePlace) {
   EXPECT_THAT(file.err, AllOf(StartsWith("error: dag.json:3: "), HasSubstr(R"(mean "load"?)")));
   EXPECT_EQ(file.err, launcherctl(folder_, {"check", "dag.json"}).err);
   EXPECT_THAT(ctl({"-"}, kMisspeltDag).err, StartsWith("error: stdin:3: "));
-  EXPECT_THAT(ctl({"-"}, "{\n\"name\": \"caf\xe9\"}").err, StartsWith("error: stdin:2: "));
+  folder_.write("latin.json", "{\n\"name\": \"caf\xe9\"}");
+  EXPECT_THAT(ctl({"latin.json"}).err, StartsWith("error: latin.json:2: "));
+  EXPECT_THAT(ctl({"-"}, read_file(folder_ / "latin.json")).err, HasSubstr(R"(caf\xe9)"));
   std::string utf16;
   for (const char letter : std::string_view(kMisspeltDag)) utf16 += {letter, '\0'};
-  EXPECT_EQ(ctl({"-"}, utf16).err, ctl({"-"}, kMisspeltDag).err);
+  EXPECT_THAT(ctl({"-"}, utf16).err, HasSubstr("not JSON in UTF-8; save it as that"));
   EXPECT_EQ(ctl({"-"}, "\xff\xfe" + utf16).err, ctl({"-"}, kMisspeltDag).err);
   std::filesystem::resize_file(folder_ / "dag.json", (256 << 20) + 1);
   EXPECT_THAT(ctl({"dag.json"}).err, HasSubstr("it is longer than 256"));
@@ -151,6 +153,32 @@ TEST_P(RunOrSubmit, TraceHasEveryTaskAndABadPathIsRefusedBeforeTheRun) {
   EXPECT_THAT(ctl({"-", "--trace", "."}, small_dag()).err, HasSubstr("it is a folder"));
 }
 
+TEST_P(RunOrSubmit, ATraceReplacesNothingThatTheRunReadsOrSaves) {
+  const std::string dag = R"({"buffers": {"x": {"file": "x.npy"}}, "tasks": [], "outputs": "x"})";
+  folder_.write("dag.json", dag);
+  save_npy(folder_ / "x.npy", Array({1}, std::vector<float>{4}));
+  fs::create_symlink("x.npy", folder_ / "link");
+  for (const char* file : {"dag.json", "./x.npy", "link", "out/x.npy"}) {
+    const Outcome outcome = ctl({"dag.json", "--out", "out", "--trace", file});
+    EXPECT_EQ(outcome.status, 2) << file;
+    EXPECT_THAT(outcome.err, HasSubstr("choose another name"));
+  }
+  Words redirected = command({"-", "--trace", "dag.json"});
+  redirected.insert(redirected.begin(), {"sh", "-c", R"("$@" <dag.json)", "sh"});
+  EXPECT_THAT(Process(redirected, folder_).wait().err, HasSubstr("choose another name"));
+  EXPECT_EQ(read_file(folder_ / "dag.json"), dag);
+  EXPECT_EQ(load_npy(folder_ / "x.npy").at(0), 4);
+}
+
+TEST_P(RunOrSubmit, FilesFollowTheCallersUmask) {
+  Words words = command({"-", "--out", "out", "--trace", "trace.json"});
+  words.insert(words.begin(), {"sh", "-c", R"(umask 027; exec "$@")", "sh"});
+  ASSERT_EQ(Process(words, folder_, {.input = small_dag()}).wait().status, 0);
+  EXPECT_EQ(fs::status(folder_ / "out").permissions(), fs::perms(0750));
+  EXPECT_EQ(fs::status(folder_ / "out/y.npy").permissions(), fs::perms(0640));
+  EXPECT_EQ(fs::status(folder_ / "trace.json").permissions(), fs::perms(0640));
+}
+
 TEST_P(RunOrSubmit, FusionCanBeForcedEitherWay) {
   for (const std::string fusion : {"on", "off"}) {
     const std::vector<ipc::Event> events =
@@ -197,6 +225,35 @@ TEST_P(Example, ExplainNamesAChainAndWritesItsFiles) {
   EXPECT_EQ(launcherctl(folder, {"explain", "dag.json", "--svg", "."}).status, 2);
 }
 
+TEST_P(Example, ExplainStandsZerosInForExternalBuffersButSavesNoOutputsOfThem) {
+  const TempFolder folder;
+  folder.write("dag.json", R"({"buffers": {"w": {"shape": 4, "external": true},
+                                           "h": {"shape": 4, "external": true, "memory": "host"}},
+    "tasks": [{"op": "neg", "in": "w", "out": "w"}, {"op": "download", "in": "w", "out": "h"}]})");
+  const Outcome outcome = launcherctl(folder, {"explain", "dag.json", "--device", GetParam()});
+  EXPECT_THAT(outcome.out, HasSubstr("verdict"));
+  EXPECT_THAT(outcome.err, HasSubstr("zeros stand in for 2 external buffers"));
+  EXPECT_THAT(launcherctl(folder, {"explain", "dag.json", "--out", "."}).err,
+              HasSubstr("leave out --out"));
+}
+
+TEST(Launcherctl, ExplainsReportsReplaceNeitherItsInputsNorEachOther) {
+  const TempFolder folder;
+  folder.write("dag.json", R"({"tasks": [{"op": "kernel", "module": "k/k.cu", "entry": "k"}]})");
+  folder.write("k/k.cu", "#include \"../helper.cuh\"\n");
+  folder.write("helper.cuh", "// mine");
+  for (const char* option : {"--trace", "--svg", "--evidence"}) {
+    for (const char* file : {"dag.json", "k/k.cu", "helper.cuh"}) {
+      EXPECT_THAT(launcherctl(folder, {"explain", "dag.json", option, file}).err,
+                  HasSubstr("choose another name"))
+          << option << ' ' << file;
+    }
+  }
+  EXPECT_THAT(launcherctl(folder, {"explain", "dag.json", "--svg", "a", "--trace", "./a"}).err,
+              HasSubstr("choose another name"));
+  EXPECT_EQ(read_file(folder / "helper.cuh"), "// mine");
+}
+
 TEST(PythonClient, PrintsTheResult) {
   const Daemon daemon;
   const Outcome outcome =
@@ -209,16 +266,16 @@ TEST(PythonClient, PrintsTheResult) {
 TEST(Launcherctl, UsageMistakesExitWithTwo) {
   const TempFolder folder;
   const std::vector<std::pair<Words, std::string>> cases{
-      {{}, "subcommand is required"},
+      {{}, "--help"},
       {{"sumbit", "x"}, R"((did you mean "submit"?))"},
-      {{"run"}, "DAG is required"},
+      {{"run"}, "DAG"},
       {{"run", "x", "--repaet", "2"}, R"((did you mean "--repeat"?))"},
       {{"run", "x", "--repeat", "0"}, "--repeat"},
       {{"run", "x", "--mode", "thread"}, "threads"},
       {{"run", "x", "--fusion", "yes"}, "auto, on or off"},
       {{"submit", "x", "--priority", "3"}, "from 0 to 2"},
       {{"run", "-", "--device", "gpu"}, "cuda:N"},
-      {{"plan", "x", "--dot", "--json"}, "excludes"},
+      {{"plan", "x", "--dot", "--json"}, "--dot"},
       {{"status", "--socket", ""}, "the path is empty"},
       {{"status", "--socket", std::string(200, 's')}, "too long"},
       {{"cancel", "seven"}, "not a number"},
@@ -330,7 +387,8 @@ TEST(Launcherctl, ADagPastALimitIsRefusedBeforeItIsRead) {
   const auto refusal = [&](const std::string& dag) {
     return launcherctl(folder, {"submit", "-", "--socket", daemon.socket()}, {.input = dag}).err;
   };
-  EXPECT_THAT(refusal(R"({"tasks": [{}, {}, {}, broken)"), HasSubstr("it has 3 tasks"));
+  EXPECT_THAT(refusal(delay_chain(3, 0)), HasSubstr("it has more than 2 tasks"));
+  EXPECT_THAT(refusal(delay_chain(1000, 0).substr(0, 40'000)), HasSubstr("more than 2 tasks"));
   const std::string two_tasks = R"({"buffers": {"a": {"data": 1}, "b": {"data": 1}}, "tasks": [
       /*/ {} */ {"op": "delay", "us": 0, "id": "\"},{\\"}, // {}
       {"op": "delay", "us": 0}]})";

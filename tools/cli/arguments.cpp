@@ -34,7 +34,8 @@ CLI::Option* add_number(CLI::App& app, const std::string& name, Number least, Nu
   return app.add_option_function<std::string>(name, read, help)->type_name("N");
 }
 
-void add_seconds(CLI::App& app, const std::string& name, std::chrono::milliseconds& time,
+template <typename Milliseconds>
+void add_seconds(CLI::App& app, const std::string& name, Milliseconds& time,
                  const std::string& help) {
   const auto store = [&time](double seconds) {
     time = std::chrono::ceil<std::chrono::milliseconds>(std::chrono::duration<double>(seconds));
@@ -122,6 +123,8 @@ void add_sharing_options(CLI::App& app, ipc::RunSettings& settings) {
       app, "--after", 1, INT64_MAX, [&settings](std::int64_t job) { settings.after = {job}; },
       "Run only once that job is done")
       ->type_name("JOB");
+  app.add_flag("--accept-partial", settings.accept_partial,
+               "Take named buffers that a failed job left half written as they are");
 }
 
 void add_query_options(CLI::App& app, ControlArguments& arguments) {
@@ -184,8 +187,8 @@ std::variant<DaemonArguments, ExitStatus> parse_daemon_arguments(int argc, char*
   add_seconds(app, "--job-timeout", limits.job_timeout,
               "The timeout of a job that gives none (default: none)");
   add_seconds(app, "--timeout-grace", limits.timeout_grace,
-              fmt::format("How long a kernel may outlast a timeout before a restart (default: {})",
-                          std::chrono::duration<double>(limits.timeout_grace).count()));
+              "Restart, losing all named buffers, if a kernel outlasts a timeout by this "
+              "(default: never)");
   if (const auto status = parse(app, argc, argv)) return *status;
   return arguments;
 }

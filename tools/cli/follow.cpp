@@ -40,7 +40,15 @@ std::optional<std::string> next_line(Channel& channel) {
 
 }  // namespace
 
+ipc::InputFiles files_named_by(const ControlArguments& arguments) {
+  ipc::InputFiles files;
+  files.add_unwatched(arguments.dag == "-" ? "/dev/stdin" : arguments.dag);
+  for (const std::string& plugin : arguments.engine.plugins) files.add_unwatched(plugin);
+  return files;
+}
+
 ipc::SubmitRequest make_request(const ControlArguments& arguments) {
+  if (!arguments.trace.empty()) files_named_by(arguments).require_spared(arguments.trace);
   ipc::RunSettings settings = arguments.settings;
   settings.task_events = arguments.json || settings.repeat == 1;
   if (!arguments.trace.empty()) settings.trace = std::filesystem::absolute(arguments.trace);

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "ipc/protocol/requests.hpp"
+#include "ipc/service/input_files.hpp"
 #include "tools/cli/arguments.hpp"
 #include "tools/cli/exit_status.hpp"
 
@@ -22,6 +23,9 @@ class Channel {
   /// The next event's line, or nothing if none comes in time.
   virtual std::optional<std::string> receive_for(std::chrono::milliseconds timeout) = 0;
 };
+
+/// The DAG and the plugins of a command line.
+ipc::InputFiles files_named_by(const ControlArguments& arguments);
 
 /// The request that `run` and `submit` make. Throws kInvalidDag if the DAG cannot be read.
 ipc::SubmitRequest make_request(const ControlArguments& arguments);

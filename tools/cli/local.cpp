@@ -1,6 +1,4 @@
 #include <fmt/core.h>
-#include <sys/ioctl.h>
-#include <unistd.h>
 
 #include <atomic>
 #include <condition_variable>
@@ -11,9 +9,7 @@
 #include <vector>
 
 #include "ipc/protocol/line_buffer.hpp"
-#include "ipc/service/output_folder.hpp"
 #include "ipc/service/session.hpp"
-#include "launcher/explain.hpp"
 #include "launcher/format.hpp"
 #include "launcher/text.hpp"
 #include "tools/cli/commands.hpp"
@@ -109,13 +105,6 @@ Graph load(const ipc::DagSource& dag, const EngineArguments& engine) {
   return read_dag(*ipc::document_of(dag), dag.origin, load_registry(engine));
 }
 
-int terminal_columns() {
-  constexpr int kUsualColumns = 100;
-  winsize size{};
-  return ::ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col != 0 ? size.ws_col
-                                                                            : kUsualColumns;
-}
-
 }  // namespace
 
 ExitStatus run(const ControlArguments& arguments) {
@@ -123,34 +112,6 @@ ExitStatus run(const ControlArguments& arguments) {
   set_up_process();
   LocalChannel channel(arguments.engine);
   return follow(channel, std::move(request), arguments.json);
-}
-
-ExitStatus explain(const ControlArguments& arguments) {
-  set_up_process();
-  const Graph graph = load(ipc::dag_from_argument(arguments.dag), arguments.engine);
-  if (!arguments.out.empty()) ipc::prepare_output_folder(arguments.out, graph.output_names());
-  for (const std::string& file : {arguments.trace, arguments.svg, arguments.evidence}) {
-    if (!file.empty()) require_writable(file);
-  }
-
-  Launcher engine(arguments.engine.launcher);
-  const ipc::RunSettings& settings = arguments.settings;
-  const RunOptions options{.mode = settings.mode, .fusion = settings.fusion};
-  if (settings.repeat > 1 || !arguments.out.empty()) {
-    const Program program = engine.prepare(graph);
-    JobResult result;
-    for (std::int64_t i = 0; i < settings.repeat; ++i) result = engine.run(program, options);
-    if (!arguments.out.empty()) ipc::save_outputs(arguments.out, result.outputs);
-  }
-  const Explanation explanation = launcher::explain(engine, graph, {.run = options});
-  const Timeline& timeline = explanation.evidence.chosen.timeline;
-  print(arguments.json
-            ? report_json(explanation)
-            : report_text(explanation) + '\n' + timeline_text(timeline, terminal_columns()));
-  if (!arguments.trace.empty()) save_text(arguments.trace, chrome_trace(timeline));
-  if (!arguments.svg.empty()) save_text(arguments.svg, timeline_svg(timeline));
-  if (!arguments.evidence.empty()) save_evidence(arguments.evidence, explanation.evidence);
-  return kDone;
 }
 
 ExitStatus plan(const ControlArguments& arguments) {

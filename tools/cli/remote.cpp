@@ -1,13 +1,12 @@
 #include <fmt/format.h>
+#include <sys/stat.h>
 
 #include <filesystem>
 #include <utility>
-#include <variant>
 #include <vector>
 
 #include "ipc/client/autostart.hpp"
 #include "ipc/client/event.hpp"
-#include "ipc/protocol/json.hpp"
 #include "launcher/text.hpp"
 #include "tools/cli/commands.hpp"
 #include "tools/cli/console.hpp"
@@ -67,6 +66,13 @@ void require_shared_meaning(const fs::path& file) {
   }
 }
 
+/// It can only be read by setting it, which is safe while there is one thread.
+fs::perms own_umask() {
+  const mode_t mask = ::umask(S_IRWXG | S_IRWXO);
+  ::umask(mask);
+  return static_cast<fs::perms>(mask);
+}
+
 /// Sends a request, and prints its last reply, through `describe` unless it is JSON.
 ExitStatus ask(ipc::Client& client, const ipc::Request& request, bool json,
                void (*describe)(const ipc::Event&)) {
@@ -104,7 +110,8 @@ void describe_status(const ipc::Event& status) {
                   bytes("buffer_bytes"), count_of(number("buffer_count"), "named buffer"),
                   bytes("shared_bytes"), bytes("free_bytes"), bytes("memory_bytes")));
   for (const auto& [name, buffer] : status.at("buffers").as_object()) {
-    row("buffer", printable(name) + ": " + to_string(type_in(buffer.as_object())));
+    row("buffer", printable(name) + ": " + to_string(type_in(buffer.as_object())) +
+                      (ipc::member_of(buffer, "partial") != nullptr ? ", half written" : ""));
   }
   row("clients",
       fmt::format("{}, with {}", number("clients"), count_of(number("handles"), "handle")));
@@ -166,12 +173,7 @@ bool watch_until_closed(ipc::Client& client, bool json) {
 ExitStatus submit(const ControlArguments& arguments) {
   ipc::SubmitRequest request = make_request(arguments);
   require_shared_meaning(request.settings.trace);
-  // Text that is not UTF-8 cannot be sent, but the parser can say where it goes wrong, or read it.
-  if (const auto* piped = std::get_if<ipc::DagText>(&request.dag.content);
-      piped != nullptr && !ipc::is_utf8(piped->text)) {
-    request.dag.content = parse_json(piped->text, request.dag.origin.source);
-  }
-
+  if (!arguments.out.empty() || !arguments.trace.empty()) request.settings.umask = own_umask();
   RemoteChannel channel(connect_or_start(arguments));
   return follow(channel, std::move(request), arguments.json);
 }
