@@ -1,23 +1,28 @@
 """Runs DAGs through the daemon."""
 
 import contextlib
-import json
+import functools
 import math
 import os
+import threading
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, Self
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from launcher import _core, _cuda
 from launcher._connection import Connection, Event
+from launcher._dag_source import Dag, source_of
 from launcher._results import Error, Result
+from launcher._values import Shape, as_array, dtype_name, shape_of
 
-Dag = str | os.PathLike[str] | Mapping[str, Any]
+_Arguments = ParamSpec("_Arguments")
+_Returned = TypeVar("_Returned")
 
 _ALIGNMENT = 64
 # Shared memory for copies is kept between runs, unless it is larger than this.
 _MAX_KEPT_BYTES = 64 << 20
+_LONGEST_TIMEOUT_SECONDS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -41,15 +46,40 @@ class Shared:
     gpu: int | None = None
 
 
-class Client:
-    """A connection to a running daemon, for one thread at a time.
+def _in_turn(
+    method: Callable[Concatenate["Client", _Arguments], _Returned],
+) -> Callable[Concatenate["Client", _Arguments], _Returned]:
+    """One call at a time, since each reads the connection's events and uses its shared memory."""
 
-    The socket is `socket`, else $LAUNCHER_SOCKET, else this user's default.
+    @functools.wraps(method)
+    def call(client: "Client", /, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Returned:
+        with client._turn:
+            if client._in_call:
+                raise Error(
+                    "invalid_argument",
+                    "this Client is in the middle of a call; use another in on_task or a handler",
+                )
+            try:
+                client._in_call = True
+                return method(client, *args, **kwargs)
+            finally:
+                client._in_call = False
+
+    return call
+
+
+class Client:
+    """A connection to a running daemon.
+
+    The socket is `socket`, else $LAUNCHER_SOCKET, else this user's default. Calls from several
+    threads take turns. A forked child gets a connection of its own, without the parent's handles.
     """
 
     def __init__(self, socket: str | os.PathLike[str] = "") -> None:
         self._socket = os.fspath(socket)
+        self._turn, self._in_call = threading.RLock(), False
         self._connect()
+        _CLIENTS.add(self)
 
     def __enter__(self) -> Self:
         return self
@@ -57,6 +87,7 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @_in_turn
     def close(self) -> None:
         """Releases all but kept buffers. A later request connects again."""
         # CUDA wants these closed there before they are freed here, and a hangup does not wait.
@@ -69,31 +100,36 @@ class Client:
             self._connection.close()
             self._forget()
 
+    @_in_turn
     def status(self) -> Event:
         return self._open().ask({"request": "status"})
 
+    @_in_turn
     def prepare(self, dag: Dag) -> Prepared:
         """Checks and compiles a DAG file, or what such a file holds, for any number of runs."""
         return self._prepare(dag, {})
 
+    @_in_turn
     def store(self, name: str, array: object, *, keep: bool = False) -> None:
         """Copies a host array to a named buffer on the device. With `keep` it outlasts us."""
+        array = as_array(array)
         connection, layout = self._open(), _core.describe(array)
         with self._staging([layout]) as (memory, places):
             memory.write(places[0]["offset"], array)
             request = {"name": name, "buffer": _type(layout), "from": places[0], "keep": keep}
             connection.ask({"request": "store"} | request)
 
-    def host_array(
-        self, shape: Sequence[int], dtype: str = "float32", *, pin: bool = False
-    ) -> Shared:
+    @_in_turn
+    def host_array(self, shape: Shape, dtype: object = "float32", *, pin: bool = False) -> Shared:
         """New zeros in shared host memory. With `pin` the GPU copies to and from it directly."""
+        shape, dtype = shape_of(shape), dtype_name(dtype)
         memory = _core.SharedMemory(_core.size_bytes(dtype, shape))
         answer = self._open().ask({"request": "share", "pin": pin}, descriptor=memory.descriptor)
         return Shared(
-            answer["handle"], memory.view(0, dtype, shape), {"dtype": dtype, "shape": list(shape)}
+            answer["handle"], memory.view(0, dtype, shape), {"dtype": dtype, "shape": shape}
         )
 
+    @_in_turn
     def share(self, array: object) -> Shared:
         """Lets jobs use a GPU array in place. It is kept alive until it is released."""
         layout = _core.describe(array, writable=True)
@@ -107,6 +143,7 @@ class Client:
         self._lent.add(shared)
         return shared
 
+    @_in_turn
     def release(self, held: Prepared | Shared | str) -> None:
         """Gives up a prepared DAG, a shared array, or the named buffer of that name."""
         what: Event = {"name": held} if isinstance(held, str) else {"handle": held.handle}
@@ -114,6 +151,7 @@ class Client:
         if isinstance(held, Shared):
             self._lent.discard(held)
 
+    @_in_turn
     def run(
         self,
         dag: Dag | Prepared,
@@ -124,22 +162,28 @@ class Client:
         fusion: str = "auto",
         priority: int = 0,
         timeout: float | None = None,
+        accept_partial: bool = False,
         stream: int | None = 0,
         on_task: Callable[[Event], None] | None = None,
     ) -> Result:
         """Runs a DAG and waits. Ctrl-C cancels the job. `timeout` is in seconds.
 
         `inputs` are host arrays that replace the contents of buffers; unless the DAG is prepared,
-        they also declare them. `bind` gives external buffers a shared array or a named buffer.
+        they also give the shapes and types that it leaves open. `bind` gives external buffers a
+        shared array or a named buffer.
         If one is on a GPU, the job starts after the work on the CUDA `stream`, unless that is None.
+        `accept_partial` takes named buffers that a failed job left half written as they are.
         `on_task` gets each task's event.
         """
-        connection, inputs, bind = self._open(), inputs or {}, bind or {}
+        connection, bind = self._open(), bind or {}
+        inputs = {name: as_array(array) for name, array in (inputs or {}).items()}
         request: Event = {"request": "run", "mode": mode, "fusion": fusion, "priority": priority}
         request["events"] = "task" if on_task else "job"
         request["bind"] = {name: _binding(name, held) for name, held in bind.items()}
+        if accept_partial:
+            request["accept_partial"] = True
         if timeout is not None:
-            request["timeout_ms"] = math.ceil(timeout * 1000)
+            request["timeout_ms"] = _milliseconds(timeout)
         gpus = [h.gpu for h in bind.values() if isinstance(h, Shared) and h.gpu is not None]
         if gpus and stream is not None:
             request["after_event"] = self._mark(gpus[0], stream)
@@ -169,6 +213,12 @@ class Client:
         self._connection = Connection(self._socket)
         self._forget()
 
+    def _leave_to_parent(self) -> None:
+        """In a forked child, where the thread that had the turn may not exist."""
+        self._turn, self._in_call = threading.RLock(), False
+        self._connection.close()
+        self._forget()
+
     def _forget(self) -> None:
         self._lent: set[Shared] = set()
         self._events: dict[int, tuple[_cuda.Event, int]] = {}
@@ -180,7 +230,7 @@ class Client:
         return self._connection
 
     def _prepare(self, dag: Dag, inputs: Mapping[str, Event]) -> Prepared:
-        answer = self._open().ask({"request": "prepare"} | _source(dag, inputs))
+        answer = self._open().ask({"request": "prepare"} | source_of(dag, inputs))
         return Prepared(answer["handle"], answer["outputs"])
 
     def _mark(self, gpu: int, stream: int) -> int:
@@ -217,6 +267,23 @@ class Client:
                 connection.tell({"request": "release", "handle": spare[1]})
 
 
+_CLIENTS: weakref.WeakSet[Client] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for client in _CLIENTS:
+        client._leave_to_parent()
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+def _milliseconds(timeout: float) -> int:
+    if not timeout > 0:
+        raise Error("invalid_argument", f"a timeout is above 0 seconds, not {timeout}")
+    return math.ceil((_LONGEST_TIMEOUT_SECONDS if math.isinf(timeout) else float(timeout)) * 1000)
+
+
 def _binding(name: str, held: object) -> str | Event:
     if isinstance(held, Shared):
         return {"handle": held.handle} | held.layout
@@ -226,34 +293,5 @@ def _binding(name: str, held: object) -> str | Event:
     raise Error("invalid_argument", f'buffer "{name}": bind takes {ways}')
 
 
-def _strings(value: object) -> Iterator[str]:
-    """Every string in nested lists and dicts, apart from keys."""
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, Mapping | list | tuple):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _strings(item)
-
-
 def _type(layout: Event) -> Event:
     return {"dtype": layout["dtype"], "shape": layout["shape"]}
-
-
-def _source(dag: Dag, inputs: Mapping[str, Event]) -> Event:
-    """The fields of a request that give the DAG, with a buffer declared for each input."""
-    if isinstance(dag, Mapping):
-        document, directory = dict(dag), Path.cwd()
-    else:
-        file = Path(dag).absolute()
-        if not inputs or not file.is_file():  # The daemon says what is wrong with it.
-            return {"file": str(file)}
-        document, directory = (
-            json.loads(_core.plain_json(file.read_bytes(), str(file))),
-            file.parent,
-        )
-    buffers = dict(document.get("buffers", {}))
-    for name, declared in inputs.items():
-        if name not in buffers and name not in _strings(document):
-            raise Error("invalid_argument", f'input "{name}": the DAG has no such buffer')
-        buffers[name] = declared | {"memory": buffers.get(name, {}).get("memory", "device")}
-    return {"dag": document | {"buffers": buffers}, "directory": str(directory)}

@@ -7,6 +7,7 @@ from typing import Any
 
 from launcher import _core
 from launcher._results import Error
+from launcher._values import to_json
 
 Event = dict[str, Any]
 
@@ -30,10 +31,8 @@ class Connection:
 
     def tell(self, request: Event, descriptor: int = -1) -> int:
         """Sends a request, and gives its id. An answer that nobody awaits is passed over."""
-        number = next(self._ids)
-        line = json.dumps({"id": number} | request) + "\n"
-        if self._native:
-            self._native.send(line, descriptor)
+        number, line = self._encode(request)
+        self._send(line, descriptor)
         return number
 
     def ask(
@@ -41,8 +40,9 @@ class Connection:
     ) -> Event:
         """The last event that answers the request. Raises Error if it is refused or not done."""
         job = None
+        number, line = self._encode(request)
         try:
-            number = self.tell(request, descriptor)
+            self._send(line, descriptor)
             while (event := self._next(number))["event"] in ("accepted", "task"):
                 job = event["job"]
                 if on_task and event["event"] == "task":
@@ -60,6 +60,14 @@ class Connection:
         if event.get("state") == "cancelled":
             raise Error("cancelled", "the job was cancelled")
         return event
+
+    def _encode(self, request: Event) -> tuple[int, str]:
+        number = next(self._ids)
+        return number, to_json({"id": number} | request) + "\n"
+
+    def _send(self, line: str, descriptor: int) -> None:
+        if self._native:
+            self._native.send(line, descriptor)
 
     def _cancel(self, job: int, number: int) -> None:
         """Waits for the job to end, since it may be writing the caller's memory."""

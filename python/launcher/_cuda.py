@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import os
 import weakref
 from collections.abc import Iterator
 
@@ -61,6 +62,11 @@ def export_memory(ordinal: int, address: int) -> tuple[str, int]:
     return handle.raw.hex(), address - base.value
 
 
+def _destroy_event(event: ctypes.c_void_p, owner: int) -> None:
+    if os.getpid() == owner:  # A forked child cannot call CUDA.
+        _driver().cuEventDestroy_v2(event)
+
+
 class Event:
     """An event that another process can open by `handle`, which is in hexadecimal."""
 
@@ -71,7 +77,7 @@ class Event:
         with _on_gpu(ordinal):
             flags = _EVENT_DISABLE_TIMING | _EVENT_INTERPROCESS
             _call("cuEventCreate", ctypes.byref(self._event), flags)
-            weakref.finalize(self, _driver().cuEventDestroy_v2, self._event)
+            weakref.finalize(self, _destroy_event, self._event, os.getpid())
             _call("cuIpcGetEventHandle", handle, self._event)
         self.handle = handle.raw.hex()
 

@@ -1,12 +1,13 @@
 """Builds or loads a DAG."""
 
 import itertools
-import json
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any, Self
 
 from launcher import _core
+from launcher._results import Error
+from launcher._values import Shape, dtype_name, plain, shape_of, to_json
 
 Path = str | PathLike[str]
 
@@ -27,23 +28,29 @@ class Graph:
         """From a DAG file, or from what such a file holds."""
         graph = cls()
         if isinstance(dag, Mapping):
-            graph._native = _core.Graph.parse(json.dumps(dict(dag)), plugins)
+            graph._native = _core.Graph.parse(to_json(dag), plugins)
         else:
             graph._native = _core.Graph.load(dag, plugins)
         return graph
 
     def buffer(
         self,
-        shape: Sequence[int],
-        dtype: str = "float32",
+        shape: Shape,
+        dtype: object = None,
         *,
         name: str | None = None,
         fill: float = 0,
         random: int | None = None,
     ) -> str:
-        """A buffer that starts each run as `fill`, or as normal values from the seed `random`."""
+        """A buffer that starts each run as `fill`, or as normal values from the seed `random`.
+
+        Without a `dtype` it is float32, and a whole `fill` that this would round is refused.
+        """
+        if random is not None and fill != 0:
+            raise Error("invalid_argument", "a buffer cannot have both fill and random")
         name = name or self._new_name()
-        self._native.add_buffer(name, shape, dtype, fill, random)
+        declared = None if dtype is None else dtype_name(dtype)
+        self._native.add_buffer(name, shape_of(shape), declared, plain(fill), plain(random))
         return name
 
     def wrap(self, array: object, name: str | None = None) -> str:
@@ -57,12 +64,12 @@ class Graph:
     ) -> str:
         """Adds an operation on buffers and numbers. Returns `out`, a new or existing buffer."""
         out = out or self._new_name()
-        self._native.add_op(id, op, inputs, out, json.dumps(fields))
+        self._native.add_op(id, op, [plain(each) for each in inputs], out, to_json(fields))
         return out
 
     def task(self, op: str, *inputs: str | float, id: str = "", **fields: Any) -> None:
         """Adds an operation that has no output, such as "delay"."""
-        self._native.add_op(id, op, inputs, None, json.dumps(fields))
+        self._native.add_op(id, op, [plain(each) for each in inputs], None, to_json(fields))
 
     def output(self, buffer: str, name: str = "") -> None:
         """Has each run's result hold a copy of `buffer`, under `name` or else its own."""

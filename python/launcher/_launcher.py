@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from launcher import _core
 from launcher._graph import Graph
 from launcher._results import Error, Result
+from launcher._values import as_array
 
 # Python handles signals between waits of this length.
 _SLICE_SECONDS = 0.05
@@ -67,7 +68,8 @@ class Launcher:
         `inputs` are host arrays that replace the contents of buffers; leave them unchanged until
         the job ends. A graph that wraps GPU arrays starts after the work on the CUDA `stream`.
         """
-        return Job(self._native.submit(graph._native, dict(inputs or {}), mode, fusion, stream))
+        arrays = {name: as_array(array) for name, array in (inputs or {}).items()}
+        return Job(self._native.submit(graph._native, arrays, mode, fusion, stream))
 
     def run(
         self,

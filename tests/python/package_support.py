@@ -66,7 +66,7 @@ def daemon_on(device, folder, *arguments, **options):
     if not program.exists():
         pytest.skip("launcherd is not built; LAUNCHER_BIN names its folder")
     path = folder / "s"
-    command = [program, "--socket", path, "--device", device, "--timeout-grace", "0.5"]
+    command = [program, "--socket", path, "--device", device]
     with subprocess.Popen([*command, *arguments], **options) as daemon:
         while not path.exists() and daemon.poll() is None:
             time.sleep(0.01)

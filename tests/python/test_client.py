@@ -13,7 +13,7 @@ import launcher
 
 @pytest.fixture(scope="module")
 def socket(tmp_path_factory):
-    with daemon_on("cpu", tmp_path_factory.mktemp("d")) as path:
+    with daemon_on("cpu", tmp_path_factory.mktemp("d"), "--timeout-grace", "0.5") as path:
         yield path
 
 
@@ -32,7 +32,7 @@ def test_through_the_daemon(socket, tmp_path):
     (tmp_path / "dag.json").write_text(json.dumps(DAG))
     events, large = [], np.linspace(0, 1, 100_000)
     with launcher.Client(socket) as client:
-        result = client.run(DAG, {"x": large}, on_task=events.append)
+        result = client.run(DAG | {"buffers": {}}, {"x": large}, on_task=events.append)
         assert_allclose(result["y"], 2 * large + np.exp(large))
         assert len(events) == 3 and events[-1]["task"] == "join"
         with pytest.raises(launcher.Error, match='did you mean "relu"'):

@@ -41,17 +41,16 @@ def run_file(folder, data):
     return np.load(folder / "my out/y.npy")
 
 
-@pytest.mark.parametrize("mark", ["", "\ufeff"])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
-def test_every_unicode_encoding_gives_the_same_result(tmp_path, encoding, mark):
-    text = mark + "// a comment\r\n" + json.dumps(DAG, ensure_ascii=False, indent=1)
+def test_every_marked_unicode_encoding_gives_the_same_result(tmp_path, encoding):
+    text = "\ufeff// a comment\r\n" + json.dumps(DAG, ensure_ascii=False, indent=1)
     assert run_file(tmp_path, text.encode(encoding)).tolist() == [-1.5, 2]
 
 
 def test_damaged_utf16_is_refused_with_its_line():
     done = ctl("check", "-", text='{\n"tasks": []}'.encode("utf-16")[:-1])
     assert done.returncode == 2
-    assert b"stdin:2: the text starts as UTF-16LE, but is cut or damaged here" in done.stderr
+    assert b"stdin:2: the text is marked as UTF-16, but cannot be read as that" in done.stderr
 
 
 @pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])

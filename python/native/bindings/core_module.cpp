@@ -69,11 +69,17 @@ Registry registry_with(const std::vector<Path>& plugins) {
   return registry;
 }
 
-void add_buffer(PyGraph& self, std::string name, Shape shape, const std::string& dtype,
-                std::variant<std::int64_t, double> fill, std::optional<std::uint64_t> seed) {
-  self.graph.add_buffer({std::move(name),
-                         {std::move(shape), parse_dtype(dtype)},
-                         seed ? Contents(Random{*seed}) : Contents(Fill{fill})});
+void add_buffer(PyGraph& self, const std::string& name, Shape shape,
+                const std::optional<std::string>& dtype, std::variant<std::int64_t, double> fill,
+                std::optional<std::uint64_t> seed) {
+  // As in a DAG file, whose reader knows the default type and what that can hold.
+  Value::Object fields{{"shape", Value::List()},
+                       {"fill", std::visit([](auto number) { return Value(number); }, fill)}};
+  if (dtype) fields.emplace_back("dtype", *dtype);
+  BufferSpec spec = read_buffer({.source = "graph"}, name, fields);
+  spec.type.shape = std::move(shape);
+  if (seed) spec.contents = Random{*seed};
+  self.graph.add_buffer(std::move(spec));
 }
 
 void add_op(PyGraph& self, std::string id, std::string op,
@@ -109,9 +115,11 @@ void bind_graph(nb::module_& module) {
                   })
       .def_static("parse",
                   [](const std::string& text, const std::vector<Path>& plugins) {
-                    return PyGraph{read_dag(parse_json(text, "dag"), {}, registry_with(plugins))};
+                    return PyGraph{
+                        read_dag(parse_json(text, "dag", guard_dag), {}, registry_with(plugins))};
                   })
-      .def("add_buffer", &add_buffer, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+      .def("add_buffer", &add_buffer, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
+           nb::arg().none())
       .def(
           "wrap",
           [](PyGraph& self, std::string name, nb::handle object) {
@@ -218,7 +226,7 @@ void bind_client(nb::module_& module) {
           Unlocked());
   module.def("plain_json", [](const nb::bytes& text, const std::string& source) {
     std::string plain;
-    ipc::JsonWriter(plain).value(parse_json({text.c_str(), text.size()}, source));
+    ipc::JsonWriter(plain).value(parse_json({text.c_str(), text.size()}, source, guard_dag));
     return plain;
   });
 }
