@@ -3,7 +3,7 @@ find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 launcher_layer(ops
   builtins.cpp call.cpp contents.cpp delay.cpp formula.cpp geometry.cpp input_file.cpp matmul.cpp
   matmul_cpu.cpp plugin.cpp pointwise.cpp rearrange.cpp reduce.cpp shared_library.cpp
-  kernel/image.cpp kernel/module.cpp kernel/operation.cpp kernel/snapshot.cpp)
+  kernel/image.cpp kernel/module.cpp kernel/operation.cpp kernel/parameters.cpp kernel/snapshot.cpp)
 target_link_libraries(launcher_ops PRIVATE Eigen3::Eigen ${CMAKE_DL_LIBS})
 # Random contents are the same bits on every device only if no multiply and add are fused.
 set_source_files_properties(contents.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)

@@ -6,6 +6,7 @@
 #include "ops/cases.hpp"
 #include "ops/cuda/compiler.hpp"
 #include "ops/files.hpp"
+#include "ops/kernel/parameters.hpp"
 #include "support/devices.hpp"
 #include "support/errors.hpp"
 
@@ -102,6 +103,25 @@ TEST(KernelOnCpu, IsUnsupported) {
       "unsupported: task \"kernel#0\": a CUDA kernel needs a GPU, and this is the CPU device");
 }
 
+TEST(KernelParameters, AreReadFromASymbolAndHeldAgainstTheArguments) {
+  using ::testing::ElementsAre;
+  const auto types = [](const std::string& symbol) {
+    return ops::parameter_types(ops::demangled(symbol).value_or(""));
+  };
+  EXPECT_THAT(types("_Z5scaleIfEvPT_S0_"), ElementsAre("float*", "float"));
+  EXPECT_THAT(types("_Z1k4PairIifEd"), ElementsAre(HasSubstr("Pair"), "double"));
+  EXPECT_THAT(types("_Z1kv"), ElementsAre());
+  EXPECT_THAT(types("plain"), ElementsAre());
+  EXPECT_TRUE(ops::misreads("float", DType::kInt32));
+  EXPECT_TRUE(ops::misreads("unsigned int", DType::kFloat32));
+  EXPECT_TRUE(ops::misreads("__half", DType::kBFloat16));
+  EXPECT_TRUE(ops::misreads("double", std::nullopt));
+  EXPECT_TRUE(ops::misreads("float*", DType::kFloat64));
+  EXPECT_FALSE(ops::misreads("unsigned int", DType::kInt32));
+  EXPECT_FALSE(ops::misreads("float*", DType::kInt64));
+  EXPECT_FALSE(ops::misreads("Wrapper", DType::kFloat32));
+}
+
 #if LAUNCHER_HAS_CUDA
 
 // The bytes of what nvcc made of sample.cu.
@@ -160,6 +180,14 @@ TEST(Compiler, KeepsOwnHeadersApartFromTheToolkits) {
   folder.write("info.h", "__global__ void k() {}");
   const std::string source = "#include <cooperative_groups.h>\n#include \"info.h\"";
   EXPECT_EQ(compiled(source, "k", folder.path()).symbol, "_Z1kv");
+}
+
+TEST(Compiler, FindsTheParametersOfAnExternCKernel) {
+  const auto module = ops::inline_module(R"(#include <cuda_fp16.h>
+    extern "C" __global__ void k(const float* __restrict__, const float, unsigned, __half) {} // end)",
+                                         ".");
+  EXPECT_THAT(ops::cuda::compile_for_user(module->code, "k", 90).parameter_types,
+              ::testing::ElementsAre(HasSubstr("*"), "float", "unsigned int", "__half"));
 }
 
 TEST(Compiler, PassesItsLogOn) {
@@ -288,6 +316,12 @@ TEST_P(UserKernel, IsCheckedAgainstItsCallBeforeAnythingRuns) {
   EXPECT_EQ(failure({.source = source, .entry = "k"}), prefix + "\"k\" takes 2 arguments, not 1");
   EXPECT_EQ(failure({.source = source, .entry = "k", .args = {ScalarArg{DType::kInt64, 1}}}),
             prefix + "argument 2 of \"k\" has 4 bytes, but int64 has 8");
+  for (const std::string linkage : {"", R"(extern "C" )"}) {
+    EXPECT_EQ(
+        failure(
+            {.source = linkage + source, .entry = "k", .args = {ScalarArg{DType::kFloat32, 1}}}),
+        prefix + R"(argument 2 of "k" has the type "int", but is given float32)");
+  }
   EXPECT_EQ(failure({.source = source, .entry = "k", .block = {128, 1, 1}, .args = {one}}),
             prefix + "\"k\" allows at most 64 threads in a block, not 128");
   EXPECT_THAT(failure({.source = source, .entry = "k", .shared_bytes = 1 << 24, .args = {one}}),

@@ -12,6 +12,7 @@
 #include "launcher/text.hpp"
 #include "ops/cuda/exit_guard.hpp"
 #include "ops/cuda/toolkit.hpp"
+#include "ops/kernel/parameters.hpp"
 
 namespace launcher::ops::cuda {
 namespace {
@@ -89,7 +90,7 @@ struct DestroyProgram {
 };
 using Program = std::unique_ptr<std::remove_pointer_t<nvrtcProgram>, DestroyProgram>;
 
-Program create_program(const KernelCode& code) {
+Program create_program(const KernelCode& code, std::string_view appendix) {
   std::vector<const char*> names;
   std::vector<const char*> texts;
   for (const auto& [name, text] : code.headers) {
@@ -104,7 +105,7 @@ Program create_program(const KernelCode& code) {
   constexpr const char* kNowhere = "/dev/null/module.cu";
   std::string label = printable(code.name);
   std::ranges::replace_if(label, [](char c) { return c == '"' || c == '\\'; }, '_');
-  const std::string source = fmt::format("#line 1 \"{}\"\n{}", label, code.bytes);
+  const std::string source = fmt::format("#line 1 \"{}\"\n{}{}", label, code.bytes, appendix);
   nvrtcProgram program = nullptr;
   check(api().nvrtcCreateProgram(&program, source.c_str(), kNowhere, static_cast<int>(names.size()),
                                  texts.data(), names.data()));
@@ -158,6 +159,55 @@ std::vector<std::string> include_options() {
   return {};
 }
 
+// An instance of this has the type of another kernel in its own symbol.
+constexpr const char* kProbe =
+    "\n\ntemplate <typename Function> __global__ void launcher_probe(Function*) {}\n";
+
+bool may_be_extern_c(const KernelCode& code, const std::string& entry) {
+  const auto has_it = [](const std::string& text) {
+    return text.find(R"("C")") != std::string::npos;
+  };
+  return entry.find('<') == std::string::npos &&
+         (has_it(code.bytes) ||
+          std::ranges::any_of(code.headers, [&](const auto& each) { return has_it(each.second); }));
+}
+
+CompiledKernel build(const KernelCode& code, const std::string& entry, int architecture,
+                     const std::vector<std::string>& more_options, bool probes) {
+  const ExitGuard guard;
+  const int target = newest_architecture_up_to(architecture);
+  const bool native = target == architecture;
+  std::vector<std::string> options = include_options();
+  options.insert(options.end(),
+                 {fmt::format("--gpu-architecture={}_{}", native ? "sm" : "compute", target),
+                  "--std=c++20", "--device-as-default-execution-space"});
+  options.insert(options.end(), more_options.begin(), more_options.end());
+  std::vector<const char*> arguments(options.size());
+  std::ranges::transform(options, arguments.begin(), &std::string::c_str);
+
+  const Program program = create_program(code, probes ? kProbe : "");
+  const std::string probe = fmt::format("launcher_probe<decltype({})>", entry);
+  check(api().nvrtcAddNameExpression(program.get(), entry.c_str()));
+  if (probes) check(api().nvrtcAddNameExpression(program.get(), probe.c_str()));
+  if (api().nvrtcCompileProgram(program.get(), static_cast<int>(arguments.size()),
+                                arguments.data()) != NVRTC_SUCCESS) {
+    throw Error(ErrorCode::kCompileFailed, fmt::format("cannot compile {} from {}:{}", quote(entry),
+                                                       quote(code.name), readable_log(program)));
+  }
+  ExitGuard::throw_if_exiting();  // The driver is about to go too, so nothing can be loaded.
+  const char* symbol = nullptr;
+  check(api().nvrtcGetLoweredName(program.get(), entry.c_str(), &symbol));
+  CompiledKernel kernel{native ? fetch(program, api().nvrtcGetCUBINSize, api().nvrtcGetCUBIN)
+                               : fetch(program, api().nvrtcGetPTXSize, api().nvrtcGetPTX),
+                        symbol};
+  if (probes) {
+    check(api().nvrtcGetLoweredName(program.get(), probe.c_str(), &symbol));
+    const std::vector<std::string> pointer = parameter_types(demangled(symbol).value_or(""));
+    if (pointer.size() == 1) kernel.parameter_types = parameter_types(pointer.front());
+  }
+  return kernel;
+}
+
 }  // namespace
 
 std::string compiler_version() {
@@ -170,30 +220,12 @@ std::string compiler_version() {
 
 CompiledKernel compile(const KernelCode& code, const std::string& entry, int architecture,
                        const std::vector<std::string>& more_options) {
-  const ExitGuard guard;
-  const int target = newest_architecture_up_to(architecture);
-  const bool native = target == architecture;
-  std::vector<std::string> options = include_options();
-  options.insert(options.end(),
-                 {fmt::format("--gpu-architecture={}_{}", native ? "sm" : "compute", target),
-                  "--std=c++20", "--device-as-default-execution-space"});
-  options.insert(options.end(), more_options.begin(), more_options.end());
-  std::vector<const char*> arguments(options.size());
-  std::ranges::transform(options, arguments.begin(), &std::string::c_str);
+  return build(code, entry, architecture, more_options, false);
+}
 
-  const Program program = create_program(code);
-  check(api().nvrtcAddNameExpression(program.get(), entry.c_str()));
-  if (api().nvrtcCompileProgram(program.get(), static_cast<int>(arguments.size()),
-                                arguments.data()) != NVRTC_SUCCESS) {
-    throw Error(ErrorCode::kCompileFailed, fmt::format("cannot compile {} from {}:{}", quote(entry),
-                                                       quote(code.name), readable_log(program)));
-  }
-  ExitGuard::throw_if_exiting();  // The driver is about to go too, so nothing can be loaded.
-  const char* symbol = nullptr;
-  check(api().nvrtcGetLoweredName(program.get(), entry.c_str(), &symbol));
-  return {native ? fetch(program, api().nvrtcGetCUBINSize, api().nvrtcGetCUBIN)
-                 : fetch(program, api().nvrtcGetPTXSize, api().nvrtcGetPTX),
-          symbol};
+CompiledKernel compile_for_user(const KernelCode& code, const std::string& entry,
+                                int architecture) {
+  return build(code, entry, architecture, {}, may_be_extern_c(code, entry));
 }
 
 }  // namespace launcher::ops::cuda

@@ -1,15 +1,14 @@
 #include "ops/cuda/library.hpp"
 
 #include <cuda.h>
-#include <cxxabi.h>
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "device/cuda/check.hpp"
 #include "launcher/text.hpp"
 #include "ops/call.hpp"
 #include "ops/cuda/compiler.hpp"
+#include "ops/kernel/parameters.hpp"
 
 namespace launcher::ops::cuda {
 namespace {
@@ -43,11 +42,9 @@ std::string symbol_of(cudaKernel_t kernel) {
 
 // "scale<float>" for the symbol of `void scale<float>(float*)`.
 std::string source_name(const std::string& symbol) {
-  if (!symbol.starts_with("_Z")) return symbol;
-  const std::unique_ptr<char, void (*)(void*)> demangled(
-      abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr), std::free);
-  if (!demangled) return symbol;
-  std::string_view name = demangled.get();
+  const std::optional<std::string> declaration = demangled(symbol);
+  if (!declaration) return symbol;
+  std::string_view name = *declaration;
   if (name.starts_with("void ")) name.remove_prefix(std::string_view("void ").size());
   for (int depth = 0; !name.empty() && (depth > 0 || name.back() == ')');) {
     depth += static_cast<int>(name.back() == ')') - static_cast<int>(name.back() == '(');
@@ -96,8 +93,9 @@ Library::Library(const KernelCode& code, const std::string& entry, int ordinal)
       jit_values_{jit_log_.data(), reinterpret_cast<void*>(kJitLogBytes)} {
   CompiledKernel compiled;
   if (code.is_source) {
-    compiled = compile(code, entry, architecture_of(ordinal));
+    compiled = compile_for_user(code, entry, architecture_of(ordinal));
     compiled_symbol_ = compiled.symbol;
+    compiled_types_ = compiled.parameter_types;
   }
   const std::string& image = code.is_source ? compiled.image : code.bytes;
   cudaLibrary_t library = nullptr;
@@ -167,8 +165,10 @@ LoadedKernel Library::load(const std::string& entry) {
                                         max_shared_bytes, ordinal_),
         "raising a kernel's limit on shared memory");
   }
+  const std::optional<std::string> declaration = demangled(symbol_of(kernel));
   return {kernel, parameter_bytes(kernel), attributes.maxThreadsPerBlock,
-          static_cast<std::size_t>(max_shared_bytes)};
+          static_cast<std::size_t>(max_shared_bytes),
+          declaration ? parameter_types(*declaration) : compiled_types_};
 }
 
 }  // namespace launcher::ops::cuda

@@ -17,6 +17,8 @@ struct LoadedKernel {
   std::vector<std::size_t> parameter_bytes;
   int max_block_threads = 0;
   std::size_t max_shared_bytes = 0;
+  /// As in C++. Empty for an `extern "C"` kernel that came compiled.
+  std::vector<std::string> parameter_types;
 };
 
 /// 90 for sm_90.
@@ -47,6 +49,7 @@ class Library {
   std::string name_;
   int ordinal_;
   std::string compiled_symbol_;
+  std::vector<std::string> compiled_types_;
   // The driver may compile PTX as late as a kernel's load, and writes its complaints here.
   std::string jit_log_;
   std::vector<cudaJitOption> jit_options_;

@@ -12,6 +12,7 @@
 #include "ops/cuda/library.hpp"
 #include "ops/cuda/prepare.hpp"
 #include "ops/kernel/operation.hpp"
+#include "ops/kernel/parameters.hpp"
 
 namespace launcher::ops::cuda {
 namespace {
@@ -78,10 +79,17 @@ void check_call(const KernelCall& call, const LoadedKernel& kernel) {
   for (std::size_t i = 0; i < count; ++i) {
     const bool is_number = call.args[i].kind == Kind::kNumber;
     const std::size_t given = is_number ? size_of(call.args[i].dtype) : sizeof(void*);
-    if (given == kernel.parameter_bytes[i]) continue;
-    refuse("argument {} of {} has {} bytes, but {} has {}", i + 1, quote(call.entry),
-           kernel.parameter_bytes[i],
-           is_number ? to_string(call.args[i].dtype) : "a buffer's address", given);
+    const std::string_view what = is_number ? to_string(call.args[i].dtype) : "a buffer's address";
+    if (given != kernel.parameter_bytes[i]) {
+      refuse("argument {} of {} has {} bytes, but {} has {}", i + 1, quote(call.entry),
+             kernel.parameter_bytes[i], what, given);
+    }
+    if (kernel.parameter_types.size() == count &&
+        misreads(kernel.parameter_types[i],
+                 is_number ? std::optional(call.args[i].dtype) : std::nullopt)) {
+      refuse("argument {} of {} has the type {}, but is given {}", i + 1, quote(call.entry),
+             quote(kernel.parameter_types[i]), what);
+    }
   }
   if (const unsigned threads = call.block[0] * call.block[1] * call.block[2];
       std::cmp_greater(threads, kernel.max_block_threads)) {
