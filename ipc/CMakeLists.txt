@@ -26,7 +26,7 @@ add_library(launcher::client ALIAS launcher_client)
 launcher_ipc_library(launcher_service
   service/buffer_ledger.cpp service/holdings.cpp service/input_files.cpp service/late_files.cpp
   service/output_folder.cpp service/partial_buffers.cpp service/pending_files.cpp
-  service/scheduler.cpp service/service.cpp service/session.cpp service/store.cpp
+  service/regions.cpp service/scheduler.cpp service/service.cpp service/session.cpp service/store.cpp
   service/submission.cpp service/submission_timeout.cpp service/work.cpp service/work_pool.cpp)
 target_link_libraries(launcher_service PUBLIC launcher_protocol PRIVATE Boost::headers)
 

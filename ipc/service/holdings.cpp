@@ -1,6 +1,7 @@
 #include "ipc/service/holdings.hpp"
 
 #include <fmt/core.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <span>
@@ -145,7 +146,11 @@ std::int64_t Holdings::share(const ShareRequest& request, const Descriptor& atta
   const auto open = [&] {
     return launcher.open_memory(*request.cuda_memory, request.offset_bytes, request.size_bytes);
   };
-  return add_held(Block{hold(request.size_bytes, open), request.size_bytes, Memory::kDevice});
+  return add_held(
+      Block{hold(request.size_bytes, open), request.size_bytes, Memory::kDevice,
+            service_.allocations().find({reinterpret_cast<const char*>(request.cuda_memory->data()),
+                                         request.cuda_memory->size()}),
+            request.offset_bytes});
 }
 
 Block Holdings::map_host(const Descriptor& attached, bool pin) const {
@@ -165,8 +170,10 @@ Block Holdings::map_host(const Descriptor& attached, bool pin) const {
                 Pinned{mapping.bytes, service_.launcher().pin(start, mapping.size_bytes)}),
             start};
   };
-  return {hold(mapping.size_bytes, open), mapping.size_bytes,
-          pin ? Memory::kPinned : Memory::kHost};
+  struct stat file{};
+  if (::fstat(attached.get(), &file) != 0) throw system_failure("cannot identify shared memory");
+  return {hold(mapping.size_bytes, open), mapping.size_bytes, pin ? Memory::kPinned : Memory::kHost,
+          service_.allocations().find(fmt::format("{}:{}", file.st_dev, file.st_ino))};
 }
 
 std::shared_ptr<void> Holdings::hold(std::size_t size_bytes, const Store::Opener& open) const {

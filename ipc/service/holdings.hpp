@@ -47,6 +47,9 @@ struct Block {
   std::shared_ptr<void> bytes;
   std::size_t size_bytes = 0;
   Memory memory = Memory::kHost;
+  /// Of the whole allocation, in which it starts at `offset_bytes`.
+  std::shared_ptr<Regions> regions;
+  std::size_t offset_bytes = 0;
 };
 
 /// What one client has prepared and shared, by handle. One thread at a time may use it.

@@ -92,11 +92,11 @@ bool Scheduler::is_awaited(const Series& series) const {
   return !found->second.followers.empty() || std::ranges::any_of(found->second.claims, has_queue);
 }
 
-void Scheduler::release_buffers(const Series& series) {
+void Scheduler::release_buffers(const Series& series, std::size_t kept) {
   std::unique_lock lock(mutex_);
   Entry& entry = entries_.at(series.first_job());
-  give_up_claims(entry);
-  entry.claims.clear();
+  give_up_claims(entry, kept);
+  entry.claims.resize(kept);
   take_turns(std::move(lock));
 }
 
@@ -266,8 +266,8 @@ void Scheduler::hurry_holders(const Claims& claims) {
   }
 }
 
-void Scheduler::give_up_claims(Entry& entry) {
-  for (const auto& [claims, own] : entry.claims) {
+void Scheduler::give_up_claims(Entry& entry, std::size_t kept) {
+  for (const auto& [claims, own] : std::span(entry.claims).subspan(kept)) {
     for (auto next = claims->erase(own);
          next != claims->end() && !next->granted && may_grant(*claims, next); ++next) {
       next->granted = true;

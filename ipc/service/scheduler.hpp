@@ -20,7 +20,8 @@
 namespace launcher::ipc {
 
 /// The table of open jobs. It numbers them, and decides when each starts: after the jobs that it
-/// names, in order on each named buffer, and in turns between clients. Any thread may use it.
+/// names, in order on the memory that they share, and in turns between clients. Any thread may use
+/// it.
 class Scheduler {
  public:
   /// The runs that one request asked for. They have consecutive job ids, and share one turn.
@@ -53,7 +54,8 @@ class Scheduler {
     bool writes = false;
     bool granted = false;
   };
-  /// The open jobs that use one named buffer, oldest first. Only the scheduler looks inside.
+  /// The open jobs that use one named buffer or part of shared memory, oldest first. Only the
+  /// scheduler looks inside.
   using Claims = std::list<Claim>;
 
   /// One client's jobs of one priority.
@@ -75,7 +77,7 @@ class Scheduler {
     std::size_t size_bytes = 0;
     /// What the client's running jobs may take of the device's memory.
     std::size_t room_bytes = 0;
-    /// Each named buffer once, and whether it is written.
+    /// Each named buffer once, then each part of shared memory, and whether it is written.
     std::vector<std::pair<std::shared_ptr<Claims>, bool>> buffers;
   };
 
@@ -89,10 +91,10 @@ class Scheduler {
                            const RunSettings& settings, const Needs& needs);
   /// Counts a run that another follows.
   void count_done();
-  /// Whether any other series waits for this one, by `after` or for a named buffer.
+  /// Whether any other series waits for this one, by `after` or for memory.
   [[nodiscard]] bool is_awaited(const Series& series) const;
-  /// Its last run is over, so its named buffers need not wait until that has been reported.
-  void release_buffers(const Series& series);
+  /// It has no more use for what it claimed, apart from the first `kept` of Needs::buffers.
+  void release_buffers(const Series& series, std::size_t kept = 0);
   /// Counts the last run, before its event is sent.
   void end(const Series& series, JobState state);
   /// After that event: lets those behind it go.
@@ -144,7 +146,7 @@ class Scheduler {
   void dequeue(Entry& entry);
   void dismiss(Entry& entry, std::int64_t unmet = 0);
   void hurry_holders(const Claims& claims);
-  void give_up_claims(Entry& entry);
+  void give_up_claims(Entry& entry, std::size_t kept = 0);
   /// Drops the lock, and then starts those whose turn has come.
   void take_turns(std::unique_lock<BriefMutex> lock);
 

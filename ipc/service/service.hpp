@@ -15,6 +15,7 @@
 #include "ipc/service/limits.hpp"
 #include "ipc/service/peer.hpp"
 #include "ipc/service/pending_files.hpp"
+#include "ipc/service/regions.hpp"
 #include "ipc/service/scheduler.hpp"
 #include "ipc/service/store.hpp"
 #include "ipc/service/work_pool.hpp"
@@ -39,6 +40,7 @@ class Service {
   [[nodiscard]] Scheduler& scheduler() noexcept { return scheduler_; }
   [[nodiscard]] Store& store() noexcept { return store_; }
   [[nodiscard]] PendingFiles& pending_files() noexcept { return pending_files_; }
+  [[nodiscard]] SharedAllocations& allocations() noexcept { return allocations_; }
   /// For work that may take long: parsing, compiling, mapping memory and writing files.
   [[nodiscard]] WorkPool& pool() noexcept { return pool_; }
   /// For starting and cancelling jobs, which must not queue behind that.
@@ -90,6 +92,7 @@ class Service {
   std::atomic<bool> has_watchers_{false};
   std::atomic<std::size_t> clients_{0};
   PendingFiles pending_files_;
+  SharedAllocations allocations_;
 
   mutable std::mutex mutex_;
   std::function<void()> on_closing_;  // Under mutex_.

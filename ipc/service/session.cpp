@@ -143,6 +143,8 @@ void Session::accept(Work work, RunSettings settings, const RequestId& id) {
   for (const auto& [buffer, written] : work.buffers) {
     needs.buffers.emplace_back(buffer->claims, written);
   }
+  Regions::merge(work.regions);
+  needs.buffers.insert(needs.buffers.end(), work.regions.begin(), work.regions.end());
   const auto submission =
       std::make_shared<Submission>(shared_from_this(), id, std::move(work), settings);
   ++submissions_;

@@ -39,6 +39,8 @@ void Submission::on_overdue(std::int64_t run) {
   const std::scoped_lock lock(mutex_);
   if (ended_ >= run) return;
   overdue_ = true;
+  // No more is copied from or to shared memory.
+  service_.scheduler().release_buffers(*this, work_.buffers.size());
   if (settings_.task_events) {
     task_sent_.resize(graph_.tasks);
     std::vector<TaskEvent> tasks;

@@ -25,9 +25,9 @@ auto about(std::string_view role, const std::string& name, const Step& step) {
   }
 }
 
-/// The bytes of an array of `type`, for a buffer in `memory`.
-std::shared_ptr<void> locate(const Holdings& holdings, const Place& place, const TensorType& type,
-                             Memory memory) {
+/// The bytes of an array of `type`, for a buffer in `memory`. `work` gets a claim on them.
+std::shared_ptr<void> locate(Work& work, const Holdings& holdings, const Place& place,
+                             const TensorType& type, Memory memory, bool writes) {
   const Block& block = holdings.block(place.handle);
   if (place.type && *place.type != type) {
     throw refusal(
@@ -54,6 +54,9 @@ std::shared_ptr<void> locate(const Holdings& holdings, const Place& place, const
     throw refusal(
         fmt::format("offset {} is not aligned for {}", place.offset_bytes, to_string(type.dtype)));
   }
+  block.regions->use(block.offset_bytes + place.offset_bytes, type.size_bytes(), writes,
+                     work.regions);
+  work.memory.push_back(block.regions);
   return {block.bytes, address};
 }
 
@@ -61,8 +64,8 @@ Array read_input(Work& work, const Holdings& holdings, const std::string& name,
                  const TensorType& type, const std::variant<Place, Value>& input) {
   if (const auto* place = std::get_if<Place>(&input)) {
     // With an owner of its own: the launcher does not load the same array twice.
-    const auto owner = std::make_shared<std::shared_ptr<void>>(
-        about("input", name, [&] { return locate(holdings, *place, type, Memory::kHost); }));
+    const auto owner = std::make_shared<std::shared_ptr<void>>(about(
+        "input", name, [&] { return locate(work, holdings, *place, type, Memory::kHost, false); }));
     return {type, std::shared_ptr<const void>(owner, owner->get())};
   }
   work.memory.push_back(holdings.service().store().charge(holdings.account(), type.size_bytes()));
@@ -114,7 +117,8 @@ void bind(Work& work, const Holdings& holdings, const Prepared::External& extern
   if (given == nullptr) {
     bind_named(work, external, store.find(spec.name));
   } else if (const auto* place = std::get_if<Place>(given)) {
-    const std::shared_ptr<void> bytes = locate(holdings, *place, spec.type, spec.memory);
+    const std::shared_ptr<void> bytes =
+        locate(work, holdings, *place, spec.type, spec.memory, external.written);
     work.options.bind.emplace_back(external.id, bytes.get());
     work.memory.push_back(bytes);
     work.binds_shared = true;
@@ -185,8 +189,8 @@ Work resolve(const Holdings& holdings, std::shared_ptr<const Prepared> prepared,
     about("output", output.first, [&] {
       if (!names.contains(output.first)) throw refusal("the DAG has no such output");
       const TensorType& type = graph.type(*graph.find_buffer(output.first));
-      work.destinations.emplace_back(output.first,
-                                     locate(holdings, output.second, type, Memory::kHost));
+      work.destinations.emplace_back(
+          output.first, locate(work, holdings, output.second, type, Memory::kHost, true));
     });
   }
   return work;
@@ -207,7 +211,8 @@ Work resolve(const Holdings& holdings, const StoreRequest& request) {
     if (request.from) {
       const auto* fill = std::get_if<Fill>(&spec.contents);
       if (fill == nullptr || *fill != Fill{}) throw refusal(R"(it has contents beside "from")");
-      spec.contents = Array(spec.type, locate(holdings, *request.from, spec.type, Memory::kHost));
+      spec.contents =
+          Array(spec.type, locate(work, holdings, *request.from, spec.type, Memory::kHost, false));
     }
     const Graph graph = filler(spec, work);
     work.prepared = std::make_shared<const Prepared>(

@@ -15,12 +15,14 @@ struct Work {
   /// Only `bind` and `inputs` are set.
   RunOptions options;
   std::shared_ptr<const SharedEvent> after_event;
-  /// The shared memory behind `options.bind`, and the charges for `options.inputs`.
+  /// The shared memory that it uses, and the charges for `options.inputs`.
   std::vector<std::shared_ptr<const void>> memory;
   /// Each named buffer once, and whether it is written.
   std::vector<std::pair<std::shared_ptr<NamedBuffer>, bool>> buffers;
   /// The DAG's buffers that are written and bound to one of those.
   std::vector<BufferId> written_named;
+  /// The queue of each part of shared memory that it uses, and whether it writes there.
+  Regions::Uses regions;
   /// Its tasks use some of the client's own memory in place.
   bool binds_shared = false;
   /// It needs read_late_files() at its turn.

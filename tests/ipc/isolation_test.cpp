@@ -99,13 +99,18 @@ TEST_F(Isolation, ATaskThatOutlastsItsTimeoutCostsOnlyItsOwnJob) {
                         shared)));
   ASSERT_EQ(next_event(lender).kind(), "accepted");
 
-  client_.send_bytes(submit_line(gate_.dag(), R"("timeout_ms": 1000)"));
+  const ipc::SharedMemory staging(4);
+  const std::string out =
+      fmt::format(R"("outputs": {{"y": {{"handle": {}}}}})", client_.share(staging.descriptor()));
+  const std::string y = R"("buffers": {"y": {"data": 3}}, "outputs": "y", )";
+  client_.send_bytes(submit_line(gate_.dag().insert(1, y), out + R"(, "timeout_ms": 1000)"));
   const std::vector<Event> events = events_to_last(client_);
   ASSERT_EQ(events.size(), 3);
   EXPECT_EQ(events[1].text("task"), "held");
   EXPECT_THAT(problem(events[2]), AllOf(StartsWith("timeout: "), HasSubstr("cannot be stopped")));
   EXPECT_FALSE(lender.receive_for({})) << "its memory is still in use";
   EXPECT_EQ(read("a"), "0.0");
+  EXPECT_EQ(ask(client_, submit_line("{" + y + R"("tasks": []})", out)).text("state"), "done");
 
   gate_.open();
   EXPECT_EQ(next_event(lender).text("code"), "timeout");
@@ -113,6 +118,32 @@ TEST_F(Isolation, ATaskThatOutlastsItsTimeoutCostsOnlyItsOwnJob) {
   const Event status = ask(client_, R"({"request": "status"})");
   EXPECT_EQ(status.integer("restarts"), 0);
   EXPECT_EQ(status.integer("jobs_failed"), 2);
+}
+
+TEST_F(Isolation, JobsOnOverlappingSharedMemoryRunInOrderAndOthersAtOnce) {
+  const ipc::SharedMemory memory(16);
+  Client other = daemon_.connect();
+  const std::int64_t first = client_.share(memory.descriptor());
+  const std::int64_t second = other.share(memory.descriptor());
+  const std::string late_fill =
+      gate_.dag().insert(1, R"("buffers": {"y": {"shape": 2, "fill": 5}}, "outputs": "y", )");
+  client_.send_bytes(
+      submit_line(late_fill, fmt::format(R"("outputs": {{"y": {{"handle": {}}}}})", first)));
+  gate_.await_arrival();
+
+  const auto lowering = [&](int offset) {
+    return submit_line(
+        R"({"buffers": {"x": {"shape": 2, "external": true}}, "outputs": "x", )"
+        R"("tasks": [{"op": "sub", "in": ["x", 1], "out": "x"}]})",
+        fmt::format(R"("events": "job", "bind": {{"x": {{"handle": {}, "offset": {}}}}})", second,
+                    offset));
+  };
+  EXPECT_EQ(output_field(ask(other, lowering(8)), "x", "data"), "[-1.0,-1.0]");
+  other.send_bytes(lowering(4));
+  ASSERT_EQ(next_event(other).kind(), "accepted");
+  EXPECT_EQ(daemon_.status().integer("jobs_running"), 1);
+  gate_.open();
+  EXPECT_EQ(output_field(next_event(other), "x", "data"), "[4.0,-2.0]");
 }
 
 TEST_F(Isolation, AfterACrashALostBufferIsToldFromOneThatNeverWas) {
