@@ -30,7 +30,7 @@ foreach(program IN ITEMS launcherctl launcherd)
   install(FILES tools/completion/launcher.bash RENAME ${program}
           DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
 endforeach()
-install(FILES LICENSE README.md TYPE DOC)
+install(FILES CHANGELOG.md LICENSE README.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 install(DIRECTORY examples TYPE DOC USE_SOURCE_PERMISSIONS PATTERN __pycache__ EXCLUDE
         REGEX "examples/CMakeLists.txt$" EXCLUDE)

@@ -138,7 +138,8 @@ class Grouper {
       }
       for (const std::uint32_t child : children_[tasks[i]]) {
         if (holds(tasks, child)) continue;
-        if ((effort_left_ -= std::ssize(tasks)) <= 0) return true;
+        effort_left_ -= std::ssize(tasks);
+        if (effort_left_ <= 0) return true;
         for (std::size_t other = 0; other < tasks.size(); ++other) {
           if (!needs[i][other] && !can_wait_for(child, tasks[other], tasks)) return true;
         }

@@ -106,7 +106,8 @@ TEST(Buffers, TheDefaultTypeRoundsNoWholeNumber) {
   for (const std::string number : {"16777217", "-16777217.0", "33554450", "100000000000",
                                    "1700000000123456789", "18446744073709541615"}) {
     for (const std::string field : {R"("data": )", R"("shape": 1, "fill": )"}) {
-      EXPECT_THAT(buffer_refusal("{" + field + number + "}"), HasSubstr(R"(; give a "dtype")"))
+      EXPECT_THAT(buffer_refusal(fmt::format("{{{}{}}}", field, number)),
+                  HasSubstr(R"(; give a "dtype")"))
           << number;
     }
   }
