@@ -8,6 +8,7 @@
 #include <memory>
 #include <mutex>
 #include <set>
+#include <span>
 #include <vector>
 
 #include "ipc/protocol/events.hpp"
@@ -19,7 +20,8 @@
 namespace launcher::ipc {
 
 /// The table of open jobs. It numbers them, and decides when each starts: after the jobs that it
-/// names, in order on each named buffer, and in turns between clients. Any thread may use it.
+/// names, in order on the memory that they share, and in turns between clients. Any thread may use
+/// it.
 class Scheduler {
  public:
   /// The runs that one request asked for. They have consecutive job ids, and share one turn.
@@ -37,6 +39,8 @@ class Scheduler {
     virtual void start_soon() = 0;
     /// Asks it to end soon, whether or not it has started.
     virtual void cancel() = 0;
+    /// Another now waits for it, so it must not wait for its client. Called with the lock held.
+    virtual void hurry() = 0;
     [[nodiscard]] virtual std::int64_t current_job() const = 0;
     [[nodiscard]] std::int64_t first_job() const noexcept { return first_job_; }
 
@@ -50,7 +54,8 @@ class Scheduler {
     bool writes = false;
     bool granted = false;
   };
-  /// The open jobs that use one named buffer, oldest first. Only the scheduler looks inside.
+  /// The open jobs that use one named buffer or part of shared memory, oldest first. Only the
+  /// scheduler looks inside.
   using Claims = std::list<Claim>;
 
   /// One client's jobs of one priority.
@@ -72,7 +77,7 @@ class Scheduler {
     std::size_t size_bytes = 0;
     /// What the client's running jobs may take of the device's memory.
     std::size_t room_bytes = 0;
-    /// Each named buffer once, and whether it is written.
+    /// Each named buffer once, then each part of shared memory, and whether it is written.
     std::vector<std::pair<std::shared_ptr<Claims>, bool>> buffers;
   };
 
@@ -86,11 +91,17 @@ class Scheduler {
                            const RunSettings& settings, const Needs& needs);
   /// Counts a run that another follows.
   void count_done();
+  /// Whether any other series waits for this one, by `after` or for memory.
+  [[nodiscard]] bool is_awaited(const Series& series) const;
+  /// It has no more use for what it claimed, apart from the first `kept` of Needs::buffers.
+  void release_buffers(const Series& series, std::size_t kept = 0);
   /// Counts the last run, before its event is sent.
   void end(const Series& series, JobState state);
   /// After that event: lets those behind it go.
   void leave(const Series& series);
 
+  /// Whether any of the jobs has yet to end.
+  [[nodiscard]] bool any_open(std::span<const std::int64_t> jobs) const;
   /// What `job` is a run of. Throws kNotFound if that is over, or never was.
   [[nodiscard]] std::shared_ptr<Series> find(std::int64_t job) const;
   void cancel(Series& series);
@@ -134,7 +145,8 @@ class Scheduler {
   void enqueue(Entry& entry);
   void dequeue(Entry& entry);
   void dismiss(Entry& entry, std::int64_t unmet = 0);
-  void give_up_claims(Entry& entry);
+  void hurry_holders(const Claims& claims);
+  void give_up_claims(Entry& entry, std::size_t kept = 0);
   /// Drops the lock, and then starts those whose turn has come.
   void take_turns(std::unique_lock<BriefMutex> lock);
 

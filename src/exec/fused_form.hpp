@@ -14,8 +14,9 @@ namespace launcher::exec {
 class Compiled;
 struct Services;
 
-/// The fusion pass, which gives null if there is nothing to fuse.
-using Fuser = std::shared_ptr<const graph::Structure> (*)(std::shared_ptr<const graph::Structure>);
+/// The fusion pass, which gives null if there is nothing to fuse, or once the flag is set.
+using Fuser = std::shared_ptr<const graph::Structure> (*)(std::shared_ptr<const graph::Structure>,
+                                                          const std::atomic<bool>*);
 
 constexpr bool may_fuse(Mode mode, Fusion fusion) noexcept {
   return fusion == Fusion::kOn || (fusion == Fusion::kAuto && mode == Mode::kAuto);
@@ -47,6 +48,8 @@ class FusedForm {
 
   /// Counts a run of the plan. If that repeats, its twin is built in the background.
   static void build_if_repeated(const std::shared_ptr<Compiled>& plain, Services& services);
+  /// For a run that needs the twin. True for the first, which must have it built.
+  bool is_first_to_wait() noexcept { return !awaited_.exchange(true); }
 
   /// Whether such runs are fused, or nothing while that is open.
   [[nodiscard]] std::optional<bool> settled(Mode mode, Fusion fusion) const noexcept;
@@ -66,6 +69,7 @@ class FusedForm {
   std::string failure_;
   std::atomic<bool> built_ = false;
   std::atomic<bool> requested_ = false;
+  std::atomic<bool> awaited_ = false;
   std::atomic<std::uint64_t> runs_ = 0;
   std::atomic<Stage> stage_ = Stage::kTuningPlain;
 };

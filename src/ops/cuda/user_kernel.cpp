@@ -4,6 +4,7 @@
 #include <map>
 #include <mutex>
 #include <optional>
+#include <vector>
 
 #include "device/cuda/check.hpp"
 #include "launcher/text.hpp"
@@ -11,6 +12,7 @@
 #include "ops/cuda/library.hpp"
 #include "ops/cuda/prepare.hpp"
 #include "ops/kernel/operation.hpp"
+#include "ops/kernel/parameters.hpp"
 
 namespace launcher::ops::cuda {
 namespace {
@@ -24,13 +26,15 @@ struct CachedLibrary {
   std::optional<Library> library;  // Under mutex.
 };
 
-// The libraries that prepared kernels hold, and the last kMaxKept that were asked for.
+// The libraries that prepared kernels hold, and the last that were asked for, up to kMaxKept and
+// kMaxKeptBytes of code.
 class LibraryCache {
  public:
   std::shared_ptr<CachedLibrary> find(const std::shared_ptr<const KernelModule>& module,
                                       const std::string& entry) {
     const Key key{module.get(), module->code.is_source ? entry : std::string()};
-    std::shared_ptr<CachedLibrary> evicted;  // Unloading may wait for the GPU: not under the lock.
+    // Unloading may wait for the GPU: not under the lock.
+    std::vector<std::shared_ptr<CachedLibrary>> evicted;
     const std::scoped_lock lock(mutex_);
     std::shared_ptr<CachedLibrary> cached = live_[key].lock();
     if (!cached) {
@@ -41,9 +45,11 @@ class LibraryCache {
     }
     std::erase(kept_, cached);
     kept_.push_back(cached);
-    if (kept_.size() > kMaxKept) {
-      evicted = std::move(kept_.front());
-      kept_.pop_front();
+    std::size_t kept_bytes = 0;
+    for (const auto& each : kept_) kept_bytes += each->module->code.size_bytes();
+    for (; kept_.size() > kMaxKept || kept_bytes > kMaxKeptBytes; kept_.pop_front()) {
+      kept_bytes -= kept_.front()->module->code.size_bytes();
+      evicted.push_back(std::move(kept_.front()));
     }
     return cached;
   }
@@ -51,6 +57,7 @@ class LibraryCache {
  private:
   using Key = std::pair<const KernelModule*, std::string>;
   static constexpr std::size_t kMaxKept = 64;
+  static constexpr std::size_t kMaxKeptBytes = std::size_t{256} << 20U;
 
   std::mutex mutex_;  // Guards all that follows.
   std::map<Key, std::weak_ptr<CachedLibrary>> live_;
@@ -72,10 +79,17 @@ void check_call(const KernelCall& call, const LoadedKernel& kernel) {
   for (std::size_t i = 0; i < count; ++i) {
     const bool is_number = call.args[i].kind == Kind::kNumber;
     const std::size_t given = is_number ? size_of(call.args[i].dtype) : sizeof(void*);
-    if (given == kernel.parameter_bytes[i]) continue;
-    refuse("argument {} of {} has {} bytes, but {} has {}", i + 1, quote(call.entry),
-           kernel.parameter_bytes[i],
-           is_number ? to_string(call.args[i].dtype) : "a buffer's address", given);
+    const std::string_view what = is_number ? to_string(call.args[i].dtype) : "a buffer's address";
+    if (given != kernel.parameter_bytes[i]) {
+      refuse("argument {} of {} has {} bytes, but {} has {}", i + 1, quote(call.entry),
+             kernel.parameter_bytes[i], what, given);
+    }
+    if (kernel.parameter_types.size() == count &&
+        misreads(kernel.parameter_types[i],
+                 is_number ? std::optional(call.args[i].dtype) : std::nullopt)) {
+      refuse("argument {} of {} has the type {}, but is given {}", i + 1, quote(call.entry),
+             quote(kernel.parameter_types[i]), what);
+    }
   }
   if (const unsigned threads = call.block[0] * call.block[1] * call.block[2];
       std::cmp_greater(threads, kernel.max_block_threads)) {
