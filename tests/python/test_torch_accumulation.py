@@ -80,7 +80,8 @@ def test_gradients_are_eagers(device, use, forks):
         tolerance = {"rtol": 1e-4, "atol": 1e-4}
         assert_close(use(fast, call, x), use(reference, reference, x), **tolerance)
         assert_same_state(fast, reference, **tolerance)
-    assert fast.stats.replayed >= 5
+    # A pass to some of the leaves leaves the rest of eager's graph, so that is built instead.
+    assert fast.stats.replayed >= (1 if use is chosen else 5)
 
 
 @pytest.mark.parametrize("forks", [False, True])
@@ -124,8 +125,9 @@ def test_threads_may_differentiate_one_fork_at_once(device):
 def test_leaves_that_nothing_else_leads_to_skip_the_engines_queue(device):
     fast, x = parallelize(Towers().to(device)), torch.ones(4, 16, device=device)
     fast(x)
+    loss = fast(x).sum()
     with torch.autograd.profiler.profile() as profile:
-        fast(x).sum().backward()
+        loss.backward()
     assert all(parameter.grad is not None for parameter in fast.parameters())
     scheduled = "autograd::engine::evaluate_function: torch::autograd::AccumulateGrad"
     assert [event.name for event in profile.function_events].count(scheduled) == 1

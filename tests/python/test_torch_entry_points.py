@@ -12,8 +12,15 @@ from torch import nn
 from torch.testing import assert_close
 from torch_support import Towers, assert_same_state, twins
 
-from launcher.torch import EagerFallbackWarning, parallel, parallelize
+from launcher.torch import parallel, parallelize
 from launcher.torch.backend import compile_graph
+
+
+def is_replayed(result):
+    nodes = [result.grad_fn]
+    for node in nodes:
+        nodes += (parent for parent, _ in node.next_functions if parent)
+    return any(node.name() == "ReplayedBackward" for node in nodes)
 
 
 @pytest.mark.parametrize("extra", [nn.Identity, nn.Dropout])
@@ -111,11 +118,8 @@ def test_calls_that_meet_an_open_fork_follow_it(device, mode):
 
 
 class Branched(Towers):
-    python_calls = 0
-
     def forward(self, x, k):
         def first():
-            Branched.python_calls += 1
             return self.towers[0](x) * k
 
         return sum(parallel(first, functools.partial(self.towers[1], x), x.sin))
@@ -123,14 +127,21 @@ class Branched(Towers):
 
 def test_parallel_takes_fresh_closures(device):
     model = Branched().to(device)
-    Branched.python_calls = 0
     for k in [2, 3] * 6:
         x = torch.randn(4, 16, device=device, requires_grad=True)
         got, wanted = model(x, k), model.towers[0](x) * k + model.towers[1](x) + x.sin()
         assert_close(got, wanted)
         sources = [x, *model.towers[:2].parameters()]
         assert_close(*(torch.autograd.grad(y.sum(), sources) for y in (got, wanted)))
-    assert Branched.python_calls <= 5
+    assert is_replayed(got)
+
+
+def test_parallel_sees_the_globals_of_each_call():
+    namespace = {"parallel": parallel}
+    for gain in (2, 2, 2, 3, 3, 3):
+        namespace |= {"gain": gain, "x": torch.ones(2, requires_grad=True)}
+        (got,) = eval("parallel(lambda: x * abs(gain))", namespace)
+        assert got.tolist() == [gain, gain]
 
 
 def test_parallel_names_a_missing_lambda():
@@ -154,10 +165,10 @@ def test_the_compile_backend_with_breaks_and_dynamic_shapes(device):
         assert_close(*outputs)
         sum(outputs).sum().backward()
         assert_same_state(model, plain)
-    assert "Replayed" in outputs[0].grad_fn.name()
+    assert is_replayed(outputs[0])
 
 
-def test_a_compiled_function_is_recorded_as_written_and_still_compiles_outside():
+def test_a_compiled_function_inside_is_compiled_once():
     graphs = []
 
     def backend(graph, inputs):
@@ -166,18 +177,32 @@ def test_a_compiled_function_is_recorded_as_written_and_still_compiles_outside()
 
     torch.compiler.reset()
     inner = torch.compile(lambda x: x.sin() + 1, backend=backend)
-    fast, x = parallelize(lambda x: inner(x) * 2), torch.randn(4)
-    assert_close([fast(x) for _ in range(4)], [(x.sin() + 1) * 2] * 4)
-    assert not graphs
-    assert fast.stats.replayed
-    inner(x)
+    fast, x = parallelize(lambda x: inner(x * 1) * 2, mode="live"), torch.randn(4)
+    assert_close([fast(x) for _ in range(6)], [(x.sin() + 1) * 2] * 6)
     assert len(graphs) == 1
 
 
-def test_a_higher_order_operator_runs_eagerly():
-    fast = parallelize(lambda x: torch.cond(x.sum() > 0, lambda x: x + 1, lambda x: x - 1, (x,)))
-    with pytest.warns(EagerFallbackWarning, match="calls cond"):
-        assert [fast(torch.tensor(x)).item() for x in (2.0, -2.0, 3.0)] == [3, -3, 4]
+def test_a_wrapped_module_can_be_compiled():
+    torch.compiler.reset()
+    model, x = Towers(), torch.randn(2, 16)
+    compiled = torch.compile(parallelize(model), backend="eager")
+    assert_close([compiled(x) for _ in range(3)], [model(x)] * 3)
+
+
+def test_a_higher_order_operator():
+    fast = parallelize(lambda x: torch.cond(x.sum() > 0, lambda x: x + 1, lambda x: x - 1, (x * 1,)))
+    assert [fast(torch.tensor(x)).item() for x in (2.0, -2.0, 3.0, -3.0)] == [3, -3, 4, -4]
+
+
+def test_a_provable_part_of_a_live_call_is_replayed_if_it_is_wrapped(device):
+    inner, plain = twins(Towers(), device)
+    outer = parallelize(lambda x: inner(x.sin() * x.sum().item()).cos(), mode="live")
+    for _ in range(4):
+        x = torch.randn(4, 16, device=device)
+        outer(x).sum().backward()
+        plain(x.sin() * x.sum().item()).cos().sum().backward()
+        assert_same_state(inner, plain, rtol=1e-4, atol=1e-4)
+    assert (inner.stats.replayed, outer.stats.live) == (3, 4)
 
 
 def test_a_wrapped_container_is_still_one():

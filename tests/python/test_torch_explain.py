@@ -8,7 +8,7 @@ from torch import nn
 from torch.testing import assert_close
 from torch_support import Towers, assert_same_state
 
-from launcher.torch import EagerFallbackWarning, parallelize
+from launcher.torch import parallelize
 
 
 def labels_of(report):
@@ -35,7 +35,7 @@ def test_findings_name_the_module_and_the_line(device, tmp_path):
     assert "aten::addmm#2" in {event.get("name") for event in events}
 
 
-@pytest.mark.parametrize("earlier_calls", [0, 1, 3])
+@pytest.mark.parametrize("earlier_calls", [2, 3, 5])
 @pytest.mark.parametrize("zeroes", [True, False])
 def test_explaining_has_the_effect_of_one_call(device, earlier_calls, zeroes):
     def make_step(model):
@@ -64,11 +64,10 @@ def test_explaining_has_the_effect_of_one_call(device, earlier_calls, zeroes):
     assert_same_state(model, plain, rtol=1e-4, atol=1e-4)
 
 
-def test_an_eager_function_is_called_once_and_says_why():
+def test_a_live_function_is_called_once_and_says_why():
     total = torch.zeros(())
     fast = parallelize(lambda: total.add_(1).item())
-    with pytest.warns(EagerFallbackWarning):
-        reports = [fast.explain(), fast.explain()]
+    reports = [fast.explain(), fast.explain()]
     assert total.item() == 2
     assert all("reads a tensor's value" in report and not report.verdict for report in reports)
     with pytest.raises(ValueError, match="there is no timeline"):

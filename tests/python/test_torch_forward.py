@@ -52,6 +52,15 @@ def test_arguments_that_share_memory_get_their_own_recording(device):
     assert fast.stats.replayed >= 3
 
 
+def test_an_argument_may_lie_beside_a_variable(device):
+    rows = torch.randn(4, 4, device=device)
+    weight = rows[3]
+    fast = parallelize(lambda x: x.sin() * weight)
+    for row in (1, 1, 1, 2, 2, 2):
+        assert_close(fast(rows[row]), rows[row].sin() * weight)
+    assert fast.stats.replayed == 4
+
+
 def test_an_argument_may_be_a_variable_too(device):
     state = torch.zeros(3, device=device)
     fast = parallelize(lambda x: state.add_(1) * x)
@@ -69,7 +78,8 @@ OPERATORS = {
     "empty": lambda x: (x[:0] * 2, x[:0].sum()),
     "images": lambda x: F.max_pool2d(F.conv2d(x[None, None], x[None, None, :3, :3]), 2),
     "attention": lambda x: F.scaled_dot_product_attention(*[x[None, None]] * 3, is_causal=True),
-    "linear algebra": lambda x: torch.linalg.solve(x @ x.T + torch.eye(8, device=x.device), x),
+    "a number at an index": lambda x: (y := x * 2).index_put_((x[0].argsort()[:2],), torch.tensor(0.0)) + y,
+    "transforms": lambda x: torch.fft.rfft(x).abs(),
 }
 
 
@@ -204,9 +214,7 @@ def test_bad_input_is_named():
 @pytest.mark.parametrize("size", [8, 1 << 20])
 def test_copies_and_cpu_operators_beside_the_gpu(gpu, mode, size):
     def later(x):
-        copy = x.to("cpu", non_blocking=True)
-        torch.cuda.synchronize()
-        return copy
+        return x.sin().to("cpu")
 
     def function(host, x):
         return (host * 2).to("cuda") + x.sin(), x.cos().cpu() + later(x), x * host[0]

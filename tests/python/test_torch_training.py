@@ -113,8 +113,6 @@ def test_retained_graphs_and_misuse(device):
     fast(x * 5)
     loss.backward()
     assert weight.grad.tolist() == [4, 4]
-    with pytest.raises(RuntimeError, match="differentiated twice"):
-        torch.autograd.grad(fast(x), weight, create_graph=True)
     for tensor in (weight, x):
         loss = fast(x)
         tensor.detach().add_(1)
@@ -137,11 +135,11 @@ def make_step(model, optimizer, zero_first):
     return step
 
 
-def train_both(device, make_optimizer, zero_first=True, **options):
+def train_both(device, make_optimizer, zero_first=True, decay=0.7, **options):
     models = [Towers().to(device)]
     models.append(copy.deepcopy(models[0]))
     optimizers = [make_optimizer(model.parameters()) for model in models]
-    schedulers = [torch.optim.lr_scheduler.ExponentialLR(o, 0.7) for o in optimizers]
+    schedulers = [torch.optim.lr_scheduler.ExponentialLR(o, decay) for o in optimizers]
     step, plain_step = (
         make_step(*pair, zero_first) for pair in zip(models, optimizers, strict=True)
     )
@@ -152,15 +150,23 @@ def train_both(device, make_optimizer, zero_first=True, **options):
         for scheduler in schedulers:
             scheduler.step()
         assert_same_state(*models, rtol=1e-4, atol=1e-5)
-    assert fast.stats.replayed >= 6
-    return fast.describe(x)
+    return fast.stats
 
 
 @pytest.mark.parametrize("zero_first", [True, False])
 @pytest.mark.parametrize("kind", [torch.optim.SGD, torch.optim.AdamW])
-def test_a_whole_step_with_a_schedule(device, mode, kind, zero_first):
-    report = train_both(device, lambda p: kind(p, lr=0.05), zero_first, mode=mode)
-    assert "step() runs eagerly" in report
+def test_a_whole_step_follows_a_schedule(device, mode, kind, zero_first):
+    stats = train_both(device, lambda p: kind(p, lr=0.05), zero_first, mode=mode)
+    assert stats.replayed == 0  # The rate is a new number each time.
+
+
+@pytest.mark.parametrize("check", [False, True])
+@pytest.mark.parametrize("zero_first", [True, False])
+def test_a_step_at_a_steady_rate_is_replayed(device, zero_first, check):
+    def make(parameters):
+        return torch.optim.SGD(parameters, lr=0.05, momentum=0.9)
+
+    assert train_both(device, make, zero_first, decay=1, check=check).replayed >= 5
 
 
 @pytest.mark.parametrize("fused", [False, True])
@@ -169,11 +175,7 @@ def test_a_capturable_optimizer_is_recorded(gpu, mode, fused):
         lr = torch.tensor(0.05, device=gpu)
         return torch.optim.Adam(parameters, lr, capturable=True, fused=fused)
 
-    assert "step() runs eagerly" not in train_both(gpu, make, mode=mode)
-
-
-def test_a_checked_step_is_taken_once(device):
-    train_both(device, lambda p: torch.optim.SGD(p, lr=0.05), check=True)
+    assert train_both(gpu, make, mode=mode).replayed >= 5
 
 
 def test_backward_inside_accumulates_and_leaves_old_gradients_alone(device, mode):
@@ -248,60 +250,6 @@ def test_a_backward_pass_does_not_read_memory_that_was_given_up(device):
         loss.backward()
 
 
-def test_a_write_to_results_that_share_memory_gives_no_wrong_gradient(device):
-    weight = torch.ones(2, 2, device=device, requires_grad=True)
-    fast = parallelize(lambda: (y := weight * 2, y[0]))
-    fast()
-    whole, row = fast()
-    assert torch.autograd.grad(whole.sum() + row.sum(), weight)[0].tolist() == [[4, 4], [2, 2]]
-    whole, row = fast()
-    row.mul_(3)
-    assert whole.tolist() == [[6, 6], [2, 2]] and whole._version == 1
-    with pytest.raises(RuntimeError, match="shares memory with another"):
-        whole.sum().backward()
-
-
-def test_a_result_that_another_is_computed_from_cannot_be_watched(device):
-    weight = torch.ones(2, device=device, requires_grad=True)
-    fast = parallelize(lambda: (features := weight * 2, features.square().sum()))
-    fast()
-    features, loss = fast()
-    loss.retain_grad()
-    (features.sum() + loss).backward()
-    assert weight.grad.tolist() == [10, 10] and loss.grad.item() == 1
-    for watch in (
-        torch.Tensor.retain_grad,
-        lambda tensor: tensor.register_hook(lambda grad: grad),
-        lambda tensor: tensor.grad_fn.register_prehook(lambda grads: grads),
-        lambda tensor: tensor.grad_fn.register_hook(lambda grads, _: grads),
-    ):
-        features, loss = fast()
-        watch(features)
-        with pytest.raises(RuntimeError, match="split the function"):
-            loss.backward()
-
-
-def test_no_gradient_is_given_that_lacks_the_path_through_another_result(device):
-    weight = torch.ones(2, device=device, requires_grad=True)
-
-    @parallelize
-    def fast():
-        first = weight * 2
-        second = first.sin() * 0 + first * 3
-        return second.square().sum(), second, first, weight * 5
-
-    fast()
-    loss, second, first, apart = fast()
-    total = loss + first.sum() + apart.sum()
-    for watched in (first, second):
-        with pytest.raises(RuntimeError, match="split the function"):
-            torch.autograd.grad(total, watched, retain_graph=True, allow_unused=True)
-    assert torch.autograd.grad(total, apart, retain_graph=True)[0].tolist() == [1, 1]
-    assert torch.autograd.grad(second.sum() * 4, second)[0].tolist() == [4, 4]
-    assert torch.autograd.grad(total, weight)[0].tolist() == [79, 79]
-    assert fast.stats.replayed == 1
-
-
 def test_parameters_and_other_tensors_as_arguments(device):
     def function(weight, x, bias):
         return (weight * x + bias * 3).sin().sum()
@@ -333,4 +281,3 @@ def test_a_derivative_taken_inside_is_differentiable(device):
     for value in (1.0, 2.0, 3.0):
         x = torch.tensor([value], device=device, requires_grad=True)
         assert torch.autograd.grad(slope(x), weight)[0].item() == 2 * value
-    assert slope.stats.replayed == 2

@@ -1,6 +1,8 @@
 """Models and comparisons that the PyTorch tests share."""
 
 import copy
+import itertools
+import re
 
 import torch
 from torch import nn
@@ -49,3 +51,53 @@ def assert_as_eager(function, make_arguments, calls=4, **options):
         assert_close(ours, theirs)
     assert fast.stats.replayed >= calls - 2
     return fast
+
+
+def assert_same_runs(program, calls=6, **options):
+    """Runs `program(wrap)` with and without the launcher, and gives the wrapper that it made.
+
+    The program is a generator, of all that a user can see.
+    """
+    wrappers, runs = [], []
+
+    def wrap(function):
+        wrappers.append(parallelize(function, **options))
+        return wrappers[-1]
+
+    for way in (wrap, lambda function: function):
+        torch.manual_seed(0)
+        runs.append([snapshot(seen) for seen in itertools.islice(program(way), calls)])
+    assert_same(*runs)
+    return wrappers[0]
+
+
+def snapshot(value):
+    if isinstance(value, torch.Tensor):
+        return value.detach().clone()
+    return [snapshot(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def assert_same(got, wanted):
+    if isinstance(wanted, list):
+        assert isinstance(got, list) and len(got) == len(wanted)
+        for pair in zip(got, wanted, strict=True):
+            assert_same(*pair)
+    elif isinstance(wanted, torch.Tensor):
+        tolerance = {"rtol": 1e-4, "atol": 1e-4} if wanted.dtype == torch.float32 else {}
+        assert_close(got, wanted, equal_nan=True, **tolerance)
+    else:
+        assert got == wanted
+
+
+def outcome(action):
+    """What it gives, or the kind of error that it raises."""
+    try:
+        return action()
+    except (RuntimeError, IndexError) as error:
+        return type(error).__name__
+
+
+def queued(fast, *args):
+    """How many operators the last live call put off, and how many of those were in stretches."""
+    found = re.search(r"(\d+) operators were queued, (\d+) of them", fast.describe(*args))
+    return int(found[1]), int(found[2])

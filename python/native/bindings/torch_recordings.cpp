@@ -151,7 +151,7 @@ void bind_recordings(nb::module_& module) {
                    [](const Recording& self) { return !self.written_variables.empty() || !self.written_inputs.empty(); })
       .def_prop_ro("uses_gradients", [](const Recording& self) { return self.gradients.has_value(); })
       .def_prop_ro("forward", [](Recording& self) { return self.program.get(); })
-      .def_prop_ro("backward", [](Recording& self) { return self.derivative ? self.derivative->program.get() : nullptr; });
+      .def_prop_ro("backward", [](Recording& self) { return self.derivative ? &self.derivative->program() : nullptr; });
 }
 
 }  // namespace launcher::python

@@ -36,6 +36,27 @@ Place place_of(const c10::Storage& like, std::byte* address) {
 
 }  // namespace
 
+const Derivative::Variant* Derivative::variant(const std::vector<bool>& is_given) {
+  constexpr std::size_t kMostVariants = 8;
+  const std::scoped_lock lock(mutex_);
+  if (const auto found = variants_.find(is_given); found != variants_.end()) return &found->second;
+  if (variants_.size() == kMostVariants) return nullptr;
+  std::vector<std::optional<bool>> has_gradient(regions.all.size());
+  for (std::size_t i = 0; i < seeds.size(); ++i) has_gradient[seeds[i]] = is_given[i];
+  Steps wanted = without_gradients(steps, has_gradient);
+  Variant made;
+  Exchange own = exchange;
+  own.results.clear();
+  for (const View& result : exchange.results) {
+    made.reaches.push_back(has_gradient[result.slot] != false);
+    if (made.reaches.back()) own.results.push_back(result);
+  }
+  Placement placed = place(regions, std::move(wanted), own);
+  if (placed.device != device) throw Refusal("has its backward pass on another device");
+  made.program = load_program(std::move(placed), options);
+  return &variants_.emplace(is_given, std::move(made)).first->second;
+}
+
 Origin::Origin(const Derivative& derivative) {
   if (derivative.draws_on_host) host_generator = host_generator_state();
   const auto totals = lay_out(derivative, [](auto&&...) {});
@@ -63,7 +84,7 @@ Tensors run_again(const Derivative& derivative, const Origin& origin, Tensors ex
   copies.flush();
   for (std::size_t i = 0; i < externals.size(); ++i) prepare(i, externals[i]);
 
-  const c10::DeviceIndex device = derivative.program->device().index();
+  const c10::DeviceIndex device = derivative.device.index();
   const at::Tensor host = derivative.draws_on_host ? host_generator_state() : at::Tensor();
   if (host.defined()) set_host_generator_state(origin.host_generator);
   const auto draws = derivative.draws_on_gpu ? gpu::exchange_draws(device, origin.draws) : gpu::Draws();

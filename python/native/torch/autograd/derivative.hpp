@@ -23,8 +23,21 @@ struct Derivative {
     c10::Device device = c10::kCPU;
   };
 
+  /// A backward pass from some of the ends.
+  struct Variant {
+    std::unique_ptr<TensorProgram> program;
+    /// For each source, whether the program gives it a gradient.
+    std::vector<bool> reaches;
+  };
+
+  /// `is_given` says of each end whether it has a gradient. Null if there are too many variants. It
+  /// throws a Refusal if the steps cannot run. Any thread may call it.
+  const Variant* variant(const std::vector<bool>& is_given);
+  /// The program for when every end has one.
+  TensorProgram& program() { return *variant(std::vector<bool>(ends.size(), true))->program; }
+
   std::vector<End> ends;
-  /// The externals that gradients flow to, in the order of the program's results.
+  /// The externals that gradients flow to, in the order of the exchange's results.
   std::vector<std::size_t> sources;
   /// Those whose values the program reads.
   std::vector<std::size_t> read;
@@ -40,9 +53,19 @@ struct Derivative {
   bool draws_on_host = false;
   bool draws_on_gpu = false;
   CallLog log;
-  std::unique_ptr<TensorProgram> program;
+  /// What the variants are made from.
+  Regions regions;
+  Steps steps;
+  Exchange exchange;
+  Slots seeds;
+  c10::Device device = c10::kCPU;
+  ProgramOptions options;
   /// Set when a result was used in a way that the program could not serve.
   std::atomic<bool> has_been_bypassed = false;
+
+ private:
+  std::mutex mutex_;
+  std::map<std::vector<bool>, Variant> variants_;  // Under mutex_.
 };
 
 /// What a forward call must keep for its operators to be run again.

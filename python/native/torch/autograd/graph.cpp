@@ -51,6 +51,12 @@ bool has_hooks(const at::Tensor& leaf) {
   return node && has_hooks(*node);
 }
 
+bool is_awaited(const at::Tensor& leaf) {
+  const autograd::AutogradMeta* meta = autograd::impl::get_autograd_meta(leaf);
+  const std::shared_ptr<Node> node = meta != nullptr ? meta->grad_accumulator_.lock() : nullptr;
+  return node && !node->post_hooks().empty();
+}
+
 const at::Tensor& grad_of(const at::Tensor& tensor) {
   static const at::Tensor kNone;
   const autograd::AutogradMeta* meta = autograd::impl::get_autograd_meta(tensor);

@@ -19,6 +19,9 @@ bool has_hooks(autograd::Node& node);
 /// The same for a leaf, which may have no node at the moment.
 bool has_hooks(const at::Tensor& leaf);
 
+/// Whether something acts on a leaf's gradient as soon as that is there, as DDP does.
+bool is_awaited(const at::Tensor& leaf);
+
 /// Its .grad, without PyTorch's warning for a tensor that is no leaf.
 const at::Tensor& grad_of(const at::Tensor& tensor);
 

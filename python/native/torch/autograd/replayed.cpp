@@ -113,13 +113,8 @@ class Replayed final : public Node {
     const Pause pause(kReplayedPass);
     const std::shared_ptr<const Kept> kept = hold();
     TORCH_CHECK(kept, autograd::ERR_BACKWARD_TWICE);
-    // Zero times an infinite derivative is NaN, so zeros cannot stand for a missing gradient,
-    // unless they are only added to one that is there.
-    bool is_usual = !c10::GradMode::is_enabled();
-    for (std::size_t i = 0; i < grads.size(); ++i) {
-      is_usual &= grads[i].defined() || derivative_->ends[i].feeds;
-    }
-    if (!is_usual) {
+    const Derivative::Variant* variant = c10::GradMode::is_enabled() ? nullptr : variant_for(grads);
+    if (variant == nullptr) {
       autograd::edge_list roots;
       for (const at::Tensor& end : rebuild(*kept, [](std::size_t, at::Tensor&) {})) {
         roots.push_back(autograd::impl::gradient_edge(end));
@@ -131,7 +126,7 @@ class Replayed final : public Node {
       };
       return std::async(std::launch::async, outside_this_pass).get();
     }
-    Tensors found = replay(*kept, std::move(grads));
+    Tensors found = replay(*kept, *variant, std::move(grads));
     if (derivative_->saves_tensors) accumulate_unshared(*this, found);
     return found;
   }
@@ -140,10 +135,17 @@ class Replayed final : public Node {
   bool serves(const Pass& pass, const ska::flat_hash_set<const Node*>& reached,
               const ska::flat_hash_set<const Node*>& inputs) const {
     if (pass.creates_graph || autograd::AnomalyMode::is_enabled()) return false;
+    bool reaches_all = true;
+    for (std::size_t i = 0; i < relays.size(); ++i) {
+      reaches_all &= derivative_->ends[i].feeds || reached.count(relays[i].lock().get()) != 0;
+    }
     for (std::size_t i = 0; i < relays.size(); ++i) {
       const std::shared_ptr<Node> relay = relays[i].lock();
-      const bool is_watched = relay && (has_hooks(*relay) || inputs.count(relay.get()) != 0);
-      if (derivative_->ends[i].feeds ? is_watched : reached.count(relay.get()) == 0) return false;
+      if (!relay) continue;
+      // A result that is left out may get a pass of its own, through what this one leaves.
+      const bool feeds = derivative_->ends[i].feeds;
+      if (reached.count(relay.get()) == 0 && !(feeds && reaches_all)) return false;
+      if (feeds && (has_hooks(*relay) || inputs.count(relay.get()) != 0)) return false;
     }
     return inputs.empty() || std::ranges::all_of(next_edges(), [&](const Edge& edge) {
              return edge.function->num_outputs() != 0 || inputs.count(edge.function.get()) != 0;
@@ -203,7 +205,23 @@ class Replayed final : public Node {
     for (const c10::VariableVersion& end : kept.saved_ends) require_unchanged(end.current_version() == 0);
   }
 
-  Tensors replay(const Kept& kept, Tensors grads) const {
+  const Derivative::Variant* variant_for(const Tensors& grads) const {
+    // Zeros can stand for a missing gradient if they are only added to one that is there.
+    bool is_whole = true;
+    std::vector<bool> is_given;
+    for (std::size_t i = 0; i < grads.size(); ++i) {
+      is_given.push_back(grads[i].defined());
+      is_whole &= grads[i].defined() || derivative_->ends[i].feeds;
+    }
+    if (is_whole) is_given.assign(grads.size(), true);
+    try {
+      return derivative_->variant(is_given);
+    } catch (const Refusal&) {
+      return nullptr;
+    }
+  }
+
+  Tensors replay(const Kept& kept, const Derivative::Variant& variant, Tensors grads) const {
     require_intact(kept);
     Tensors given = kept.frames;
     for (const std::size_t argument : derivative_->inputs) given.push_back(kept.arguments[argument]);
@@ -218,7 +236,13 @@ class Replayed final : public Node {
                                                 at::TensorOptions(end.device).dtype(end.seed.dtype));
       given.push_back(grad.defined() ? seed.copy_(grad.to_dense()) : seed.zero_());
     }
-    return derivative_->program->start(std::move(given), false)->finish();
+    Tensors found = variant.program->start(std::move(given), false)->finish();
+    Tensors by_source;
+    auto next = found.begin();
+    for (const bool is_reached : variant.reaches) {
+      by_source.push_back(is_reached ? std::move(*next++) : at::Tensor());
+    }
+    return by_source;
   }
 
   Tensors rebuild(const Kept& kept, c10::function_ref<void(std::size_t, at::Tensor&)> on_end) {

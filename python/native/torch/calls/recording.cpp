@@ -1,7 +1,5 @@
 #include "torch/calls/recording.hpp"
 
-#include <ATen/Context.h>
-
 #include "torch/autograd/replayed.hpp"
 #include "torch/intercept/session.hpp"
 #include "torch/run/sweep.hpp"
@@ -10,28 +8,6 @@ namespace launcher::pytorch {
 namespace {
 
 constexpr std::string_view kReplay = "a replayed call";
-
-// cuDNN searches once on each thread, with much memory, so only the caller's should launch.
-bool searches(const Trace& trace) {
-  return at::globalContext().benchmarkCuDNN() && std::ranges::any_of(trace.steps, [](const Step& step) {
-           return step.op->name.find("convolution") != std::string::npos;
-         });
-}
-
-std::unique_ptr<TensorProgram> make_program(Placement& placed, ProgramOptions options) {
-  if (placed.device.is_cuda() && searches(placed.trace)) {
-    if (options.mode == Mode::kThreads) options.mode = Mode::kSerial;
-    if (options.mode == Mode::kAuto) {
-      options.mode = Mode::kReplay;
-      options.fuses_after = options.fusion == Fusion::kAuto ? 2 : 0;
-    }
-  }
-  try {
-    return std::make_unique<TensorProgram>(placed.device, std::move(placed.trace), options);
-  } catch (const Error& error) {
-    throw Refusal(std::string("runs operators that the launcher cannot load (") + error.what() + ")");
-  }
-}
 
 void bump(const at::Tensor& tensor) {
   if (!tensor.is_inference()) tensor.unsafeGetTensorImpl()->bump_version();
@@ -47,24 +23,33 @@ void Recording::load(ProgramOptions options) {
   is_harmless_ = written_variables.empty() && written_inputs.empty() &&
                  !(gradients && gradients->signature) && std::ranges::all_of(forward.trace.steps, is_harmless);
   if (derivative) {
-    Exchange& exchange = recorded->backward_exchange;
+    Exchange& exchange = derivative->exchange;
     exchange.earlier = forward.saved;
     for (const std::size_t slot : recorded->backward_inputs) {
       exchange.inputs.emplace(slot, forward.frame_count + exchange.inputs.size());
     }
-    Placement backward = place(recorded->regions, std::move(recorded->backward), exchange);
-    if (backward.device != forward.device) throw Refusal("has its backward pass on another device");
-    derivative->program = make_program(backward, options);
+    derivative->regions = std::move(recorded->regions);
+    derivative->device = forward.device;
+    derivative->options = options;
+    derivative->program();
   }
-  program = make_program(forward, options);
+  program = load_program(std::move(forward), options);
 }
 
 bool Recording::admits(const Tensors& arguments) const {
   if ((derivative && derivative->has_been_bypassed) || !variables.hold()) return false;
-  const auto is_variable = [&](const at::Tensor& given) {
-    return variable_storages.count(storage_of(given)) != 0;
-  };
-  return std::ranges::none_of(arguments, is_variable) && (!gradients || admits_gradients(arguments));
+  if (derivative && is_awaited(external(arguments, derivative->sources.back()))) return false;
+  return find_fixed(arguments) == fixed_arguments && (!gradients || admits_gradients(arguments));
+}
+
+std::vector<std::pair<std::size_t, const void*>> Recording::find_fixed(const Tensors& inputs) const {
+  std::vector<std::pair<std::size_t, const void*>> fixed;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (variable_storages.count(storage_of(inputs[i])) == 0) continue;
+    const auto is_it = [&](const at::Tensor& variable) { return variable.is_same(inputs[i]); };
+    fixed.emplace_back(i, std::ranges::any_of(variables.tensors(), is_it) ? this : inputs[i].const_data_ptr());
+  }
+  return fixed;
 }
 
 bool Recording::admits_gradients(const Tensors& arguments) const {
@@ -76,10 +61,7 @@ bool Recording::admits_gradients(const Tensors& arguments) const {
   }
   if (!gradients->signature) return true;
   const Tensors inputs = inputs_for(arguments);
-  return signature(inputs) == gradients->signature &&
-         std::ranges::none_of(inputs, [&](const at::Tensor& input) {
-           return variable_storages.count(storage_of(input)) != 0;
-         });
+  return signature(inputs) == gradients->signature && find_fixed(inputs) == fixed_arguments;
 }
 
 Tensors Recording::inputs_for(const Tensors& arguments) const {

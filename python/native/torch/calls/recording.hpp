@@ -39,8 +39,7 @@ class Recording {
     Steps forward;
     Exchange forward_exchange;
     std::uint64_t random_total = 0;
-    Steps backward;
-    Exchange backward_exchange;
+    /// The slots that follow the frames among the backward pass's inputs.
     std::vector<std::size_t> backward_inputs;
   };
 
@@ -73,7 +72,12 @@ class Recording {
     return number < argument_count ? arguments[number] : variables.tensors()[number - argument_count];
   }
 
+  /// The position and address of each that shares a storage with a variable. For one that is a
+  /// variable itself the address is this recording's, which no recorded call has.
+  [[nodiscard]] std::vector<std::pair<std::size_t, const void*>> find_fixed(const Tensors& inputs) const;
+
   std::size_t argument_count = 0;
+  std::vector<std::pair<std::size_t, const void*>> fixed_arguments;
   TensorGuards variables;
   ska::flat_hash_set<const c10::StorageImpl*> variable_storages;
   /// All the fixed memory that it uses.

@@ -53,13 +53,19 @@ void Take::add_external(const at::Tensor& tensor) {
 void Take::add_variable(const at::Tensor& tensor) {
   if (!is_plain(tensor) || tensor._fw_grad(0).defined()) {
     refuse("reaches a tensor that is not dense and ordinary");
-  } else if (!recorder_.regions.expect(tensor)) {
-    refuse("reaches as a variable the memory of an argument, a gradient or a tensor that it made");
-  } else {
-    recording_->variables.add(tensor);
-    recording_->variable_storages.insert(storage_of(tensor));
-    add_external(tensor);
+    return;
   }
+  const auto slot = recorder_.regions.known(storage_of(tensor));
+  if (slot && recorder_.regions[*slot].input.value_or(inputs_.size()) < recording_->argument_count) {
+    recorder_.capture_input(*slot, tensor);
+  }
+  if (numbers_.count(tensor.unsafeGetTensorImpl()) != 0 || !recorder_.regions.expect(tensor)) {
+    refuse("reaches as a variable an argument, a gradient or a tensor that it made");
+    return;
+  }
+  recording_->variables.add(tensor);
+  recording_->variable_storages.insert(storage_of(tensor));
+  add_external(tensor);
 }
 
 void Take::refuse(std::string reason) { recorder_.refuse(std::move(reason)); }
@@ -264,6 +270,9 @@ void Take::describe_histories() {
     throw Refusal("goes around autograd, as .data does, in computing a differentiable result");
   }
   if (ends.empty()) return;
+  if (std::ranges::any_of(externals_, is_awaited, &External::tensor)) {
+    throw Refusal("has gradients that are reduced as they come, which a replay would hold back");
+  }
   const auto derivative = recording_->derivative = std::make_shared<Derivative>();
   derivative->argument_count = recording_->argument_count;
   derivative->variables = recording_->variables.tensors();
@@ -288,7 +297,7 @@ void Take::record_backward(Derivative& derivative, const Tensors& ends) {
   const autograd::edge_list targets = external_edges();
   autograd::edge_list roots;
   Tensors seeds;
-  Slots seed_slots;
+  Slots& seed_slots = derivative.seeds;
   for (const at::Tensor& end : ends) {
     const WithKeys none;
     roots.push_back(autograd::impl::gradient_edge(end));
@@ -318,7 +327,7 @@ void Take::record_backward(Derivative& derivative, const Tensors& ends) {
   }
 
   ska::flat_hash_set<std::size_t> taken(seed_slots.begin(), seed_slots.end());
-  std::vector<View>& results = recording_->tape->backward_exchange.results;
+  std::vector<View>& results = derivative.exchange.results;
   for (std::size_t i = 0; i < grads.size(); ++i) {
     if (!grads[i].defined()) continue;
     View view = regions.view(grads[i]);
@@ -331,15 +340,16 @@ void Take::record_backward(Derivative& derivative, const Tensors& ends) {
   }
   if (recorder_.refusal) throw Refusal(*recorder_.refusal + ", in its backward pass");
   if (results.empty()) throw Refusal("has a backward pass that gives no gradient");
-  describe_needs(derivative, seed_slots, first_slot);
+  describe_needs(derivative, first_slot);
 }
 
-void Take::describe_needs(Derivative& derivative, const Slots& seeds, std::size_t first_slot) {
+void Take::describe_needs(Derivative& derivative, std::size_t first_slot) {
+  const Slots& seeds = derivative.seeds;
   const Regions& regions = recorder_.regions;
   Recording::Tape& tape = *recording_->tape;
-  tape.backward = std::move(recorder_.steps);
+  derivative.steps = std::move(recorder_.steps);
   std::vector<bool> is_read(regions.all.size());
-  for (const Step& step : tape.backward) {
+  for (const Step& step : derivative.steps) {
     vet_backward(step, regions, first_slot);
     for (const std::size_t slot : step.reads) is_read[slot] = true;
     for_each_tensor(step.arguments, [&](const at::Tensor&, Position) { derivative.saves_tensors = true; });
@@ -371,6 +381,7 @@ void Take::describe_needs(Derivative& derivative, const Slots& seeds, std::size_
 
 std::shared_ptr<Recording> Take::conclude(const Tensors& outputs) {
   require_repeatable();
+  recording_->fixed_arguments = recording_->find_fixed(arguments_.tensors());
   for (const at::Tensor& output : outputs) recording_->outputs.push_back(describe_output(output));
   if (uses_gradients_) describe_gradients();
   describe_effects();

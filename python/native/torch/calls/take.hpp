@@ -54,7 +54,7 @@ class Take final : public Listener {
   void describe_spent(std::size_t result);
   [[nodiscard]] autograd::edge_list external_edges() const;
   void record_backward(Derivative& derivative, const Tensors& ends);
-  void describe_needs(Derivative& derivative, const Slots& seeds, std::size_t first_slot);
+  void describe_needs(Derivative& derivative, std::size_t first_slot);
 
   Recorder recorder_;
   CallLog log_;

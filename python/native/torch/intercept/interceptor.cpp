@@ -33,11 +33,15 @@ void at_entry(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* st
   const Traits* traits = traits_of(op);
   Session* session = Session::current();
   const auto run_alone = [&] { op.redispatchBoxed(keys - kOurKeys, stack); };
-  if (Listener* listener = session != nullptr ? session->listener() : nullptr) {
-    if (traits != nullptr && traits->entry == Entry::kTakesAddresses) {
-      op.redispatchBoxed(after(kEntryKey, keys), stack);
-      return;
-    }
+  Listener* listener = session != nullptr ? session->listener() : nullptr;
+  const Entry entry = traits != nullptr ? traits->entry : Entry::kReadsValues;
+  // The recorder notices by itself a result that no operator has written.
+  if ((entry != Entry::kReadsValues && listener != nullptr) ||
+      (entry == Entry::kRunsCpuKernel && !keys.has_backend(c10::BackendComponent::CPUBit))) {
+    op.redispatchBoxed(after(kEntryKey, keys), stack);
+    return;
+  }
+  if (listener != nullptr) {
     listener->refuse(traits == nullptr ? "calls " + op.operator_name().name +
                                          ", which is not an ATen operator"
                                    : reason_for_reading(*traits));

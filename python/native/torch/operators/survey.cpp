@@ -46,7 +46,7 @@ void mix_constant(Key& key, const Formal& formal, const c10::IValue& value) {
 }
 
 Survey::Survey(const Traits& traits, std::span<const c10::IValue> arguments, const Key& settings)
-    : key(settings) {
+    : key(settings), may_fail(traits.checks_values) {
   const auto note_device = [&](c10::Device device) {
     if (device.is_cpu()) return;
     is_odd |= !device.is_cuda() || (gpu >= 0 && device.has_index() && *gpu != device.index());
@@ -62,7 +62,9 @@ Survey::Survey(const Traits& traits, std::span<const c10::IValue> arguments, con
     note_device(device);
     uses_host_memory |=
         device.is_cpu() && (impl.dim() != 0 || traits.formals[position.value].is_written);
-    has_integers |= c10::isIntegralType(dtype, false) && !impl.is_wrapped_number();
+    may_fail |= c10::isIntegralType(dtype, false) && !traits.takes_any_integer &&
+                (!impl.is_wrapped_number() || !arguments.front().isTensor() ||
+                 !arguments.front().toTensor().is_floating_point());
     key.mix((impl.dim() << 24U) | (static_cast<std::int64_t>(dtype) << 16U) |
             ((device.index() + 1) << 1U) | (impl.is_wrapped_number() ? 1 : 0));
     for (const std::int64_t size : impl.sizes()) key.mix(size);

@@ -19,7 +19,8 @@ struct Survey {
   bool is_odd = false;
   /// It is given the CPU, or a tensor there that is more than a number to read.
   bool uses_host_memory = false;
-  bool has_integers = false;
+  /// On the CPU, some values would make it raise an error.
+  bool may_fail = false;
 };
 
 /// Mixes in an argument that holds no tensor, as far as it bears on layouts and checks.

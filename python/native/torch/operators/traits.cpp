@@ -65,14 +65,14 @@ Entry entry_of(std::string_view name, std::string_view overload) {
   if (is_among(name, {"lstm", "gru", "rnn_tanh", "rnn_relu"})) {
     return overload == "data" ? Entry::kReadsValues : Entry::kTakesAddresses;
   }
+  if (name == "max_pool1d") return Entry::kRunsCpuKernel;
   // torch.tensor() switches the kernel key off, and then calls item() on each tensor in its list.
   const bool reads =
       is_among(name, {"item", "_reshape_from_tensor", "_pad_packed_sequence", "ctc_loss",
                       "_pack_padded_sequence_backward", "_rowwise_prune", "histogramdd",
                       "choose_qparams_optimized", "_choose_qparams_per_tensor",
                       "_saturate_weight_to_fp16", "_embedding_bag_sparse_backward"}) ||
-      overload == "tensor_indices_or_sections" || name.starts_with("fbgemm") ||
-      name.starts_with("quantized_");
+      overload == "tensor_indices_or_sections" || mentions(name, {"fbgemm", "quantized_", "_sobol_", "_cufft_", "_wrapped_", "_cpu_fallback"});
   return reads ? Entry::kReadsValues : Entry::kNothing;
 }
 
@@ -155,6 +155,8 @@ Traits::Traits(const c10::OperatorHandle& op)
   const std::string_view stem(name.data(), name.size() - (name.ends_with('_') ? 1 : 0));
   const bool has_free_numbers = is_elementwise(op, stem) || stem.starts_with("_foreach_");
   is_size_blind = is_elementwise(op, stem) || ignores_magnitudes(op, stem);
+  takes_any_integer = (has_free_numbers || op.hasTag(at::Tag::reduction)) &&
+                      !mentions(name, {"div", "remainder", "fmod", "pow"});
   bool has_statistics = false;
   for (const c10::Argument& argument : op.schema().arguments()) {
     const std::string& called = argument.name();

@@ -25,6 +25,7 @@ enum class Entry : std::uint8_t {
   kNothing,
   kTakesAddresses,  ///< It looks at where tensors are, or at streams and generators.
   kReadsValues,
+  kRunsCpuKernel,  ///< For tensors on the CPU, it may call a kernel with no operator around that.
 };
 
 struct Formal {
@@ -62,6 +63,8 @@ struct Traits {
   bool is_size_blind = false;
   /// On the CPU it may raise an error for some values, even without integers among them.
   bool checks_values = false;
+  /// No integer makes it raise one: it takes none as an index or a divisor.
+  bool takes_any_integer = false;
   /// It keeps plans or stages data of its own, so a CUDA graph cannot stand for it.
   bool resists_capture = false;
   /// Set if it writes running statistics only when the argument at this position is true.

@@ -74,6 +74,20 @@ void Recorder::refuse(std::string reason) {
   if (!refusal) refusal = std::move(reason);
 }
 
+void Recorder::capture_input(std::size_t slot, const at::Tensor& tensor) {
+  Region& region = regions[slot];
+  for (Step& step : steps) {
+    for (auto& [position, view] : step.views) {
+      if (view.slot == slot) view.layout.offset += region.start_bytes / view.layout.element_bytes();
+    }
+  }
+  region.input.reset();
+  region.start_bytes = 0;
+  region.size_bytes = static_cast<std::int64_t>(region.storage_bytes);
+  region.fixed_address = region.storage_address;
+  region.kept = tensor.storage();
+}
+
 template <typename Work>
 bool Recorder::attempt(const Work& work) {
   try {
@@ -94,7 +108,9 @@ void Recorder::run(const Traits& traits, Stack& stack, c10::function_ref<void()>
     kernel();
     return;
   }
-  if (traits.name.find("index_put") != std::string::npos) move_number_to_gpu(arguments);
+  if (traits.name.starts_with("index_put") || traits.name.starts_with("_index_put_impl")) {
+    move_number_to_gpu(arguments);
+  }
   const Survey survey(traits, arguments, settings_);
   std::optional<c10::DeviceIndex> gpu = gpu::is_built() ? survey.gpu : std::nullopt;
   if (gpu && *gpu < 0) gpu = c10::impl::VirtualGuardImpl(c10::kCUDA).getDevice().index();
@@ -103,7 +119,7 @@ void Recorder::run(const Traits& traits, Stack& stack, c10::function_ref<void()>
     kernel();
     return;
   }
-  step.may_fail = !gpu && (survey.has_integers || traits.checks_values);
+  step.may_fail = !gpu && survey.may_fail;
   const bool splits_bias = gpu && traits.name == "convolution" && gpu::adds_bias_apart(arguments);
   gpu::Observation seen;
   try {

@@ -15,6 +15,8 @@ class Recorder {
 
   /// Calls `kernel` once, which replaces the operator's arguments on the stack with its results.
   void run(const Traits& traits, Stack& stack, c10::function_ref<void()> kernel);
+  /// Makes an input's region the whole of its storage, at the same address on every call.
+  void capture_input(std::size_t slot, const at::Tensor& tensor);
   /// Keeps the first reason.
   void refuse(std::string reason);
   /// Throws a Refusal if no operator has written the slot.

@@ -1,5 +1,6 @@
 #include "torch/run/program.hpp"
 
+#include <ATen/Context.h>
 #include <ATen/ops/empty.h>
 #include <c10/core/InferenceMode.h>
 
@@ -29,6 +30,13 @@ bool can_be_reused(const at::Tensor& old, const Layout& layout, const Place& pla
          old.device() == place.device && layout.describes(old) && !is_exposed(storage);
 }
 
+// cuDNN searches once on each thread, with much memory, so only the caller's should launch.
+bool searches(const Trace& trace) {
+  return at::globalContext().benchmarkCuDNN() && std::ranges::any_of(trace.steps, [](const Step& step) {
+           return step.op->name.find("convolution") != std::string::npos;
+         });
+}
+
 std::shared_ptr<Script> make_script(c10::Device device, Trace trace, std::span<std::byte> shared_scratch) {
   auto script = std::make_shared<Script>();
   script->trace = std::move(trace);
@@ -39,6 +47,21 @@ std::shared_ptr<Script> make_script(c10::Device device, Trace trace, std::span<s
 }
 
 }  // namespace
+
+std::unique_ptr<TensorProgram> load_program(Placement placed, ProgramOptions options) {
+  if (placed.device.is_cuda() && searches(placed.trace)) {
+    if (options.mode == Mode::kThreads) options.mode = Mode::kSerial;
+    if (options.mode == Mode::kAuto) {
+      options.mode = Mode::kReplay;
+      options.fuses_after = options.fusion == Fusion::kAuto ? 2 : 0;
+    }
+  }
+  try {
+    return std::make_unique<TensorProgram>(placed.device, std::move(placed.trace), options);
+  } catch (const Error& error) {
+    throw Refusal(std::string("runs operators that the launcher cannot load (") + error.what() + ")");
+  }
+}
 
 Flight::~Flight() {
   try {

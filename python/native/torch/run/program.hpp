@@ -9,6 +9,7 @@
 #include "launcher/launcher.hpp"
 #include "torch/run/copies.hpp"
 #include "torch/lower/lowering.hpp"
+#include "torch/lower/placement.hpp"
 
 namespace launcher::pytorch {
 
@@ -139,5 +140,8 @@ class TensorProgram {
   std::size_t direct_calls_ = 0;
   std::optional<c10::Stream> last_stream_;
 };
+
+/// Throws a Refusal if the launcher cannot run it.
+std::unique_ptr<TensorProgram> load_program(Placement placed, ProgramOptions options);
 
 }  // namespace launcher::pytorch
