@@ -41,8 +41,9 @@ def _replaced(declared: Any, given: Event, directory: Path) -> Any:
     """A declaration without its contents. What it leaves open is the input's."""
     if not isinstance(declared, dict) or declared.get("external"):
         return declared
-    if "file" in declared and "shape" not in declared:
-        return declared if (directory / str(declared["file"])).exists() else given
+    is_typed = "shape" in declared and "dtype" in declared
+    if not is_typed and "file" in declared and (directory / str(declared["file"])).exists():
+        return declared
     if "data" in declared:
         declared = {"shape": list(_nesting(declared["data"]))} | declared
     contents = ("file", "data", "fill", "random", "scale")

@@ -82,6 +82,18 @@ def test_an_input_must_match_what_is_declared(client, declared, tmp_path, monkey
         client.run(DOUBLE | {"buffers": {"x": declared}}, {"x": X})
 
 
+@pytest.mark.parametrize(
+    "declared", [{"file": "x.npy", "shape": [2, 3]}, {"file": "missing.npy", "dtype": "int32"}]
+)
+def test_an_input_keeps_the_type_of_a_buffer_with_a_file(client, declared, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("x.npy", X.astype(np.int32))
+    dag = DOUBLE | {"buffers": {"x": declared}}
+    with pytest.raises(launcher.Error, match=r"it is int32\[2, 3\], but was given float32"):
+        client.run(dag, {"x": X})
+    assert (client.run(dag, {"x": np.ones((2, 3), np.int32)})["y"] == 2).all()
+
+
 def test_an_input_gives_what_is_left_open(client):
     wide = X.astype(np.float64)
     for buffers in ({}, {"x": {"shape": [2, 3], "fill": 1}}, {"x": {"data": X}}):
