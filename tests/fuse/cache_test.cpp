@@ -95,5 +95,23 @@ TEST_F(DiskCache, DropsItsOldestFilesAndNoOthers) {
   EXPECT_EQ(file_count(), fuse::DiskCache::kMaxFiles + 1);
 }
 
+TEST_F(DiskCache, DropsItsOldestFilesPastItsBytes) {
+  cache.store("kept", "value");
+  const fs::path kept = only_file();
+  const auto aged = [&](int hours) {
+    const fs::path file = folder.write(kept.string() + std::to_string(hours), "");
+    fs::resize_file(file, fuse::DiskCache::kMaxBytes / 2);
+    fs::last_write_time(file, fs::last_write_time(kept) - std::chrono::hours(hours));
+    return file;
+  };
+  const fs::path older = aged(1);
+  const fs::path oldest = aged(2);
+  cache.store("new", "value");
+  EXPECT_FALSE(exists(oldest));
+  EXPECT_TRUE(exists(older));
+  EXPECT_EQ(cache.find("kept"), "value");
+  EXPECT_EQ(cache.find("new"), "value");
+}
+
 }  // namespace
 }  // namespace launcher::testing

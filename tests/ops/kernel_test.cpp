@@ -6,6 +6,7 @@
 #include "ops/cases.hpp"
 #include "ops/cuda/compiler.hpp"
 #include "ops/files.hpp"
+#include "ops/kernel/module_cache.hpp"
 #include "ops/kernel/parameters.hpp"
 #include "support/devices.hpp"
 #include "support/errors.hpp"
@@ -25,6 +26,44 @@ std::filesystem::path write_module(TemporaryFolder& folder, int value) {
   folder.write("lib/value.h", fmt::format("constexpr int kValue = {};\n", value));
   folder.write("value.h", "#error this is the wrong value.h\n");
   return folder.write("store.cu", kStoreValue);
+}
+
+struct Loaded {
+  std::shared_ptr<const ops::KernelModule> module;
+};
+using ModuleCache = ops::ModuleCache<Loaded>;
+
+std::shared_ptr<const ops::KernelModule> source_of_size(std::size_t size_bytes) {
+  auto module = std::make_shared<ops::KernelModule>();
+  module->code.is_source = true;
+  module->code.bytes.resize(size_bytes / 2);
+  module->code.headers["half.h"].resize(size_bytes / 2);
+  return module;
+}
+
+TEST(ModuleCache, KeepsTheLatestUpToItsBytesAndAnyThatIsHeld) {
+  constexpr std::size_t kRoom = 16;
+  const auto module = source_of_size(ModuleCache::kMaxKeptBytes / kRoom);
+  ModuleCache cache;
+  const std::shared_ptr<Loaded> held = cache.find(module, "held");
+  std::vector<std::weak_ptr<Loaded>> asked;
+  while (asked.size() < kRoom) asked.push_back(cache.find(module, std::to_string(asked.size())));
+  EXPECT_EQ(held.use_count(), 1);
+  EXPECT_EQ(std::ranges::count_if(asked, &std::weak_ptr<Loaded>::expired), 0);
+
+  cache.find(module, "0");
+  EXPECT_EQ(cache.find(module, "held"), held);
+  EXPECT_TRUE(asked[1].expired());
+  EXPECT_EQ(std::ranges::count_if(asked, &std::weak_ptr<Loaded>::expired), 1);
+}
+
+TEST(ModuleCache, KeepsNoMoreThanItsCountOfSmallModules) {
+  ModuleCache cache;
+  const std::weak_ptr<Loaded> first = cache.find(source_of_size(2), "k");
+  for (std::size_t i = 1; i < ModuleCache::kMaxKept; ++i) cache.find(source_of_size(2), "k");
+  EXPECT_FALSE(first.expired());
+  cache.find(source_of_size(2), "k");
+  EXPECT_TRUE(first.expired());
 }
 
 Graph storing(const std::filesystem::path& module, int tasks = 1) {

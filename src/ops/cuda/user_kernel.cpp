@@ -1,7 +1,4 @@
 // The `kernel` operation on a GPU.
-#include <algorithm>
-#include <deque>
-#include <map>
 #include <mutex>
 #include <optional>
 #include <vector>
@@ -11,6 +8,7 @@
 #include "ops/call.hpp"
 #include "ops/cuda/library.hpp"
 #include "ops/cuda/prepare.hpp"
+#include "ops/kernel/module_cache.hpp"
 #include "ops/kernel/operation.hpp"
 #include "ops/kernel/parameters.hpp"
 
@@ -26,43 +24,7 @@ struct CachedLibrary {
   std::optional<Library> library;  // Under mutex.
 };
 
-// The libraries that prepared kernels hold, and the last that were asked for, up to kMaxKept and
-// kMaxKeptBytes of code.
-class LibraryCache {
- public:
-  std::shared_ptr<CachedLibrary> find(const std::shared_ptr<const KernelModule>& module,
-                                      const std::string& entry) {
-    const Key key{module.get(), module->code.is_source ? entry : std::string()};
-    // Unloading may wait for the GPU: not under the lock.
-    std::vector<std::shared_ptr<CachedLibrary>> evicted;
-    const std::scoped_lock lock(mutex_);
-    std::shared_ptr<CachedLibrary> cached = live_[key].lock();
-    if (!cached) {
-      cached = std::make_shared<CachedLibrary>();
-      cached->module = module;
-      live_[key] = cached;
-      std::erase_if(live_, [](const auto& each) { return each.second.expired(); });
-    }
-    std::erase(kept_, cached);
-    kept_.push_back(cached);
-    std::size_t kept_bytes = 0;
-    for (const auto& each : kept_) kept_bytes += each->module->code.size_bytes();
-    for (; kept_.size() > kMaxKept || kept_bytes > kMaxKeptBytes; kept_.pop_front()) {
-      kept_bytes -= kept_.front()->module->code.size_bytes();
-      evicted.push_back(std::move(kept_.front()));
-    }
-    return cached;
-  }
-
- private:
-  using Key = std::pair<const KernelModule*, std::string>;
-  static constexpr std::size_t kMaxKept = 64;
-  static constexpr std::size_t kMaxKeptBytes = std::size_t{256} << 20U;
-
-  std::mutex mutex_;  // Guards all that follows.
-  std::map<Key, std::weak_ptr<CachedLibrary>> live_;
-  std::deque<std::shared_ptr<CachedLibrary>> kept_;
-};
+using LibraryCache = ModuleCache<CachedLibrary>;
 
 LoadedKernel load(CachedLibrary& cached, const std::string& entry, int ordinal) {
   const std::scoped_lock lock(cached.mutex);
