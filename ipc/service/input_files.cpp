@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <set>
 #include <system_error>
 
 #include "launcher/error.hpp"
@@ -14,8 +15,20 @@ namespace launcher::ipc {
 namespace fs = std::filesystem;
 
 fs::path resolved(const fs::path& file) {
+  constexpr int kMostLinks = 40;
   std::error_code failure;
-  const fs::path path = fs::weakly_canonical(fs::absolute(file, failure), failure);
+  std::error_code ignored;
+  fs::path path = fs::weakly_canonical(fs::absolute(file, failure), failure);
+  // That leaves a link to what is yet to be written.
+  for (int links = 0; !failure && links < kMostLinks && !fs::exists(path, ignored); ++links) {
+    fs::path followed;
+    for (const fs::path& part : path) {
+      const fs::path target = fs::read_symlink(followed / part, ignored);
+      followed /= target.empty() ? part : target;
+    }
+    if (followed == path) break;
+    path = fs::weakly_canonical(followed, failure);
+  }
   return failure ? file : path;
 }
 
@@ -59,6 +72,19 @@ void InputFiles::require_spared(const fs::path& report) const {
                 fmt::format("cannot write {}: this run reads or writes that file already; choose "
                             "another name",
                             quote(report.string())));
+  }
+}
+
+void InputFiles::require_spared_by_outputs(std::span<const fs::path> outputs) const {
+  if (outputs.empty()) return;
+  std::set<fs::path> inputs;
+  for (const auto& entry : files_) inputs.insert(resolved(entry.first));
+  for (const fs::path& output : outputs) {
+    if (!inputs.contains(resolved(output))) continue;
+    throw Error(ErrorCode::kInvalidArgument,
+                fmt::format("cannot save an output as {}: this run reads that file; choose another "
+                            "folder, or another name for the output",
+                            quote(output.string())));
   }
 }
 

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <span>
 
 namespace launcher::ipc {
 
@@ -23,6 +24,8 @@ class InputFiles {
   void require_unchanged() const;
   /// Throws kInvalidArgument if writing `report` would replace one of them.
   void require_spared(const std::filesystem::path& report) const;
+  /// The same for the files of a run's outputs, in time that grows with the two counts' sum.
+  void require_spared_by_outputs(std::span<const std::filesystem::path> outputs) const;
 
  private:
   struct Stamp {

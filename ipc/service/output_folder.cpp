@@ -27,8 +27,6 @@ void create_folders(const fs::path& folder, fs::perms umask) {
   }
 }
 
-}  // namespace
-
 fs::path output_file(const fs::path& folder, const std::string& name) {
   const std::string file = name + ".npy";
   const auto refuse = [&](std::string_view cause) {
@@ -39,6 +37,15 @@ fs::path output_file(const fs::path& folder, const std::string& name) {
   if (file.find('\0') != std::string::npos) throw refuse("its name has a null character");
   if (file.size() > NAME_MAX) throw refuse("its name is too long");
   return folder / file;
+}
+
+}  // namespace
+
+std::vector<fs::path> output_files(const fs::path& folder, std::span<const std::string> names) {
+  std::vector<fs::path> files;
+  files.reserve(names.size());
+  for (const std::string& name : names) files.push_back(output_file(folder, name));
+  return files;
 }
 
 void prepare_output_folder(const fs::path& folder, std::span<const std::string> names,

@@ -11,11 +11,12 @@
 
 namespace launcher::ipc {
 
-/// Where an output is saved. Throws kInvalidDag if its name is not a plain file name.
-std::filesystem::path output_file(const std::filesystem::path& folder, const std::string& name);
+/// Where outputs are saved. Throws kInvalidDag for a name that is not a plain file name.
+std::vector<std::filesystem::path> output_files(const std::filesystem::path& folder,
+                                                std::span<const std::string> names);
 
 /// Creates `folder`, so that a job is refused before it runs if its outputs have nowhere to go.
-/// `umask` stands in for the process's. Throws as output_file() does, or kIoError.
+/// `umask` stands in for the process's. Throws as output_files() does, or kIoError.
 void prepare_output_folder(const std::filesystem::path& folder, std::span<const std::string> names,
                            std::optional<std::filesystem::perms> umask = {});
 

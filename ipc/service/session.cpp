@@ -119,9 +119,8 @@ void Session::prepare_files(Work& work, RunSettings& settings) const {
   if (!settings.umask) settings.umask = peer_->umask();
   std::vector<std::string> names;
   if (!settings.out.empty()) names = work.prepared->graph.output_names();
-  std::vector<std::filesystem::path> outputs;
-  outputs.reserve(names.size());
-  for (const std::string& name : names) outputs.push_back(output_file(settings.out, name));
+  std::vector<std::filesystem::path> outputs = output_files(settings.out, names);
+  work.prepared->files.require_spared_by_outputs(outputs);
   if (!settings.trace.empty()) {
     InputFiles taken = work.prepared->files;
     for (const std::filesystem::path& file : outputs) taken.add_unwatched(file);

@@ -158,7 +158,10 @@ TEST_P(RunOrSubmit, ATraceReplacesNothingThatTheRunReadsOrSaves) {
   folder_.write("dag.json", dag);
   save_npy(folder_ / "x.npy", Array({1}, std::vector<float>{4}));
   fs::create_symlink("x.npy", folder_ / "link");
-  for (const char* file : {"dag.json", "./x.npy", "link", "out/x.npy"}) {
+  fs::create_symlink("out/x.npy", folder_ / "to-output");
+  fs::create_directory_symlink("out", folder_ / "to-out");
+  for (const char* file :
+       {"dag.json", "./x.npy", "link", "out/x.npy", "to-output", "to-out/x.npy"}) {
     const Outcome outcome = ctl({"dag.json", "--out", "out", "--trace", file});
     EXPECT_EQ(outcome.status, 2) << file;
     EXPECT_THAT(outcome.err, HasSubstr("choose another name"));
@@ -168,6 +171,26 @@ TEST_P(RunOrSubmit, ATraceReplacesNothingThatTheRunReadsOrSaves) {
   EXPECT_THAT(Process(redirected, folder_).wait().err, HasSubstr("choose another name"));
   EXPECT_EQ(read_file(folder_ / "dag.json"), dag);
   EXPECT_EQ(load_npy(folder_ / "x.npy").at(0), 4);
+}
+
+TEST_P(RunOrSubmit, AnOutputReplacesNoFileThatTheRunReads) {
+  save_npy(folder_ / "x.npy", Array({1}, std::vector<float>{4}));
+  fs::create_symlink("x.npy", folder_ / "link.npy");
+  fs::create_directory_symlink(".", folder_ / "here");
+  for (const std::string file : {"x.npy", "link.npy"}) {
+    folder_.write("dag.json", R"({"buffers": {"w": {"file": ")" + file + R"("}}, "outputs": "x",
+                                  "tasks": [{"op": "neg", "in": "w", "out": "x"}]})");
+    for (const char* out : {".", "here"}) {
+      for (const Outcome& outcome : {ctl({"dag.json", "--out", out}),
+                                     launcherctl(folder_, {"explain", "dag.json", "--out", out})}) {
+        EXPECT_EQ(outcome.status, 2) << file << ' ' << out;
+        EXPECT_THAT(outcome.err, HasSubstr("this run reads that file; choose another folder"));
+      }
+    }
+  }
+  EXPECT_EQ(load_npy(folder_ / "x.npy").at(0), 4);
+  for (int i = 0; i < 2; ++i) EXPECT_EQ(ctl({"dag.json", "--out", "out"}).status, 0);
+  EXPECT_EQ(load_npy(folder_ / "out/x.npy").at(0), -4);
 }
 
 TEST_P(RunOrSubmit, FilesFollowTheCallersUmask) {
@@ -250,6 +273,9 @@ TEST(Launcherctl, ExplainsReportsReplaceNeitherItsInputsNorEachOther) {
     }
   }
   EXPECT_THAT(launcherctl(folder, {"explain", "dag.json", "--svg", "a", "--trace", "./a"}).err,
+              HasSubstr("choose another name"));
+  fs::create_symlink("a", folder / "link");
+  EXPECT_THAT(launcherctl(folder, {"explain", "dag.json", "--svg", "a", "--evidence", "link"}).err,
               HasSubstr("choose another name"));
   EXPECT_EQ(read_file(folder / "helper.cuh"), "// mine");
 }

@@ -51,9 +51,9 @@ std::shared_ptr<void> allocate_zeros(Launcher& engine, const BufferLayout& layou
 void prepare_files(const ControlArguments& arguments, const Graph& graph, ipc::InputFiles taken) {
   if (!arguments.out.empty()) {
     const std::vector<std::string> outputs = graph.output_names();
-    for (const std::string& name : outputs) {
-      taken.add_unwatched(ipc::output_file(arguments.out, name));
-    }
+    const std::vector<std::filesystem::path> files = ipc::output_files(arguments.out, outputs);
+    taken.require_spared_by_outputs(files);
+    for (const std::filesystem::path& file : files) taken.add_unwatched(file);
     ipc::prepare_output_folder(arguments.out, outputs);
   }
   for (const std::string& file : {arguments.trace, arguments.svg, arguments.evidence}) {
