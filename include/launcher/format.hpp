@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <filesystem>
 #include <functional>
+#include <initializer_list>
 #include <optional>
 #include <span>
 #include <string>
@@ -17,12 +18,24 @@ namespace launcher {
 
 /// A list or an object, as far as it has been parsed.
 struct OpenValue {
+  /// Names that lead from this value through objects. Only their first 1,024 members are seen.
+  using Path = std::initializer_list<std::string_view>;
+
   /// Its name in the object around it. Empty in a list, and at the top.
   std::string_view name;
   /// Its own items or members.
   std::size_t items = 0;
   /// The values and names within it, at any depth.
   std::size_t parts = 0;
+  /// Those of its values, at any depth, that are neither lists nor numbers as "data" spells them.
+  std::size_t non_numbers = 0;
+  bool is_list = false;
+  /// The parser is at its end.
+  bool is_complete = false;
+  /// The lengths so far of the nested lists at a path, going by the first item of each.
+  std::function<std::optional<Shape>(Path)> nesting_at;
+  /// The whole number at a path, or the short and complete list of them.
+  std::function<std::optional<Shape>(Path)> integers_at;
 };
 
 /// About what each part of a document takes while it is read.
@@ -37,8 +50,13 @@ using JsonGuard = std::function<void(std::span<const OpenValue>)>;
 /// `guard` threw, with a message that starts `source:line: `.
 Value parse_json(std::string_view text, std::string_view source, const JsonGuard& guard = {});
 
-/// The JsonGuard of a DAG document: throws kInvalidDag for a field that is past its limit.
+/// The JsonGuard of a DAG document: throws kInvalidDag for a field that is past its limit, or is
+/// long and cannot be right.
 void guard_dag(std::span<const OpenValue> open);
+/// The same for one member of "buffers", which is the first of `open`.
+void guard_buffer(std::span<const OpenValue> open);
+/// The same for nested lists of numbers, which must have the `declared` shape if there is one.
+void guard_array(std::span<const OpenValue> open, const std::optional<Shape>& declared);
 
 /// Where a DAG came from.
 struct DagOrigin {

@@ -31,6 +31,8 @@ struct DagSource {
 /// Is told, while a text is parsed, how many tasks it has so far and how much memory reading it
 /// takes. It throws to refuse the text.
 using Admit = std::function<void(std::size_t tasks, std::size_t size_bytes)>;
+/// The shape of a prepared DAG's input. It throws if there is none.
+using InputShape = std::function<Shape(std::int64_t handle, const std::string& name)>;
 
 /// The tasks so far of a DAG document that is being parsed, if that is where the parser is.
 std::size_t tasks_in(std::span<const OpenValue> dag);

@@ -6,7 +6,9 @@
 
 namespace launcher::ipc {
 
-/// The JsonGuard of a request. Throws kInvalidRequest, or as `admit` or guard_dag() does.
-void guard_request(std::span<const OpenValue> open, const Admit& admit);
+/// The JsonGuard of a request. Throws kInvalidRequest, kInvalidArgument for an input, or as the
+/// callbacks or guard_dag() do.
+void guard_request(std::span<const OpenValue> open, const Admit& admit,
+                   const InputShape& input_shape);
 
 }  // namespace launcher::ipc

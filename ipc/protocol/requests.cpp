@@ -330,13 +330,14 @@ std::string id_near_an_end(std::string_view line) {
 
 }  // namespace
 
-Request parse_request(std::string_view line, RequestId& id, const Admit& admit) {
+Request parse_request(std::string_view line, RequestId& id, const Admit& admit,
+                      const InputShape& input_shape) {
   Value document;
   bool in_guard = false;
   try {
     document = parse_json(line, "request", [&](std::span<const OpenValue> open) {
       in_guard = true;
-      guard_request(open, admit);
+      guard_request(open, admit, input_shape);
       in_guard = false;
     });
   } catch (const Error& error) {

@@ -113,9 +113,10 @@ using Request =
     std::variant<SubmitRequest, PrepareRequest, RunRequest, StoreRequest, ShareRequest,
                  ReleaseRequest, CancelRequest, StatusRequest, WatchRequest, StopRequest>;
 
-/// Throws kInvalidRequest, or as `admit` or guard_dag() does. It sets `id` even then, if the line
+/// Throws kInvalidRequest, or as guard_request() does. It sets `id` even then, if the line
 /// shows one. The DAG is not checked otherwise.
-Request parse_request(std::string_view line, RequestId& id, const Admit& admit = {});
+Request parse_request(std::string_view line, RequestId& id, const Admit& admit = {},
+                      const InputShape& input_shape = {});
 
 /// The line for `request`, with its line break. Throws kInvalidArgument if a path or the DAG's
 /// text is not UTF-8, since it would arrive changed.

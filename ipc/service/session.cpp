@@ -95,7 +95,11 @@ void Session::answer_line(const std::string& line) {
     const auto admit = [this](std::size_t tasks, std::size_t size_bytes) {
       holdings_.admit(tasks, size_bytes);
     };
-    answer(parse_request(line, id, admit), id);
+    const auto input_shape = [this](std::int64_t handle, const std::string& name) {
+      const Prepared& prepared = *holdings_.prepared(handle);
+      return prepared.graph.type(input_named(prepared, name)).shape;
+    };
+    answer(parse_request(line, id, admit, input_shape), id);
   } catch (...) {
     refuse(current_error(), id);
   }

@@ -159,6 +159,10 @@ Graph filler(const BufferSpec& spec, Work& work) {
 
 }  // namespace
 
+BufferId input_named(const Prepared& prepared, const std::string& name) {
+  return about("input", name, [&] { return buffer_named(prepared, name, false); });
+}
+
 Work resolve(const Holdings& holdings, std::shared_ptr<const Prepared> prepared,
              const RunSettings& settings, const RunData& data) {
   Work work{.prepared = std::move(prepared)};
@@ -166,8 +170,7 @@ Work resolve(const Holdings& holdings, std::shared_ptr<const Prepared> prepared,
   if (settings.after_event != 0) work.after_event = holdings.event(settings.after_event);
   for (const auto& input : data.inputs) {
     const std::string& name = input.first;
-    const BufferId id =
-        about("input", name, [&] { return buffer_named(*work.prepared, name, false); });
+    const BufferId id = input_named(*work.prepared, name);
     work.options.inputs.emplace_back(
         id, read_input(work, holdings, name, graph.type(id), input.second));
   }

@@ -35,6 +35,9 @@ struct Work {
   std::shared_ptr<NamedBuffer> fills;
 };
 
+/// The buffer that an input of this name fills. Throws kInvalidArgument.
+BufferId input_named(const Prepared& prepared, const std::string& name);
+
 /// Never blocks. Throws kNotFound or kInvalidArgument, naming the buffer.
 Work resolve(const Holdings& holdings, std::shared_ptr<const Prepared> prepared,
              const RunSettings& settings, const RunData& data);

@@ -5,13 +5,12 @@
 namespace launcher {
 namespace {
 
+using format::kMaxStrayParts;
 using Open = std::span<const OpenValue>;
 
 /// Of any other list in a task, and of "outputs". A DAG file has room for hardly more tasks.
 constexpr std::size_t kMaxListItems = std::size_t{1} << 22U;
-/// For a field that is never long when it is right. Up to here the reader says what is wrong.
-constexpr std::size_t kMaxStrayParts = std::size_t{1} << 20U;
-/// A kernel's argument is an object, a name and a value.
+/// An object, a name and a value: a kernel's argument, or the least that a task has.
 constexpr std::size_t kPartsPerItem = 3;
 
 void require_at_most(const OpenValue& field, std::size_t most) {
@@ -24,12 +23,33 @@ void require_short(const OpenValue& field) {
   ops::refuse("{} is not a field that can have so many values", quote(field.name));
 }
 
-void guard_buffer_field(const OpenValue& field) {
-  if (field.name == "shape") require_at_most(field, kMaxDimensions);
-  if (field.name != "data") require_short(field);
+/// Refuses a long list where an object belongs, or an object with more fields than any has.
+void require_few_fields(const OpenValue& object) {
+  if ((object.is_list ? object.parts : object.items) <= kMaxStrayParts) return;
+  ops::refuse("expected an object with a few fields");
 }
 
-void guard_task_field(const OpenValue& field) {
+/// Refuses a long collection whose members are too small to be objects with a field each.
+void require_objects(const OpenValue& field, bool is_list) {
+  if (field.parts <= kMaxStrayParts) return;
+  const std::size_t least = is_list ? kPartsPerItem : 1 + kPartsPerItem;
+  if (field.is_list == is_list && field.parts + least >= least * field.items) return;
+  ops::refuse("{} must be {} of objects that are not empty", quote(field.name),
+              is_list ? "a list" : "an object");
+}
+
+void guard_named_buffer(Open open) {
+  try {
+    guard_buffer(open);
+  } catch (const Error& error) {
+    ops::refuse("buffer {}: {}", quote(open.front().name), error.what());
+  }
+}
+
+void guard_task(Open open) {
+  require_few_fields(open.front());
+  if (open.size() < 2 || open.front().is_list) return;
+  const OpenValue& field = open[1];
   if (field.name == "id" || field.name == "op" || field.name == "notify") require_short(field);
   require_at_most(
       field, field.name == "out" || field.name == "args" ? format::kMaxOutputs : kMaxListItems);
@@ -37,14 +57,35 @@ void guard_task_field(const OpenValue& field) {
 
 }  // namespace
 
+void guard_buffer(Open open) {
+  const OpenValue& buffer = open.front();
+  require_few_fields(buffer);
+  if (buffer.is_list) return;
+  if (open.size() == 1) {
+    if (buffer.parts <= kMaxStrayParts) return;
+    // The shape may have come after the data.
+    const std::optional<Shape> declared = buffer.integers_at({"shape"});
+    const std::optional<Shape> nesting = buffer.nesting_at({"data"});
+    if (declared && nesting) format::require_shape(*nesting, 0, *declared);
+  } else if (open[1].name == "data") {
+    guard_array(open.subspan(1), buffer.integers_at({"shape"}));
+  } else if (open[1].name == "shape") {
+    require_at_most(open[1], kMaxDimensions);
+  } else {
+    require_short(open[1]);
+  }
+}
+
 void guard_dag(Open open) {
-  if (open.front().items > kMaxStrayParts) ops::refuse("expected an object with a few fields");
-  if (open.size() < 2) return;
+  require_few_fields(open.front());
+  if (open.size() < 2 || open.front().is_list) return;
   const OpenValue& field = open[1];
   if (field.name == "buffers") {
-    if (open.size() > 3) guard_buffer_field(open[3]);
+    require_objects(field, /*is_list=*/false);
+    if (open.size() > 2 && !field.is_list) guard_named_buffer(open.subspan(2));
   } else if (field.name == "tasks") {
-    if (open.size() > 3) guard_task_field(open[3]);
+    require_objects(field, /*is_list=*/true);
+    if (open.size() > 2) guard_task(open.subspan(2));
   } else if (field.name == "outputs") {
     require_at_most(field, kMaxListItems);
   } else {

@@ -1,13 +1,13 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <bit>
 #include <charconv>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "format/encoding.hpp"
 #include "format/json_parts.hpp"
+#include "format/section.hpp"
 #include "launcher/format.hpp"
 #include "launcher/text.hpp"
 
@@ -46,7 +46,7 @@ class Parser {
         source_(source),
         guard_(guard),
         reached_(text.begin()),
-        counted_(text.begin()) {}
+        next_break_(text.find('\n')) {}
 
   Value parse() {
     // The parser would take a zero byte for the end of the text.
@@ -60,13 +60,17 @@ class Parser {
     return parts_.take(source_);
   }
 
-  bool null() { return add(Kind::kNull, 0); }
-  bool boolean(bool value) { return add(Kind::kBool, value ? 1 : 0); }
-  bool number_integer(std::int64_t value) {
-    return add(Kind::kInteger, std::bit_cast<std::uint64_t>(value));
+  bool null() {
+    ++non_numbers_;
+    return add(Kind::kNull, 0);
   }
+  bool boolean(bool value) {
+    ++non_numbers_;
+    return add(Kind::kBool, value ? 1 : 0);
+  }
+  bool number_integer(std::int64_t value) { return add(Kind::kInteger, value); }
   bool number_unsigned(std::uint64_t value) {
-    return std::in_range<std::int64_t>(value) ? add(Kind::kInteger, value)
+    return std::in_range<std::int64_t>(value) ? number_integer(static_cast<std::int64_t>(value))
                                               : add_real(static_cast<double>(value));
   }
   bool number_float(double value, const std::string& spelling) {
@@ -78,6 +82,7 @@ class Parser {
     return is_int64 ? number_integer(static_cast<std::int64_t>(exact)) : add_real(value);
   }
   bool string(const std::string& value) {
+    if (!format::names_a_number(std::string_view(value))) ++non_numbers_;
     parts_.add(value, line());
     return count_item();
   }
@@ -85,7 +90,10 @@ class Parser {
 
   bool start_array(std::size_t /*size*/) { return open(Kind::kList); }
   bool end_array() { return close(); }
-  bool start_object(std::size_t /*size*/) { return open(Kind::kObject); }
+  bool start_object(std::size_t /*size*/) {
+    ++non_numbers_;
+    return open(Kind::kObject);
+  }
   bool key(const std::string& name) {
     name_ = &parts_.add(name, 0);
     return true;
@@ -107,6 +115,7 @@ class Parser {
     Part* part;
     const Part* name;
     std::size_t parts_before;
+    std::size_t non_numbers_before;
   };
 
   [[noreturn]] void fail(std::string_view problem, ErrorCode code = ErrorCode::kInvalidDag) {
@@ -116,7 +125,9 @@ class Parser {
   // The line of the latest token. The last byte read is left out: after a number it may be a
   // newline.
   std::uint32_t line() {
-    for (; reached_ - counted_ > 1; ++counted_) line_ += *counted_ == '\n' ? 1 : 0;
+    const std::size_t read = reached_ - text_.begin();
+    for (; read > 0 && next_break_ < read - 1; ++line_)
+      next_break_ = text_.find('\n', next_break_ + 1);
     return line_;
   }
 
@@ -129,14 +140,21 @@ class Parser {
     return near.substr(0, near.find_first_of("\r\n", at - begin));
   }
 
-  bool add(Kind kind, std::uint64_t content) {
-    parts_.add(kind, content, line());
+  bool add(Kind kind, std::int64_t value) {
+    parts_.add(kind, line()).integer = value;
     return count_item();
   }
-  bool add_real(double value) { return add(Kind::kReal, std::bit_cast<std::uint64_t>(value)); }
+  bool add_real(double value) {
+    parts_.add(Kind::kReal, line()).real = value;
+    return count_item();
+  }
 
   bool count_item() {
-    if (!open_.empty()) ++open_.back().part->content;
+    if (!open_.empty()) ++open_.back().part->counts.items;
+    return ask_guard_if_due();
+  }
+
+  bool ask_guard_if_due() {
     if (parts_.size() >= next_guard_) ask_guard();
     return true;
   }
@@ -146,14 +164,18 @@ class Parser {
       fail(fmt::format("lists and objects are nested more than {} deep", kMaxDepth));
     }
     const bool is_member = !open_.empty() && open_.back().part->kind == Kind::kObject;
-    Part& part = parts_.add(kind, 0, line());
-    count_item();
-    open_.push_back({&part, is_member ? name_ : nullptr, parts_.size()});
-    return true;
+    Part& part = parts_.add(kind, line());
+    part.counts = {.items = 0, .parts = format::JsonParts::kOpen};
+    if (!open_.empty()) ++open_.back().part->counts.items;
+    open_.push_back({&part, is_member ? name_ : nullptr, parts_.size(), non_numbers_});
+    return ask_guard_if_due();
   }
 
   bool close() {
-    if (parts_.size() - open_.back().parts_before >= kPartsPerGuard) ask_guard();
+    const std::size_t within = parts_.size() - open_.back().parts_before;
+    if (within >= format::JsonParts::kOpen) fail("the text has too many values");
+    open_.back().part->counts.parts = static_cast<std::uint32_t>(within);
+    if (within >= kPartsPerGuard) ask_guard();
     open_.pop_back();
     return true;
   }
@@ -163,9 +185,18 @@ class Parser {
     if (!guard_ || open_.empty()) return;
     std::vector<OpenValue> open;
     open.reserve(open_.size());
-    for (const auto& [part, name, parts_before] : open_) {
-      open.push_back({name != nullptr ? parts_.text_of(*name) : std::string_view(), part->content,
-                      parts_.size() - parts_before});
+    for (const Container& each : open_) {
+      const std::size_t at = each.parts_before - 1;
+      open.push_back(
+          {.name = each.name != nullptr ? parts_.text_of(*each.name) : std::string_view(),
+           .items = each.part->counts.items,
+           .parts = parts_.size() - each.parts_before,
+           .non_numbers = non_numbers_ - each.non_numbers_before,
+           .is_list = each.part->kind == Kind::kList,
+           .is_complete = each.part->counts.parts != format::JsonParts::kOpen,
+           .nesting_at = [this, at](OpenValue::Path path) { return parts_.nesting_at(at, path); },
+           .integers_at = [this,
+                           at](OpenValue::Path path) { return parts_.integers_at(at, path); }});
     }
     try {
       guard_(open);
@@ -178,10 +209,11 @@ class Parser {
   std::string_view source_;
   const JsonGuard& guard_;
   std::string_view::iterator reached_;
-  std::string_view::iterator counted_;
+  std::size_t next_break_;  // The first that line_ does not count.
   std::uint32_t line_ = 1;
   format::JsonParts parts_;
   std::vector<Container> open_;
+  std::size_t non_numbers_ = 0;
   const Part* name_ = nullptr;  // The latest.
   std::size_t next_guard_ = kPartsPerGuard;
 };

@@ -18,7 +18,7 @@ std::span<const Value> items_of(const Value& value) {
 
 bool names_a_number(const Value& value) {
   const auto* text = std::get_if<std::string>(&value.data());
-  return text != nullptr && (*text == "NaN" || *text == "Infinity" || *text == "-Infinity");
+  return text != nullptr && names_a_number(std::string_view(*text));
 }
 
 ops::Number number_of(const Value& value) {

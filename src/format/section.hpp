@@ -15,6 +15,10 @@ namespace launcher::format {
 /// Of a task's "out" or a kernel's "args". Each is compared with every input.
 inline constexpr std::size_t kMaxOutputs = 4096;
 
+/// For a field that is never long when it is right. Up to here the reader says what is wrong, with
+/// the exact place, and past it a guard does so sooner.
+inline constexpr std::size_t kMaxStrayParts = std::size_t{1} << 20U;
+
 /// Throws an Error whose message starts with the place of `at`.
 [[noreturn]] void fail(const DagOrigin& origin, const Value& at, std::string_view message,
                        ErrorCode code = ErrorCode::kInvalidDag);
@@ -33,9 +37,15 @@ auto placed(const DagOrigin& origin, const Value& at, const Action& action) {
 std::span<const Value> items_of(const Value& value);
 
 /// Whether it is one of the strings "NaN", "Infinity" and "-Infinity".
+inline bool names_a_number(std::string_view text) {
+  return text == "NaN" || text == "Infinity" || text == "-Infinity";
+}
 bool names_a_number(const Value& value);
 /// A number, or one of those strings.
 ops::Number number_of(const Value& value);
+
+/// Refuses lists whose lengths are not the `declared` ones. The first `growing` may get longer.
+void require_shape(const Shape& nesting, std::size_t growing, Shape declared);
 
 /// An object of a DAG document, whose errors name their place and what it describes.
 /// It borrows `origin` and `value`.

@@ -91,11 +91,76 @@ TEST(Json, AListPastItsLimitIsRefusedBeforeItsEnd) {
     return error_of([&] { parse_json(text, "d", guard_dag); });
   };
   EXPECT_EQ(endless(R"({"buffers": {"x": {"shape": [)", 8),
-            R"(invalid_dag: d:1: "shape" has more than 8 items, which is the limit)");
+            R"(invalid_dag: d:1: buffer "x": "shape" has more than 8 items, which is the limit)");
   EXPECT_THAT(endless(R"({"tasks": [{"out": [)", 4096), HasSubstr(R"("out" has more than 4096)"));
   EXPECT_THAT(endless(R"({"name": [)", 1U << 20U), HasSubstr(R"("name" is not a field that can)"));
   EXPECT_THAT(endless("[", 1U << 20U), HasSubstr("expected an object"));
   EXPECT_THAT(endless(R"({"buffers": {"shape": {"data": [)", 1U << 20U), HasSubstr("invalid JSON"));
+}
+
+/// `count` times `item`, with commas between.
+std::string repeated(const std::string& item, std::size_t count) {
+  std::string text = item;
+  for (std::size_t i = 1; i < count; ++i) text.append(",").append(item);
+  return text;
+}
+
+constexpr std::size_t kLong = 1'100'000;
+
+std::string guarded(const std::string& text) {
+  return error_of([&] { parse_json(text, "d", guard_dag); });
+}
+
+TEST(Json, LongDataThatCannotBeRightIsRefusedWhileItIsRead) {
+  // No text is closed, so none of these causes can come from the reader.
+  const auto buffer = [](const std::string& text) {
+    return guarded(R"({"buffers": {"x": )" + text);
+  };
+  const std::string zeros = repeated("0", kLong);
+  const std::string pairs = repeated("[0,0]", kLong / 3);
+  EXPECT_THAT(
+      buffer(R"({"shape": 3.0, "data": [)" + zeros),
+      HasSubstr(R"(d:1: buffer "x": it is declared with the shape [3], but its data begins)"));
+  for (const std::string& text :
+       {R"({"shape": [2000, 2000], "data": [)" + zeros, R"({"shape": [1, 5], "data": [[)" + zeros,
+        R"({"shape": [9000000, 3], "data": [)" + pairs}) {
+    EXPECT_THAT(buffer(text), HasSubstr("but its data begins as")) << text.substr(0, 40);
+  }
+  EXPECT_THAT(buffer(R"({"shape": 1100001, "data": [)" + zeros + "]"), HasSubstr("has [1100000]"));
+  EXPECT_THAT(buffer(R"({"data": [)" + zeros + R"(], "shape": [3]})"), HasSubstr("has [1100000]"));
+  for (const std::string& data : {"[[0],[" + zeros, "[[0]," + zeros, "[0," + pairs, "[0,[" + zeros,
+                                  "[[0,0,0]," + pairs, "[" + pairs + ",[0]]"}) {
+    EXPECT_THAT(buffer(R"({"data": )" + data), HasSubstr("is ragged")) << data.substr(0, 20);
+  }
+  for (const char* start : {"[null,", "[true,", R"(["1",)", "[{},", R"({"a": [)"}) {
+    EXPECT_THAT(buffer(R"({"data": )" + (start + zeros)), HasSubstr("not a number")) << start;
+  }
+}
+
+TEST(Json, ALongListWhereObjectsBelongIsRefusedWhileItIsRead) {
+  const std::string zeros = repeated("0", kLong);
+  for (const char* start : {"[[", R"({"buffers": {"x": [)", R"({"tasks": [[)"}) {
+    EXPECT_THAT(guarded(start + zeros), HasSubstr("expected an object with a few fields")) << start;
+  }
+  EXPECT_THAT(guarded(R"({"buffers": [)" + zeros), HasSubstr("must be an object of objects"));
+  EXPECT_THAT(guarded(R"({"tasks": [)" + zeros), HasSubstr("must be a list of objects"));
+}
+
+TEST(Json, LongListsThatAreRightPassTheGuard) {
+  const auto shape = [](const std::string& buffer) {
+    const std::string text = R"({"tasks": [], "buffers": {"x": )" + buffer + "}}";
+    return read_dag(parse_json(text, "d", guard_dag)).type(BufferId{0}).shape;
+  };
+  const std::string row = "[" + repeated(R"("NaN",0.5)", kLong / 2) + "]";
+  EXPECT_THAT(shape(R"({"shape": [1, 2, 1.1e6], "data": [[)" + repeated(row, 2) + "]]}"),
+              ElementsAre(1, 2, kLong));
+  EXPECT_THAT(shape(R"({"data": [)" + repeated("[[1,2],[3,4],[5,6]]", 110'000) +
+                    R"(], "shape": [110000, 3, 2]})"),
+              ElementsAre(110'000, 3, 2));
+  EXPECT_THAT(shape(R"({"shape": [1100000, 0, 5], "data": [)" + repeated("[]", kLong) + "]}"),
+              ElementsAre(kLong, 0, 5));
+  EXPECT_THAT(guarded(R"({"tasks": [)" + repeated(R"({"op":"mine"})", kLong / 3)),
+              HasSubstr("invalid JSON"));
 }
 
 TEST(Buffers, TheDefaultTypeRoundsNoWholeNumber) {

@@ -199,6 +199,27 @@ TEST_F(Isolation, ARequestIsRefusedOnceReadingItPassesTheLimitOnMemory) {
   }
 }
 
+TEST(LongInputs, AreRefusedWhileTheyAreReadUnlessTheyFitTheirBuffer) {
+  const Daemon daemon;
+  ipc::Client client = daemon.connect();
+  const std::string dag =
+      R"({"tasks": [], "buffers": {"x": {"shape": 3}, "y": {"shape": 1100001}}})";
+  const std::string run = fmt::format(R"({{"request": "run", "events": "job", "handle": {}, )",
+                                      client.prepare({ipc::DagText{dag}}));
+  const std::string submit = R"({"request": "submit", "dag": )" + dag + ", ";
+  std::string zeros;
+  for (int i = 0; i < 1'100'000; ++i) zeros += "0,";
+  const auto given = [&](const std::string& start, const char* name, const char* end = "") {
+    return ask(client, fmt::format(R"({}"inputs": {{"{}": [{}{})", start, name, zeros, end));
+  };
+  for (const std::string& start : {run, submit}) {
+    EXPECT_THAT(problem(given(start, "x")),
+                HasSubstr(R"(invalid_argument: request:1: input "x": it is declared with the)"));
+    EXPECT_EQ(given(start, "y", "0]}}").text("state"), "done");
+  }
+  EXPECT_THAT(problem(given(run, "z")), HasSubstr("the DAG has no such buffer"));
+}
+
 TEST_F(Isolation, AnInputIsNotRoundedToATypeThatNobodyChose) {
   const auto given = [&](const std::string& more) {
     const std::string dag =

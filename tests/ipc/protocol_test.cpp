@@ -87,9 +87,12 @@ TEST(RequestParsing, AFieldPastItsLimitIsRefusedBeforeItsEnd) {
             R"(invalid_request: request:1: field "id" cannot have so many values)");
   EXPECT_THAT(refusal_of(R"({"inputs": {"x": {"shape": [)" + zeros), HasSubstr("so many values"));
   EXPECT_THAT(refusal_of(R"({"buffer": {"shape": [)" + zeros), HasSubstr("more than 8 items"));
+  EXPECT_THAT(refusal_of(R"({"inputs": [)" + zeros), HasSubstr("so many values"));
+  EXPECT_THAT(refusal_of(R"({"buffer": {"shape": 2, "data": [)" + zeros), HasSubstr("shape [2]"));
   const std::string line =
       R"({"dag": {"buffers": {"x": {"shape": [)" + zeros + R"(0]}}, "tasks": [{"id": "t"}]})";
-  EXPECT_THAT(refusal_of(line), StartsWith(R"(invalid_dag: request:1: "shape" has more than 8)"));
+  EXPECT_THAT(refusal_of(line),
+              StartsWith(R"(invalid_dag: request:1: buffer "x": "shape" has more)"));
   EXPECT_EQ(id_of(line + R"(, "id": 4, "events": "job"})"), "4");
   EXPECT_EQ(id_of(line + "}"), "");
 }
