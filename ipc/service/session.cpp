@@ -95,7 +95,11 @@ void Session::answer_line(const std::string& line) {
     const auto admit = [this](std::size_t tasks, std::size_t size_bytes) {
       holdings_.admit(tasks, size_bytes);
     };
-    answer(parse_request(line, id, admit), id);
+    const auto input_shape = [this](std::int64_t handle, const std::string& name) {
+      const Prepared& prepared = *holdings_.prepared(handle);
+      return prepared.graph.type(input_named(prepared, name)).shape;
+    };
+    answer(parse_request(line, id, admit, input_shape), id);
   } catch (...) {
     refuse(current_error(), id);
   }
@@ -119,9 +123,8 @@ void Session::prepare_files(Work& work, RunSettings& settings) const {
   if (!settings.umask) settings.umask = peer_->umask();
   std::vector<std::string> names;
   if (!settings.out.empty()) names = work.prepared->graph.output_names();
-  std::vector<std::filesystem::path> outputs;
-  outputs.reserve(names.size());
-  for (const std::string& name : names) outputs.push_back(output_file(settings.out, name));
+  std::vector<std::filesystem::path> outputs = output_files(settings.out, names);
+  work.prepared->files.require_spared_by_outputs(outputs);
   if (!settings.trace.empty()) {
     InputFiles taken = work.prepared->files;
     for (const std::filesystem::path& file : outputs) taken.add_unwatched(file);
