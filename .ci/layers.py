@@ -21,9 +21,11 @@ MAY_USE: dict[str, set[str]] = {
     "src/explain": set(),
     "ipc": {"sync"},
     "tools": {"ipc"},
-    "python": {"ipc"},
+    "python": {"ipc", "sync"},
     "examples": {"ipc"},
 }
+# The folders of python/native/torch. Each may use those before it.
+TORCH_LAYERS = ["compat", "operators", "lower", "run", "record", "intercept", "autograd", "calls"]
 LAYERS = {Path(folder).name for folder in MAY_USE}
 
 
@@ -37,6 +39,14 @@ def main() -> int:
         if file.startswith(f"{folder}/")
         for used in re.findall(r'#include ["<](\w+)/', Path(file).read_text())
         if used in LAYERS - allowed - {Path(folder).name}
+    ]
+    faults += [
+        f"{file}: {folder} may not include {used}/"
+        for rank, folder in enumerate(TORCH_LAYERS)
+        for file in files
+        if file.startswith(f"python/native/torch/{folder}/")
+        for used in re.findall(r'#include "torch/(\w+)/', Path(file).read_text())
+        if used not in TORCH_LAYERS[: rank + 1]
     ]
     print("\n".join(faults), end="\n" if faults else "")
     return 1 if faults else 0

@@ -105,7 +105,11 @@ def write(seed, calls):
     kinds = _PURE * 2 + _IMPURE if seed % 3 == 0 else _PURE
     names, body = ["x", "y"], []
     for number in range(rng.randint(3, 14) * (4 if seed % 12 == 0 else 1)):
-        body.append(rng.choice(kinds).format(a=rng.choice(names[-3:]), b=rng.choice(names), new=f"t{number}"))
+        body.append(
+            rng.choice(kinds).format(
+                a=rng.choice(names[-3:]), b=rng.choice(names), new=f"t{number}"
+            )
+        )
         names.append(f"t{number}")
     results = [names[-1], *rng.sample(names[2:], rng.randint(0, 2))]
     if seed % 4 == 1:

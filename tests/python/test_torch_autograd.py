@@ -116,7 +116,12 @@ def test_any_use_of_the_results(device, use, how):
             results = list(fast.fork(x).result() if forks else fast(x))
             seen = (all_together if step < 2 else use)(model, x, results)
             grads = [p.grad for p in model.parameters()]
-            yield seen, grads, list(model.buffers()), None if use is after_a_write_to_a_result else x.grad
+            yield (
+                seen,
+                grads,
+                list(model.buffers()),
+                None if use is after_a_write_to_a_result else x.grad,
+            )
 
     stats = assert_same_runs(program, mode="live" if how == "live" else "replay").stats
     if use in (all_together, with_the_others_dropped, only_the_features) and how != "live":

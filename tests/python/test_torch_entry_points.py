@@ -190,7 +190,9 @@ def test_a_wrapped_module_can_be_compiled():
 
 
 def test_a_higher_order_operator():
-    fast = parallelize(lambda x: torch.cond(x.sum() > 0, lambda x: x + 1, lambda x: x - 1, (x * 1,)))
+    fast = parallelize(
+        lambda x: torch.cond(x.sum() > 0, lambda x: x + 1, lambda x: x - 1, (x * 1,))
+    )
     assert [fast(torch.tensor(x)).item() for x in (2.0, -2.0, 3.0, -3.0)] == [3, -3, 4, -4]
 
 

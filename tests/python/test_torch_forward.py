@@ -78,7 +78,9 @@ OPERATORS = {
     "empty": lambda x: (x[:0] * 2, x[:0].sum()),
     "images": lambda x: F.max_pool2d(F.conv2d(x[None, None], x[None, None, :3, :3]), 2),
     "attention": lambda x: F.scaled_dot_product_attention(*[x[None, None]] * 3, is_causal=True),
-    "a number at an index": lambda x: (y := x * 2).index_put_((x[0].argsort()[:2],), torch.tensor(0.0)) + y,
+    "a number at an index": lambda x: (
+        (y := x * 2).index_put_((x[0].argsort()[:2],), torch.tensor(0.0)) + y
+    ),
     "transforms": lambda x: torch.fft.rfft(x).abs(),
 }
 

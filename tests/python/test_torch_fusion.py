@@ -64,7 +64,9 @@ def test_a_fused_operator_gives_eagers_values(device, name, dtype):
     assert_close(fast(a, b), wanted, rtol=tolerance, atol=tolerance, equal_nan=True)
     _, fused_tasks, was_fused = tasks_of(fast, a, b)
     # The CPU's kernels round half precision and choose among zeros in ways that depend on layouts.
-    is_partial = device == "cpu" and (dtype == torch.float16 or name in ("gelu", "bounds", "backward"))
+    is_partial = device == "cpu" and (
+        dtype == torch.float16 or name in ("gelu", "bounds", "backward")
+    )
     assert is_partial or (was_fused and fused_tasks <= len(wanted))
 
 
@@ -119,8 +121,8 @@ def test_a_compared_number_takes_the_tensors_type(device):
 
 def test_an_argument_may_start_anywhere(device):
     fast = parallelize(lambda x: (x[3:] * 2).tanh(), mode="replay", fusion="on")
-    whole = torch.randn(1030, device=device)
-    for start in (0, 1, 1, 1, 5):
+    whole = torch.randn(1040, device=device)
+    for start in (0, 1, 1, 1, 1, 5):
         x = whole[start : start + 1027]
         assert_close(fast(x), (x[3:] * 2).tanh())
     assert tasks_of(fast, x) == (2, 1, True)

@@ -43,7 +43,9 @@ def doubled(x):
 def test_signatures_and_the_class_are_the_originals():
     model = Writer()
     fast = parallelize(model)
-    assert isinstance(fast, Writer) and isinstance(fast, ParallelModule) and fast.__class__ is Writer
+    assert (
+        isinstance(fast, Writer) and isinstance(fast, ParallelModule) and fast.__class__ is Writer
+    )
     for name in ("forward", "generate"):
         assert inspect.signature(getattr(fast, name)) == inspect.signature(getattr(model, name))
     assert fast.forward.__doc__ == "Scales the towers' sum."

@@ -112,11 +112,16 @@ USES = {
     "a custom operator": lambda y: double(y) + 1,
     "an error of values": lambda y: outcome(lambda: torch.linalg.cholesky(-y.abs()[:, :4])),
     "an error of shapes": lambda y: outcome(lambda: y + y[:, :3]),
-    "an error of overlap": lambda y: [outcome(lambda i=i: y.view(-1)[:4].add_(y.view(-1)[i : i + 4])) for i in (8, 1)],
+    "an error of overlap": lambda y: [
+        outcome(lambda i=i: y.view(-1)[:4].add_(y.view(-1)[i : i + 4])) for i in (8, 1)
+    ],
     "an error of range": lambda y: [outcome(lambda v=v: y.half().fill_(v)) for v in (2.0, 1e9)],
     "resizing": lambda y: torch.add(y, 1, out=y.new_empty(0)).resize_(2, 2),
     "a layout changed": lambda y: (y + 1, y.t_() + 1),
-    "sparse and conjugate": lambda y: (y.to_sparse().to_dense(), y.cfloat().mul(1j).conj() @ y.T.cfloat()),
+    "sparse and conjugate": lambda y: (
+        y.to_sparse().to_dense(),
+        y.cfloat().mul(1j).conj() @ y.T.cfloat(),
+    ),
     "versions": lambda y: (torch._foreach_add_([y, z := y + 1], 1), y._version, z._version),
     "functorch": lambda y: torch.func.vmap(torch.func.grad(lambda row: row.sin().sum()))(y),
     "inference": lambda y: torch.inference_mode()(lambda: y * 2)().is_inference(),
@@ -204,7 +209,7 @@ def test_lengths_that_never_recur_are_queued(device):
         @wrap
         def step(x):
             y = torch.cat([model(x), table]).t().softmax(1)
-            F.layer_norm(y.t() @ table, [16]).amax(0).sum().backward()
+            F.layer_norm(y.t() @ table, [16]).sum(0).square().sum().backward()
             return y, str(y.stride())
 
         for length in itertools.count(17):

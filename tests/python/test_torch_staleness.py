@@ -1,10 +1,13 @@
 """A recording is never used once it no longer stands for the function."""
 
 import gc
-import os
+import itertools
+import logging
 import random
 import sys
+import threading
 import time
+import warnings
 import weakref
 
 import numpy as np
@@ -12,9 +15,15 @@ import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
-from torch_support import Towers
+from torch_support import Towers, assert_same_runs
 
-from launcher.torch import EagerFallbackWarning, MismatchError, parallelize, temporary_bytes
+from launcher.torch import (
+    EagerFallbackWarning,
+    MismatchError,
+    _native,
+    parallelize,
+    temporary_bytes,
+)
 
 SCALE = 2.0
 
@@ -115,11 +124,57 @@ def test_an_attribute_read_by_reflection_is_noticed():
     assert fast.stats.replayed == 2
 
 
-def test_side_effects_happen_only_while_recording():
-    calls = []
-    fast = parallelize(lambda x: calls.append(1) or x + 1)
-    assert [fast(torch.tensor(i)).item() for i in range(6)] == [1, 2, 3, 4, 5, 6]
-    assert len(calls) == fast.stats.recorded == 2
+def test_side_effects_happen_on_every_call(capsys, caplog):
+    calls, model = [], nn.Tanh()
+    model.register_forward_hook(lambda *_: calls.append("hook"))
+    effects = [
+        lambda x: calls.append("list"),
+        model,
+        lambda x: print("printed"),
+        lambda x: list(map(print, ["printed"])),
+        lambda x: logging.getLogger(__name__).warning("logged"),
+        lambda x: warnings.warn("warned", stacklevel=1),
+    ]
+    with pytest.warns(UserWarning) as caught:
+        for effect in effects:
+            fast = parallelize(lambda x, effect=effect: (effect(x), x + 1)[1])
+            assert [fast(torch.tensor(i * 1.0)).item() for i in range(6)] == [1, 2, 3, 4, 5, 6]
+    assert calls == ["list"] * 6 + ["hook"] * 6 and capsys.readouterr().out == "printed\n" * 12
+    assert len(caplog.records) == len(caught) == 6
+
+
+def test_a_change_that_is_put_back_does_not_matter():
+    settings = Settings()
+
+    @parallelize
+    def fast(x):
+        earlier, settings.gain = settings.gain, 5.0
+        with torch.no_grad():
+            y = x * settings.gain
+        settings.gain = earlier
+        return y * settings.gain
+
+    for settings.gain in (1.0, 1.0, 2.0, 2.0):
+        assert fast(torch.ones(())).item() == 5 * settings.gain
+    assert fast.stats.replayed == 2
+
+
+def test_a_returned_variable_is_that_very_object():
+    kept = [1]
+    fast = parallelize(lambda x: (x + 1, kept))
+    assert all(fast(torch.ones(()))[1] is kept for _ in range(3)) and fast.stats.replayed == 2
+    given = [torch.ones(())]
+    fast = parallelize(lambda tensors: (tensors[0] + 1, tensors))
+    assert all(fast(given)[1] is given for _ in range(3))
+
+
+def test_an_arguments_own_attribute_is_noticed():
+    fast = parallelize(lambda x: x * getattr(x, "gain", 1))
+    for gain in (None, None, 2, 2, 3):
+        x = torch.ones(())
+        if gain:
+            x.gain = gain
+        assert fast(x).item() == (gain or 1)
 
 
 def test_state_built_on_the_first_call_is_fine():
@@ -148,7 +203,6 @@ def test_a_changed_numpy_array_is_noticed():
     fast = parallelize(lambda x: x * float(gains[0]))
     for gains[0] in (1, 1, 2, 2):
         assert fast(torch.ones(())).item() == gains[0]
-    assert fast.stats.replayed == 2
 
 
 def test_a_subclass_of_tensor_keeps_its_class():
@@ -157,8 +211,14 @@ def test_a_subclass_of_tensor_keeps_its_class():
 
     fast = parallelize(lambda x: x + 1)
     fast(torch.ones(2))
-    with pytest.warns(EagerFallbackWarning, match="not dense and ordinary"):
-        assert type(fast(torch.ones(2).as_subclass(Tagged))) is Tagged
+    assert type(fast(torch.ones(2).as_subclass(Tagged))) is Tagged
+
+
+def test_a_call_that_gets_nothing_warns_once():
+    fast, x = parallelize(lambda x: x * 2), torch.eye(2).to_sparse()
+    with pytest.warns(EagerFallbackWarning, match="not dense and ordinary") as caught:
+        assert_close([fast(x) for _ in range(3)], [x * 2] * 3)
+    assert [warning.filename for warning in caught] == [__file__]
 
 
 class Recurrent(nn.Module):
@@ -201,49 +261,80 @@ def unpacked(x):
     return nn.utils.rnn.pad_packed_sequence(packed)[0]
 
 
-UNRECORDABLE = {
-    "catches an error": lambda: forgiving,
-    r"tensor_split\(\) its sizes": lambda: lambda x: x.tensor_split(x[:1].long())[0] + 1,
-    r"sequence\(\) its sizes": lambda: unpacked,
+def by_thread():
+    local = threading.local()
+    local.gain = 2
+    return lambda x: x * local.gain
+
+
+def switching_gradients(x):
+    torch.set_grad_enabled(not torch.is_grad_enabled())
+    return x + 1
+
+
+UNPROVABLE = {
+    "meets an error": lambda: forgiving,
+    "tensor_split": lambda: lambda x: x.tensor_split(x[:1].long())[0] + 1,
+    "_pad_packed_sequence": lambda: unpacked,
     "value into Python": lambda: lambda x: x * x.sum().item(),
-    r"tolist\(\)": lambda: lambda x: x * x.tolist()[0],
-    r"numpy\(\)": lambda: lambda x: x * float(x.numpy()[0]),
-    "list of tensors": lambda: lambda x: torch.tensor([x[0], x[1]]),
-    "depends on values": lambda: lambda x: x[x > 2],
-    "address": lambda: lambda x: x + (x.data_ptr() > 0),
-    "stores a tensor": Recurrent,
-    "also reads": WarmUp,
-    "seeds": lambda: seeded,
-    "in Python or NumPy": lambda: lambda x: x * random.random(),
-    "NumPy array": from_array,
-    "pass it as an argument": lambda: (lambda it: lambda x: x * next(it))(iter(torch.arange(9.0))),
+    "tolist": lambda: lambda x: x * (x + 1).tolist()[0],
+    "numpy": lambda: lambda x: x * float((x + 1).numpy()[0]),
+    "reads a tensor's value": lambda: lambda x: torch.tensor([x[0] * 2, x[1] * 2]),
+    "aten::index": lambda: lambda x: x[x > 2],
+    "data_ptr": lambda: lambda x: x + ((x + 1).data_ptr() > 0),
+    "keeps in a variable": Recurrent,
+    'changes "steps"': WarmUp,
+    "test_torch_staleness.py": lambda: seeded,
+    "Random.random": lambda: lambda x: x * random.random(),
+    "from_numpy": from_array,
+    "iterator": lambda: (lambda it: lambda x: x * next(it))(iter(torch.arange(9.0))),
     "sparse": lambda: lambda x: x.to_sparse().to_dense(),
+    "_thread._local": by_thread,
+    "uses time": lambda: lambda x: x + (time.time() > 0),
+    "leaves a mode": lambda: switching_gradients,
+    "linalg": lambda: lambda x: torch.linalg.inv(x.diag() + torch.eye(3)),
 }
 
 
-@pytest.mark.parametrize("reason", UNRECORDABLE)
-def test_what_cannot_be_recorded_runs_eagerly_with_one_warning(reason):
-    fast, plain = parallelize(UNRECORDABLE[reason]()), UNRECORDABLE[reason]()
-    runs = []
-    with pytest.warns(EagerFallbackWarning, match=reason) as caught:
-        for function in (fast, plain):
-            random.seed(0)
-            runs.append([function(torch.arange(3.0) + i) for i in range(7)])
-    assert_close(*runs)
-    assert [warning.filename for warning in caught] == [__file__]
-    assert fast.stats.replayed == 0
+@pytest.mark.parametrize("reason", UNPROVABLE)
+def test_what_cannot_be_proved_runs_live_and_says_why(reason):
+    def program(wrap):
+        random.seed(0)
+        function = wrap(UNPROVABLE[reason]())
+        for i in itertools.count():
+            yield function(torch.arange(3.0) + i), torch.is_grad_enabled()
+
+    with torch.enable_grad():
+        fast = assert_same_runs(program, calls=8)
+    assert fast.stats.live == 8
+    assert reason in fast.describe(torch.arange(3.0)).partition("\n")[0]
 
 
-def test_the_warning_names_the_line():
+def test_the_description_names_the_line():
     def function(x):
         y = x * 2
         return y if y.sum() > 0 else -y
 
     line = function.__code__.co_firstlineno + 2
     fast = parallelize(function)
-    with pytest.warns(EagerFallbackWarning, match=f"test_torch_staleness.py:{line} "):
-        fast(torch.ones(2))
-    assert f":{line} it reads a tensor's value" in fast.describe(torch.ones(2))
+    fast(torch.ones(2))
+    assert f"runs live: at {__file__}:{line} it reads a tensor's value" in fast.describe(
+        torch.ones(2)
+    )
+
+
+def test_a_trace_function_is_left_alone():
+    def increment(x):
+        return x + 1
+
+    events, fast = [], parallelize(increment)
+    earlier = sys.gettrace()
+    sys.settrace(lambda frame, *_: events.append(frame.f_code.co_name))
+    try:
+        results = [fast(torch.ones(())).item() for _ in range(3)]
+    finally:
+        sys.settrace(earlier)
+    assert results == [2, 2, 2] and events.count("increment") == 3
 
 
 def test_a_scheduler_stepped_inside_is_not_skipped():
@@ -258,9 +349,8 @@ def test_a_scheduler_stepped_inside_is_not_skipped():
         optimizer.step()
         scheduler.step()
 
-    with pytest.warns(EagerFallbackWarning, match="scheduler"):
-        for _ in range(6):
-            step()
+    for _ in range(6):
+        step()
     assert weight.item() == -4.5
 
 
@@ -271,20 +361,29 @@ def test_shapes_that_never_recur_are_not_recorded():
     assert fast.stats.recorded == 1
 
 
-def test_a_function_that_keeps_missing_goes_eager():
+def test_a_function_that_keeps_missing_is_seldom_recorded():
     settings = Settings()
     fast = parallelize(lambda x: x * settings.gain)
-    with pytest.warns(EagerFallbackWarning, match="keeps being called with new"):
-        for settings.gain in range(60):
-            assert fast(torch.ones(())).item() == settings.gain
-    assert fast.stats.eager > 30
+    for settings.gain in range(200):
+        assert fast(torch.ones(())).item() == settings.gain
+    assert fast.stats.recorded < 8
 
 
-def test_check_catches_state_that_cannot_be_watched(monkeypatch):
-    fast = parallelize(lambda x: x * int(os.getenv("LAUNCHER_TEST_GAIN")), check=True)
-    monkeypatch.setenv("LAUNCHER_TEST_GAIN", "2")
-    assert [fast(torch.ones(())).item() for _ in range(2)] == [2, 2]
-    monkeypatch.setenv("LAUNCHER_TEST_GAIN", "3")
+def test_a_steady_shape_after_many_odd_ones_is_replayed():
+    fast = parallelize(lambda x: x + 1)
+    for size in range(2, 200):
+        fast(torch.zeros(size)), fast(torch.zeros(size))
+    for _ in range(5):
+        fast(torch.zeros(1))
+    assert fast.stats.replayed >= 2
+
+
+def test_check_catches_a_replay_that_differs(monkeypatch):
+    settings = Settings()
+    fast = parallelize(lambda x: x * settings.gain, check=True)
+    assert [fast(torch.ones(())).item() for _ in range(2)] == [1, 1]
+    monkeypatch.setattr(_native.Watch, "holds", lambda _: True)
+    settings.gain = 3.0
     with pytest.raises(MismatchError, match="output 0 differs"):
         fast(torch.ones(()))
 
@@ -315,4 +414,4 @@ def test_a_dropped_function_frees_its_temporaries(device):
 def test_another_pytorch_gets_a_message(monkeypatch):
     monkeypatch.setattr(torch, "__version__", "9.0.0")
     with pytest.raises(ImportError, match=r"built for PyTorch 2\.11.*but 9\.0\.0 is installed"):
-        sys.modules["launcher.torch._build"].require_matching_torch()
+        sys.modules["launcher.torch.compat.build"].require_matching_torch()

@@ -17,7 +17,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch_compiled import compiled, compiled_lstm
-from torch_memory import steady_memory, training_memory
+from torch_memory import live_memory, steady_memory, training_memory
 from torch_timing import (
     Case,
     errors,
@@ -234,7 +234,7 @@ def tables() -> Case:
     report("tables, 8 lengths", ours, "eager", median_ms(lambda: sweep(both, inputs), 1, 3), 5)
 
     def each_once(lengths: range) -> tuple[float, float]:
-        """A new function's time and eager's, taking turns. Its first call records."""
+        """A new function's time and eager's, taking turns. Its first call is recorded."""
         new, ours, eager = parallelize(both), 0.0, 0.0
         for length in lengths:
             scores = [torch.randn(length, 32, device="cuda")]
@@ -243,9 +243,9 @@ def tables() -> Case:
         return ours, eager
 
     for case, lengths, target in (
-        ("tables, lengths 10 to 69 once", range(10, 70), 1 / 1.1),
-        ("  69 to 10", range(69, 9, -1), 1 / 1.1),
-        ("  a first call, of length 40", range(40, 41), None),
+        ("tables, lengths 10 to 69 once", range(10, 70), 1.7),
+        ("  69 to 10", range(69, 9, -1), 1.7),
+        ("  a first call, of length 40", range(40, 41), 1 / 3),
     ):
         runs = [each_once(lengths) for _ in range(3)]
         ours, eager = map(statistics.median, zip(*runs, strict=True))
@@ -298,6 +298,27 @@ def copy_and_compute() -> Case:
     report("copy-and-compute", ours, "eager", median_ms(lambda: run(pageable), 2, 7), 3.5)
 
 
+def first_calls() -> Case:
+    """A call that is followed and recorded, against an eager one."""
+    from torchvision import models
+
+    towers, x = make_towers(2)
+    resnet18, image = models.resnet18().cuda().eval(), torch.randn(1, 3, 224, 224, device="cuda")
+    cases: dict[str, Callable[[Callable[[Any], Any]], Any]] = {
+        "2 towers": lambda wrap: torch.no_grad()(wrap(all_of(towers)))(x),
+        "2 towers and a later backward": lambda wrap: train(
+            towers, lambda: wrap(all_of(towers))(x)
+        ),
+        "2 towers, a whole step": lambda wrap: wrap(train)(towers, lambda: all_of(towers)(x)),
+        "ResNet-18": lambda wrap: torch.no_grad()(wrap(resnet18))(image),
+    }
+    yield
+    for case, call in cases.items():
+        ways = [functools.partial(call, wrap) for wrap in (parallelize, lambda function: function)]
+        ours, eager = in_turns_ms(ways, 5, 3)
+        report(f"first call, {case}"[:33], ours, "eager", eager, 1 / 3)
+
+
 SECTIONS: tuple[Callable[[], Case | list[Case]], ...] = (
     branches,
     fork,
@@ -312,6 +333,8 @@ SECTIONS: tuple[Callable[[], Case | list[Case]], ...] = (
     pipeline,
     copy_and_compute,
     steady_memory,
+    live_memory,
+    first_calls,
     verdicts,
     compiled,
     compiled_lstm,

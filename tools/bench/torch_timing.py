@@ -77,7 +77,7 @@ def settle(work: Work, fast: Fast, *args: Any) -> None:
     while time.perf_counter() < deadline:
         times_ms(work, 0, 12)
         text = fast.describe(*args)
-        assert "last run" in text or "no recording" in text, text
+        assert "replayed whole" in text or "no recording" in text, text
         if 0 < text.count("last run") == text.count("the fastest measured"):
             return
     print("  auto has not settled")

@@ -165,7 +165,7 @@ PyObject* Watch::difference() {
   }
   for (const auto& [function, code, defaults, keyword_defaults] : functions_) {
     PyObject* now = function.ptr();
-    if (PyFunction_GET_CODE(now) != code.ptr() || PyFunction_GET_DEFAULTS(now) != defaults.ptr() ||
+    if (PyFunction_GET_CODE(now) != code.ptr() || !is_same(PyFunction_GET_DEFAULTS(now), defaults.ptr()) ||
         PyFunction_GET_KW_DEFAULTS(now) != keyword_defaults.ptr()) {
       return now;
     }

@@ -123,7 +123,10 @@ def explain(name: str, recording: Recording, function: object, call: Call) -> Ex
 
     with leaving_no_trace(recording, native.written_by(call.tensors)) as restore:
         if program := native.backward:
-            given, title = native.sample_backward_inputs(call.tensors), f"the backward pass of {name}"
+            given, title = (
+                native.sample_backward_inputs(call.tensors),
+                f"the backward pass of {name}",
+            )
             backward = _measure(title, program, given, lambda: None, labels(program))
             more = ["", backward]
             del given

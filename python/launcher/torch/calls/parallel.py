@@ -21,11 +21,18 @@ _MAX_CALL_SITES = 256
 @functools.lru_cache(maxsize=4 * _MAX_CALL_SITES)
 def _rebinds(code: types.CodeType) -> bool:
     """Whether it assigns to a variable outside itself, which a copy of it could not."""
-    return "globals" in code.co_names or any(
-        instruction.opname in ("STORE_GLOBAL", "DELETE_GLOBAL")
-        or (instruction.opname in ("STORE_DEREF", "DELETE_DEREF") and instruction.argval in code.co_freevars)
-        for instruction in dis.get_instructions(code)
-    ) or any(_rebinds(inner) for inner in code.co_consts if isinstance(inner, types.CodeType))
+    return (
+        "globals" in code.co_names
+        or any(
+            instruction.opname in ("STORE_GLOBAL", "DELETE_GLOBAL")
+            or (
+                instruction.opname in ("STORE_DEREF", "DELETE_DEREF")
+                and instruction.argval in code.co_freevars
+            )
+            for instruction in dis.get_instructions(code)
+        )
+        or any(_rebinds(inner) for inner in code.co_consts if isinstance(inner, types.CodeType))
+    )
 
 
 def _take_apart(branch: Any) -> tuple[Any, ...]:
@@ -55,7 +62,11 @@ def _globals_of(code: types.CodeType) -> tuple[str, ...]:
 
 
 def _make_function(
-    code: types.CodeType, named: dict[str, Any], cells: tuple[Any, ...], defaults: Any, keywords: Any
+    code: types.CodeType,
+    named: dict[str, Any],
+    cells: tuple[Any, ...],
+    defaults: Any,
+    keywords: Any,
 ) -> Any:
     closure = tuple(map(types.CellType, cells))
     function = types.FunctionType(code, dict(named), None, defaults, closure)
@@ -97,6 +108,8 @@ def parallel(
         return tuple(branch() for branch in branches)
     call = Call(tuple(map(_take_apart, branches)), {})
     # Each layer that runs this code has recordings of its own.
-    site = tuple(id(thing) for thing in call.objects if isinstance(thing, types.CodeType | nn.Module))
+    site = tuple(
+        id(thing) for thing in call.objects if isinstance(thing, types.CodeType | nn.Module)
+    )
     results: tuple[Any, ...] = _runner(site, mode, fusion, check).run(call)
     return results

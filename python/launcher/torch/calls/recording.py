@@ -163,7 +163,9 @@ class Shelf:
             self._variants.pop(key, None)
 
     def _evict(self, newest: Recording) -> None:
-        others = [(key, it) for key, some in self._variants.items() for it in some if it is not newest]
+        others = [
+            (key, it) for key, some in self._variants.items() for it in some if it is not newest
+        ]
         others.sort(key=lambda entry: -entry[1].last_used)
         while len(others) >= _MAX_RECORDINGS or (
             len(others) > 1 and sum(it.held_bytes for _, it in others[1:]) > _MAX_BYTES

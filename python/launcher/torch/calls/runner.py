@@ -128,7 +128,12 @@ class Runner:
 
     def _key_of(self, call: Call) -> Hashable:
         """None if this call cannot be replayed, whatever the function does."""
-        if self._is_only_live or call.has_subclass or must_run_python() or not _native.can_intercept():
+        if (
+            self._is_only_live
+            or call.has_subclass
+            or must_run_python()
+            or not _native.can_intercept()
+        ):
             return None
         signature = _native.signature(call.tensors)
         return signature and (signature, call.structure)
@@ -166,7 +171,11 @@ class Runner:
         return found
 
     def _answer(
-        self, call: Call, key: Hashable, found: Recording | None, flight: _native.Flight | None = None
+        self,
+        call: Call,
+        key: Hashable,
+        found: Recording | None,
+        flight: _native.Flight | None = None,
     ) -> Any:
         if found is None:
             return self._miss(call, key)

@@ -11,7 +11,9 @@ from launcher.torch.compat.internals import storage_key
 
 
 @contextlib.contextmanager
-def leaving_no_trace(recording: Recording, written: Sequence[Tensor]) -> Iterator[Callable[[], None]]:
+def leaving_no_trace(
+    recording: Recording, written: Sequence[Tensor]
+) -> Iterator[Callable[[], None]]:
     """Puts back the generators and the tensors' bytes. What it gives does the latter at once."""
     storages = {storage_key(tensor): tensor.untyped_storage() for tensor in written}
     copies = [(storage, storage.clone()) for storage in storages.values()]

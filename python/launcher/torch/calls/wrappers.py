@@ -163,7 +163,9 @@ def _pass_on(name: str) -> None:
 
 
 for _name, _member in vars(nn.Module).items():
-    if isinstance(_member, types.FunctionType) and not (_name.startswith("__") or _name == "forward"):
+    if isinstance(_member, types.FunctionType) and not (
+        _name.startswith("__") or _name == "forward"
+    ):
         _pass_on(_name)
 
 

@@ -82,7 +82,10 @@ _GATED: list[tuple[Any, dict[str, Role]]] = [
         },
     ),
     (_C.Generator, {"__reduce__|__setstate__|.*(state|offset|seed)": Role.BARRIER}),
-    (_C.Stream, {"query|synchronize|wait_.*|record_event|__enter__|__exit__|native_handle": Role.BARRIER}),
+    (
+        _C.Stream,
+        {"query|synchronize|wait_.*|record_event|__enter__|__exit__|native_handle": Role.BARRIER},
+    ),
     (_C.Event, {"record|wait": Role.BARRIER}),
     (_C._CudaStreamBase, {"query|synchronize|cuda_stream": Role.BARRIER}),
     (_C._CudaEventBase, {"record|wait": Role.BARRIER}),
@@ -91,7 +94,10 @@ _GATED: list[tuple[Any, dict[str, Role]]] = [
     (_C.ScriptFunction, {"__call__": Role.BARRIER}),
     (_C.ScriptMethod, {"__call__": Role.BARRIER}),
     (getattr(_C, "_StaticCudaLauncher", object), {"_launch_kernel": Role.BARRIER}),
-    (getattr(getattr(_C, "_aoti", None), "AOTIModelPackageLoader", object), {".*run": Role.BARRIER}),
+    (
+        getattr(getattr(_C, "_aoti", None), "AOTIModelPackageLoader", object),
+        {".*run": Role.BARRIER},
+    ),
     (_C._autograd, {"_(prepare|enable)_profiler.*": Role.STOP}),
     (_C._ImperativeEngine, {"run_backward": Role.BACKWARD}),
 ]

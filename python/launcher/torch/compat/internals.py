@@ -42,30 +42,120 @@ OPERATOR_MODULES = frozenset(
 
 #: Beside those that are named as an operator is.
 PURE_TENSOR_METHODS = frozenset(
-    "bfloat16 bool byte cdouble cfloat char cpu cuda dim double element_size float get_device half"
-    " has_names int is_contiguous long ndimension nelement new new_tensor numel short size stride"
-    " type".split()
+    [
+        "bfloat16",
+        "bool",
+        "byte",
+        "cdouble",
+        "cfloat",
+        "char",
+        "cpu",
+        "cuda",
+        "dim",
+        "double",
+        "element_size",
+        "float",
+        "get_device",
+        "half",
+        "has_names",
+        "int",
+        "is_contiguous",
+        "long",
+        "ndimension",
+        "nelement",
+        "new",
+        "new_tensor",
+        "numel",
+        "short",
+        "size",
+        "stride",
+        "type",
+    ]
 )
 IMPURE_TENSOR_METHODS = frozenset(
-    "__delitem__ _version detach_ is_pinned is_set_to retain_grad set_data storage_offset"
-    " sym_storage_offset".split()
+    [
+        "__delitem__",
+        "_version",
+        "detach_",
+        "is_pinned",
+        "is_set_to",
+        "retain_grad",
+        "set_data",
+        "storage_offset",
+        "sym_storage_offset",
+    ]
 )
 PURE_TENSOR_FIELDS = frozenset(
-    "H T data device dtype grad_fn imag is_cpu is_cuda is_leaf is_meta is_mkldnn is_mps is_mtia"
-    " is_nested is_quantized is_sparse is_sparse_csr is_xla is_xpu itemsize layout mH mT names"
-    " nbytes ndim real requires_grad shape".split()
+    [
+        "H",
+        "T",
+        "data",
+        "device",
+        "dtype",
+        "grad_fn",
+        "imag",
+        "is_cpu",
+        "is_cuda",
+        "is_leaf",
+        "is_meta",
+        "is_mkldnn",
+        "is_mps",
+        "is_mtia",
+        "is_nested",
+        "is_quantized",
+        "is_sparse",
+        "is_sparse_csr",
+        "is_xla",
+        "is_xpu",
+        "itemsize",
+        "layout",
+        "mH",
+        "mT",
+        "names",
+        "nbytes",
+        "ndim",
+        "real",
+        "requires_grad",
+        "shape",
+    ]
 )
 #: Of torch._C and the operators' modules. What these read or set is part of a call's signature.
 PURE_FUNCTIONS = frozenset(
-    "_any_requires_grad _are_functorch_transforms_active _autocast_supported_devices"
-    " _disabled_torch_function_impl _get_tracing_state _group_tensors_by_device_and_dtype"
-    " _has_torch_function _has_torch_function_unary _has_torch_function_variadic _infer_size"
-    " _is_any_autocast_enabled _is_autocast_available _is_torch_function_enabled"
-    " _is_torch_function_mode_enabled _is_tracing _log_api_usage_once _parse_to _set_grad_enabled"
-    " as_tensor autocast_decrement_nesting autocast_increment_nesting clear_autocast_cache"
-    " get_autocast_dtype get_device is_autocast_cache_enabled is_autocast_enabled is_grad_enabled"
-    " is_inference_mode_enabled numel set_autocast_cache_enabled set_autocast_dtype"
-    " set_autocast_enabled tensor".split()
+    [
+        "_any_requires_grad",
+        "_are_functorch_transforms_active",
+        "_autocast_supported_devices",
+        "_disabled_torch_function_impl",
+        "_get_tracing_state",
+        "_group_tensors_by_device_and_dtype",
+        "_has_torch_function",
+        "_has_torch_function_unary",
+        "_has_torch_function_variadic",
+        "_infer_size",
+        "_is_any_autocast_enabled",
+        "_is_autocast_available",
+        "_is_torch_function_enabled",
+        "_is_torch_function_mode_enabled",
+        "_is_tracing",
+        "_log_api_usage_once",
+        "_parse_to",
+        "_set_grad_enabled",
+        "as_tensor",
+        "autocast_decrement_nesting",
+        "autocast_increment_nesting",
+        "clear_autocast_cache",
+        "get_autocast_dtype",
+        "get_device",
+        "is_autocast_cache_enabled",
+        "is_autocast_enabled",
+        "is_grad_enabled",
+        "is_inference_mode_enabled",
+        "numel",
+        "set_autocast_cache_enabled",
+        "set_autocast_dtype",
+        "set_autocast_enabled",
+        "tensor",
+    ]
 )
 #: How the names of torch._C's other functions start, if they only report something.
 QUERY_PREFIXES = ("_get_", "get_", "_is_", "is_", "_len_", "_cuda_getDevice", "_cuda_is")

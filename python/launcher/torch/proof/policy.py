@@ -112,8 +112,29 @@ _PURE_OWNERS = (*_VALUES, *_CONTAINERS, *_WRAPPERS, *_ITERATORS, *internals.MODE
 _PURE_OWNERS += (BaseException, contextvars.ContextVar, np.ufunc, np.generic, super)
 _CALLERS = (map, filter, collections.defaultdict, functools.partial, property)
 _PURE_BUILTINS = frozenset(
-    "abs all any ascii bin callable chr divmod format hash hex isinstance issubclass len next oct"
-    " ord pow repr round sum".split()
+    [
+        "abs",
+        "all",
+        "any",
+        "ascii",
+        "bin",
+        "callable",
+        "chr",
+        "divmod",
+        "format",
+        "hash",
+        "hex",
+        "isinstance",
+        "issubclass",
+        "len",
+        "next",
+        "oct",
+        "ord",
+        "pow",
+        "repr",
+        "round",
+        "sum",
+    ]
 )
 _BY_NAME = {
     **{("builtins", name): Verdict.PURE for name in _PURE_BUILTINS},
@@ -144,9 +165,31 @@ _METHODS = {
 }
 # These reach state that was not guarded, or the world outside.
 _IMPURE_MEMBERS = frozenset(
-    "__builtins__ __call__ __closure__ __context__ __delete__ __dir__ __get__ __getstate__"
-    " __reduce__ __reduce_ex__ __set__ __subclasses__ __traceback__ __weakref__"
-    " ag_frame cr_frame dump format_map gi_frame old_value sub subn tofile".split()
+    [
+        "__builtins__",
+        "__call__",
+        "__closure__",
+        "__context__",
+        "__delete__",
+        "__dir__",
+        "__get__",
+        "__getstate__",
+        "__reduce__",
+        "__reduce_ex__",
+        "__set__",
+        "__subclasses__",
+        "__traceback__",
+        "__weakref__",
+        "ag_frame",
+        "cr_frame",
+        "dump",
+        "format_map",
+        "gi_frame",
+        "old_value",
+        "sub",
+        "subn",
+        "tofile",
+    ]
 )
 
 
@@ -215,7 +258,11 @@ def _on_field(owner: type, name: str) -> Verdict:
         return Verdict.PURE if name in internals.PURE_TENSOR_FIELDS else Verdict.IMPURE
     if name == "__globals__":
         return Verdict.GLOBALS
-    if name == "__class__" or issubclass(owner, _VALUES) or owner.__module__ == "torch.return_types":
+    if (
+        name == "__class__"
+        or issubclass(owner, _VALUES)
+        or owner.__module__ == "torch.return_types"
+    ):
         return Verdict.ASKED if name == "__dict__" else Verdict.PURE
     is_known = issubclass(owner, _PURE_OWNERS) or _native.native_base(owner) is not owner
     is_known |= nature_of(owner) in (Nature.INSTANCE, Nature.NATIVE)
@@ -228,13 +275,17 @@ def _on_method(owner: type, name: str) -> Verdict:
         is_pure |= name in internals.operator_names()
         is_pure &= name not in internals.IMPURE_TENSOR_METHODS and name != "__new__"
         return Verdict.PURE if is_pure else Verdict.IMPURE
+    if owner is types.FunctionType and name == "__get__":
+        return Verdict.PURE
     if name in _IMPURE_MEMBERS:
         return Verdict.IMPURE
     if name in _METHODS:
         return _METHODS[name]
     is_view = owner.__module__ == "builtins" and owner.__name__.startswith(("dict_", "odict_"))
     if owner is type:
-        return Verdict.PURE if name in ("__instancecheck__", "__subclasscheck__") else Verdict.IMPURE
+        return (
+            Verdict.PURE if name in ("__instancecheck__", "__subclasscheck__") else Verdict.IMPURE
+        )
     return Verdict.PURE if is_view or _on_class(owner) is not Verdict.IMPURE else Verdict.IMPURE
 
 
@@ -280,7 +331,9 @@ def verdict_on(native: Any) -> Verdict:
         return Verdict.PURE if verdict is Verdict.IMPURE and _is_mode_method(native) else verdict
     if holder is None:
         return Verdict.IMPURE
-    return _on_method(_native.native_base(holder if isinstance(holder, type) else type(holder)), native.__name__)
+    return _on_method(
+        _native.native_base(holder if isinstance(holder, type) else type(holder)), native.__name__
+    )
 
 
 def reason_against(native: Any) -> str:

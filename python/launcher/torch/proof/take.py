@@ -18,7 +18,9 @@ class Proof(NamedTuple):
     origins: list[Origin]
 
 
-def take(live: _native.Live, function: Callable[..., Any], call: Call) -> tuple[Any, Proof | Refusal]:
+def take(
+    live: _native.Live, function: Callable[..., Any], call: Call
+) -> tuple[Any, Proof | Refusal]:
     """Gives the function's result, and whether later calls can be answered from this one."""
     watch = _native.Watch()
     follower = _native.Follower(policy, watch, call.tensors, [function, *call.objects])
@@ -26,7 +28,9 @@ def take(live: _native.Live, function: Callable[..., Any], call: Call) -> tuple[
     if reason := follower.refusal:
         return result, Refusal(reason, line_of(follower.origins()[follower.refused_at]))
     after = Call(call.args, call.kwargs)
-    if after.structure != call.structure or list(map(id, after.tensors)) != list(map(id, call.tensors)):
+    if after.structure != call.structure or list(map(id, after.tensors)) != list(
+        map(id, call.tensors)
+    ):
         return result, Refusal("changes its arguments other than by writing to their tensors")
 
     leaves = Leaves(follower.is_old)

@@ -70,7 +70,9 @@ class Leaves:
             children, spec = pytree.tree_flatten(value, is_leaf=lambda item: item is not value)
             return "pytree", _Spec(spec), self.take(tuple(children))
         if dataclasses.is_dataclass(kind) and hasattr(value, "__dict__") and not callable(value):
-            return None if hasattr(kind, "__slots__") else ("dataclass", kind, self._open(vars(value)))
+            return (
+                None if hasattr(kind, "__slots__") else ("dataclass", kind, self._open(vars(value)))
+            )
         return None
 
 
@@ -108,7 +110,9 @@ def rebuild(structure: Any, tensors: Iterator[Tensor]) -> Any:
     if kind is tuple or kind is list:
         return kind([rebuild(item, tensors) for item in structure[1]])
     if kind is dict:
-        return dict(zip(rebuild(structure[1], tensors), rebuild(structure[2], tensors), strict=True))
+        return dict(
+            zip(rebuild(structure[1], tensors), rebuild(structure[2], tensors), strict=True)
+        )
     if kind is float:
         return float.fromhex(structure[1])
     if kind is slice:

@@ -41,11 +41,11 @@ void CallLog::note(const Traits& op, Stack& stack, std::int32_t origin,
   for_each_tensor(arguments, [&](const at::Tensor& tensor, Position position) {
     if (tensor.unsafeGetTensorImpl()->is_wrapped_number()) return;
     at::Tensor constant;
-    if (const auto value = value_of(tensor)) {
-      call.inputs.emplace_back(position, *value);
-    } else if (op.kind == Kind::kConstant && is_plain(tensor)) {
+    if (op.kind == Kind::kConstant && is_plain(tensor)) {  // No operator has filled it.
       const WithKeys none;
       constant = tensor.clone();
+    } else if (const auto value = value_of(tensor)) {
+      call.inputs.emplace_back(position, *value);
     } else {
       is_whole_ = false;
     }
@@ -105,7 +105,7 @@ Tensors CallLog::run_again(const Tensors& given,
     Stack stack = call.arguments;
     own_lists(stack);
     for (const auto& [position, value] : call.inputs) put(stack, position, values[value]);
-    if (call.op->kind == Kind::kConstant && call.inputs.empty()) stack[0] = stack[0].toTensor().clone();
+    if (call.op->kind == Kind::kConstant) stack[0] = stack[0].toTensor().clone();
     call.op->handle.callBoxed(stack);
     for (const auto& [position, value] : call.outputs) values[value] = tensor_at(stack, position);
     for (const auto& [position, value] : call.inputs) {

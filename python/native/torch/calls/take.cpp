@@ -60,7 +60,7 @@ void Take::add_variable(const at::Tensor& tensor) {
     recorder_.capture_input(*slot, tensor);
   }
   if (numbers_.count(tensor.unsafeGetTensorImpl()) != 0 || !recorder_.regions.expect(tensor)) {
-    refuse("reaches as a variable an argument, a gradient or a tensor that it made");
+    refuse("keeps in a variable an argument, a gradient or a tensor that it made");
     return;
   }
   recording_->variables.add(tensor);

@@ -98,7 +98,7 @@ bool ignores_magnitudes(const c10::OperatorHandle& op, std::string_view stem) {
                          "native_layer_norm_backward", "native_batch_norm_backward",
                          "nll_loss_forward", "nll_loss_backward", "mse_loss_backward"}) ||
          is_among(stem, {"index", "index_select", "index_add", "index_put", "_index_put_impl",
-                         "embedding", "select_backward"});
+                         "embedding", "select_backward", "gather", "mse_loss"});
 }
 
 // Some kernels write arguments that their schemas call constant.
