@@ -87,6 +87,7 @@ OPERATORS = {
 
 @pytest.mark.parametrize("name", OPERATORS)
 def test_operators(device, name):
+    OPERATORS[name](torch.randn(8, 8, device=device))  # The first use may change a setting.
     assert_as_eager(OPERATORS[name], lambda: [torch.randn(8, 8, device=device)], mode="replay")
 
 

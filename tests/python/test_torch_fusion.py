@@ -58,8 +58,8 @@ def test_a_fused_operator_gives_eagers_values(device, name, dtype):
 
     values = torch.cat([torch.tensor(SPECIAL), torch.randn(7)]).to(device, dtype)
     a, b = (side.contiguous() for side in torch.meshgrid(values, values, indexing="ij"))
-    fast = parallelize(function, mode="threads", fusion="on")
-    wanted = fast(a, b)
+    fast, wanted = parallelize(function, mode="threads", fusion="on"), function(a, b)
+    fast(a, b)
     tolerance = 1e-5 if dtype == torch.float32 else 4e-3
     assert_close(fast(a, b), wanted, rtol=tolerance, atol=tolerance, equal_nan=True)
     _, fused_tasks, was_fused = tasks_of(fast, a, b)
@@ -92,8 +92,8 @@ ROUNDINGS = {
 @pytest.mark.parametrize("name", ROUNDINGS)
 def test_a_fused_formula_rounds_as_eager_does(device, name, dtype):
     x = torch.cat([torch.tensor([0.0, -0.0, -1, 0.05]), torch.randn(60)]).to(device, dtype)
-    fast = parallelize(ROUNDINGS[name], mode="serial", fusion="on")
-    wanted = fast(x)
+    fast, wanted = parallelize(ROUNDINGS[name], mode="serial", fusion="on"), ROUNDINGS[name](x)
+    fast(x)
     exact = {} if dtype == torch.float32 else {"rtol": 0, "atol": 0}
     assert_close(fast(x), wanted, equal_nan=True, **exact)
     assert fast.stats.replayed == 1

@@ -105,7 +105,14 @@ int Follower::on_event(PyObject* /*none*/, PyFrameObject* frame, int event, PyOb
 }
 
 void Follower::on_entry(PyFrameObject* frame) {
-  if (frames_.back().question.is_valid()) throw Unproved("fills a cache");
+  // Later calls find the answer in the cache, so what fills it is no part of them.
+  if (Frame& asker = frames_.back(); asker.question.is_valid()) {
+    asker.calls_before_miss = asker.calls_before_miss.value_or(take_.call_count());
+    trace_instructions(frame, false);
+    trusted_depth_ = 1;
+    is_making_function_ = false;
+    return;
+  }
   PyCodeObject* code = code_of(frame);
   auto found = codes_.find(code);
   if (found == codes_.end()) {
@@ -157,6 +164,8 @@ void Follower::on_result(Frame& current, PyObject* result) {
     return;
   }
   if (const nb::object question = std::move(current.question); question.is_valid()) {
+    const auto before = std::exchange(current.calls_before_miss, std::nullopt);
+    if (before && (result == nullptr || *before != take_.call_count())) throw Unproved("fills a cache");
     const nb::object keywords = question[2];
     watch_.add_answer(question[0], question[1], nb::len(keywords) != 0 ? nb::handle(keywords) : nb::handle(), result);
   }

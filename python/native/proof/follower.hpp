@@ -45,6 +45,8 @@ class Follower {
     /// What the instruction under way was, if its result matters.
     Action::Kind awaited = Action::Kind::kNothing;
     nb::object question;
+    /// Set if the question has missed a cache: how many operators had been called by then.
+    std::optional<std::size_t> calls_before_miss;
     bool has_stepped = false;
   };
 

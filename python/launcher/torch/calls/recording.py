@@ -98,7 +98,7 @@ class Shelf:
             self._histories[hash(key)] = _History()
 
     def wants(self, key: Hashable) -> bool:
-        """Counts a miss. After the first, a signature is recorded when it comes a second time."""
+        """Counts a miss. Once there is a recording, a signature is recorded when it comes a second time."""
         code = hash(key)
         self._misses_in_a_row = self._misses_in_a_row + 1 if code == self._last_missed else 1
         self._last_missed = code
@@ -107,7 +107,8 @@ class Shelf:
             self._histories[code] = _History()
             if len(self._histories) > _MAX_SIGNATURES:
                 self._histories.popitem(last=False)
-            return len(self._histories) == 1
+            # A first call may have changed the settings, and so the signature.
+            return not self._variants and self._refusals_in_a_row < _FREE_ATTEMPTS - 1
         history.wait_calls = max(history.wait_calls - 1, -1)
         return history.wait_calls < 0 and (
             self._credit >= 1 or self._misses_in_a_row >= _STEADY_CALLS

@@ -12,6 +12,7 @@ import inspect
 import operator
 import re
 import types
+import typing
 import weakref
 from typing import Any
 
@@ -92,6 +93,7 @@ ROLES: dict[types.CodeType, Role] = {
 
 _CACHE = type(functools.cache(abs))
 _VALUES = (
+    *(typing.TypeVar, typing.ParamSpec),
     *(int, float, complex, str, bytes, range, re.Pattern, np.number, np.bool_, np.dtype),
     *(types.NoneType, types.EllipsisType, types.NotImplementedType, types.CodeType),
     *(types.GetSetDescriptorType, types.MemberDescriptorType, types.UnionType, types.GenericAlias),
@@ -106,7 +108,9 @@ _NATIVES = (
     *(types.BuiltinFunctionType, types.MethodDescriptorType, types.ClassMethodDescriptorType),
     *(types.WrapperDescriptorType, types.MethodWrapperType, type(_native.is_recording)),
 )
-_INSTANCES = (object, types.ModuleType, types.FunctionType, weakref.ref, _CACHE, np.ufunc)
+# Generic is native from Python 3.12 on, and holds nothing.
+_PLAIN = (object, typing.Generic)
+_INSTANCES = (*_PLAIN, types.ModuleType, types.FunctionType, weakref.ref, _CACHE, np.ufunc)
 _ITERATORS = (enumerate, zip, reversed, types.GeneratorType, re.Match, contextvars.Token)
 _PURE_OWNERS = (*_VALUES, *_CONTAINERS, *_WRAPPERS, *_ITERATORS, *internals.MODE_CLASSES)
 _PURE_OWNERS += (BaseException, contextvars.ContextVar, np.ufunc, np.generic, super)
@@ -248,7 +252,7 @@ def _on_class(kind: type) -> Verdict:
         return Verdict.TAKES_ONE
     if kind in _CALLERS or kind.__module__ == "itertools":
         return Verdict.CALLS_ARGUMENTS
-    return Verdict.PURE if kind is object or issubclass(kind, _PURE_OWNERS) else Verdict.IMPURE
+    return Verdict.PURE if kind in _PLAIN or issubclass(kind, _PURE_OWNERS) else Verdict.IMPURE
 
 
 def _on_field(owner: type, name: str) -> Verdict:
@@ -315,8 +319,10 @@ def verdict_on(native: Any) -> Verdict:
         return _on_class(native)
     if isinstance(native, types.GetSetDescriptorType | types.MemberDescriptorType):
         return _on_field(native.__objclass__, native.__name__)
-    if isinstance(native, weakref.ref | _CACHE):
+    if isinstance(native, weakref.ref):
         return Verdict.ASKED
+    if isinstance(native, _CACHE):
+        return Verdict.IMPURE if native.cache_info().maxsize == 0 else Verdict.ASKED
     if native is _native.is_recording or isinstance(native, np.ufunc | operator.itemgetter):
         return Verdict.PURE
     if _is_numpy_function(type(native)):  # Its Python is followed.

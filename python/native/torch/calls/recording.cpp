@@ -19,8 +19,11 @@ void Recording::load(ProgramOptions options) {
   const Pause pause(kReplay);
   const std::unique_ptr<Tape> recorded = std::move(tape);
   Placement forward = place(recorded->regions, std::move(recorded->forward), recorded->forward_exchange);
-  forward.trace.random_total = forward.device.is_cuda() ? recorded->random_total : 0;
-  is_harmless_ = written_variables.empty() && written_inputs.empty() &&
+  forward.trace.random_total = recorded->random_total;
+  if (recorded->random_total != 0 && forward.device.is_cpu()) {
+    throw Refusal("draws random numbers on the GPU, and uses nothing there");
+  }
+  is_harmless_ = !draws && written_variables.empty() && written_inputs.empty() &&
                  !(gradients && gradients->signature) && std::ranges::all_of(forward.trace.steps, is_harmless);
   if (derivative) {
     Exchange& exchange = derivative->exchange;

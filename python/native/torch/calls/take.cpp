@@ -74,6 +74,7 @@ void Take::on_call(const c10::OperatorHandle& op, Stack& stack, c10::function_re
   const Traits* traits = traits_of(op);
   const WarningWatch warnings;
   recorder_.origin = find_origin();
+  ++call_count_;
   try {
     if (traits == nullptr || runs_backward_) {
       run();

@@ -27,6 +27,8 @@ class Take final : public Listener {
   [[nodiscard]] bool is_refused() const noexcept override { return recorder_.refusal.has_value(); }
   [[nodiscard]] const std::optional<std::string>& refusal() const noexcept { return recorder_.refusal; }
 
+  [[nodiscard]] std::size_t call_count() const noexcept { return call_count_; }
+
   /// Says where in the user's code the call is, as a number of the follower's.
   std::function<std::int32_t()> find_origin;
 
@@ -65,6 +67,7 @@ class Take final : public Listener {
   ska::flat_hash_map<const c10::TensorImpl*, std::size_t> numbers_;
   /// The arguments, then the gradients that the externals had.
   Tensors inputs_;
+  std::size_t call_count_ = 0;
   bool has_odd_gradients_ = false;
   bool uses_gradients_ = false;
   bool runs_backward_ = false;

@@ -34,6 +34,9 @@ bool is_caller_capturing();
 /// caller's cuBLAS workspaces, which would otherwise be allocated twice.
 void adopt(c10::Stream stream);
 
+/// The workspace that PyTorch keeps for cuBLAS on the current stream; null if it has none.
+void* callers_workspace(c10::DeviceIndex device);
+
 /// The one that PyTorch's operators use.
 c10::Allocator* allocator();
 
@@ -113,6 +116,8 @@ struct Environment {
   std::span<std::byte> scratch;
   /// Of blas_workspace_bytes(), or empty if the operator does not use cuBLAS.
   std::span<std::byte> blas_workspace;
+  /// If set, cuBLAS's own workspace, and the one above is only cuBLASLt's.
+  void* classic_workspace = nullptr;
   const RandomPosition* random = nullptr;
 };
 

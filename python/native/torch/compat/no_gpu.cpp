@@ -17,6 +17,7 @@ bool is_started() noexcept { return false; }
 c10::Stream callers_stream(c10::DeviceIndex /*device*/) { refuse(); }
 bool is_caller_capturing() { return false; }
 void adopt(c10::Stream /*stream*/) { refuse(); }
+void* callers_workspace(c10::DeviceIndex /*device*/) { refuse(); }
 c10::Allocator* allocator() { refuse(); }
 std::size_t peak_bytes(c10::DeviceIndex /*device*/) { refuse(); }
 void copy_many(c10::DeviceIndex /*device*/, std::span<const Copy> /*copies*/) { refuse(); }

@@ -26,7 +26,7 @@ constexpr std::size_t kMostGraphs = 512;
 constexpr std::size_t kMostKeys = 8192;
 // The arena, and again the graphs' temporaries, may each take this part of PyTorch's own peak.
 constexpr std::size_t kPeakBytesPerByte = 9;
-constexpr std::size_t kLeastArenaBytes = std::size_t{4} << 20U;
+constexpr std::size_t kLeastArenaBytes = std::size_t{6} << 20U;
 constexpr std::size_t kMostArenaBytes = std::size_t{64} << 20U;
 constexpr std::chrono::microseconds kTimeOfALaunch{4};
 
@@ -124,6 +124,11 @@ void Stretches::launch(Calls calls, std::optional<c10::Stream> stream, std::size
   if ((!stream && !is_patient_) || (arena_ && stream != stream_)) return;
   stream_ = stream;
   const auto start = Clock::now();
+  void* const workspace = stream ? gpu::callers_workspace(stream->device_index()) : nullptr;
+  if (std::exchange(workspace_, workspace) != workspace) {  // The graphs point to the old one.
+    by_key_.clear();
+    built = held_bytes_ = 0;
+  }
   const Reading reading(calls);
   if (by_key_.size() == kMostKeys) {
     std::erase_if(by_key_, [](const auto& entry) { return !entry.second->program; });
@@ -242,7 +247,7 @@ void Stretches::build(Stretch& stretch, Calls calls, const Reading& reading, std
     stretch.program = std::make_unique<TensorProgram>(
         device, std::move(placed.trace),
         ProgramOptions{Mode::kReplay, Fusion::kOff, fusion_ == Fusion::kOff ? 0 : fuses_after,
-                       std::span(bytes_of(arena_), arena_bytes).subspan(used_bytes)});
+                       {std::span(bytes_of(arena_), arena_bytes).subspan(used_bytes), workspace_}});
   } catch (const std::exception&) {
     return;  // It does not fit, and its operators go on being launched one by one.
   }

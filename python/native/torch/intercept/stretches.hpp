@@ -45,6 +45,7 @@ class Stretches {
   Fusion fusion_;
   std::optional<c10::Stream> stream_;
   c10::Storage arena_;
+  void* workspace_ = nullptr;
   std::size_t held_bytes_ = 0;
   std::chrono::nanoseconds savings_{};
   std::unordered_map<Key, std::unique_ptr<Stretch>, Key::Hash> by_key_;

@@ -101,11 +101,15 @@ class Builder {
     return read(view(i));
   }
 
-  /// `value` times the argument, which is a number.
-  Term scaled(Term value, int factor) {
-    if (number(factor) == 1) return value;
+  /// `base` plus `sign` times `value` times the argument, which is a number.
+  Term add_scaled(Term base, Term value, int factor, double sign = 1) {
+    if (number(factor) == 1) return (*this)(sign > 0 ? "add" : "sub", {base, value});
     if (!on_gpu && is_half(dtype)) throw Opaque();  // The product may be rounded too.
-    return (*this)("mul", {(*this)[factor], value});
+    if (!is_half(dtype)) return (*this)("add", {base, (*this)("mul", {sign * *number(factor), value})});
+    // The kernel does not round the product, which shows in half precision where the two cancel.
+    const double narrow = static_cast<float>(sign * *number(factor));
+    const Term product = formula.apply("mul", DType::kFloat64, {narrow, value});
+    return (*this)("cast", {formula.apply("add", DType::kFloat64, {base, product})});
   }
 
   at::ScalarType dtype;
@@ -215,15 +219,15 @@ std::unordered_map<std::string_view, Rule> make_rules() {
   using B = Builder&;
   using S = const Step&;
   std::unordered_map<std::string_view, Rule> rules{
-      {"add", [](B f, S) { return f("add", {f[0], f.scaled(f[1], 2)}); }},
-      {"sub", [](B f, S) { return f("sub", {f[0], f.scaled(f[1], 2)}); }},
-      {"rsub", [](B f, S) { return f("sub", {f[1], f.scaled(f[0], 2)}); }},
+      {"add", [](B f, S) { return f.add_scaled(f[0], f[1], 2); }},
+      {"sub", [](B f, S) { return f.add_scaled(f[0], f[1], 2, -1); }},
+      {"rsub", [](B f, S) { return f.add_scaled(f[1], f[0], 2, -1); }},
       {"mul", [](B f, S) { return f("mul", {f[0], f[1]}); }},
       {"div", divide},
       {"reciprocal", [](B f, S) { return f("div", {1, f[0]}); }},
       {"pow", power},
-      {"addcmul", [](B f, S) { return f("add", {f[0], f.scaled(f("mul", {f[1], f[2]}), 3)}); }},
-      {"addcdiv", [](B f, S) { return f("add", {f[0], f.scaled(f("div", {f[1], f[2]}), 3)}); }},
+      {"addcmul", [](B f, S) { return f.add_scaled(f[0], f("mul", {f[1], f[2]}), 3); }},
+      {"addcdiv", [](B f, S) { return f.add_scaled(f[0], f("div", {f[1], f[2]}), 3); }},
       {"relu", [](B f, S) { return bounded(f, f[0], 0, true); }},
       {"clamp", [](B f, S) { return clamp(f, 1, 2); }},
       {"hardtanh", [](B f, S) { return clamp(f, 1, 2); }},

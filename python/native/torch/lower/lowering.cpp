@@ -15,6 +15,7 @@ TensorType bytes(std::int64_t size_bytes) { return {{size_bytes}, DType::kUInt8}
 struct Workspace {
   BufferId buffer;
   std::size_t size_bytes;
+  void* classic;
 };
 
 // A failed capture does not fail the call: the launcher goes on without replay.
@@ -72,6 +73,7 @@ class StepTask {
     if (workspace) {
       environment.blas_workspace = {context.data<std::byte>(workspace->buffer),
                                     workspace->size_bytes};
+      environment.classic_workspace = workspace->classic;
     }
     noting_failure(context.stream, [&] {
       gpu::run_in(environment,
@@ -206,10 +208,10 @@ class Lowering {
 
   BufferId temporary(std::int64_t size_bytes) {
     Contents contents = Temporary{};
-    if (!script_->shared_scratch.empty()) {
-      contents = External{script_->shared_scratch.data() + shared_bytes_};
+    if (!script_->shared.scratch.empty()) {
+      contents = External{script_->shared.scratch.data() + shared_bytes_};
       shared_bytes_ += static_cast<std::size_t>(aligned(size_bytes));
-      if (shared_bytes_ > script_->shared_scratch.size()) {
+      if (shared_bytes_ > script_->shared.scratch.size()) {
         throw Error(ErrorCode::kOutOfMemory, "its operators need more scratch than is shared");
       }
     }
@@ -221,16 +223,19 @@ class Lowering {
   void add_workspaces(gpu::BlasUse size) {
     const auto needs_one = [&](const Step& step) { return blas_of(step) == size; };
     if (std::ranges::none_of(trace_.steps, needs_one)) return;
+    const SharedMemory& shared = script_->shared;
+    void* const classic = size == gpu::BlasUse::kLarge ? shared.workspace : nullptr;
+    const std::size_t most_shared = classic != nullptr ? 1 : kMaxSharedWorkspaces;
     const std::vector<std::size_t> numbers = share_workspaces(
-        workspace_uses(trace_, needs_one),
-        script_->shared_scratch.empty() ? kMaxWorkspaces : kMaxSharedWorkspaces);
-    const std::size_t size_bytes = gpu::blas_workspace_bytes(size);
+        workspace_uses(trace_, needs_one), shared.scratch.empty() ? kMaxWorkspaces : most_shared);
+    const std::size_t size_bytes =
+        gpu::blas_workspace_bytes(classic != nullptr ? gpu::BlasUse::kSmall : size);
     std::vector<Workspace> pool;
     for (std::size_t i = 0; i < numbers.size(); ++i) {
       if (!needs_one(trace_.steps[i])) continue;
       if (numbers[i] == pool.size()) {
         workspace_bytes_ += size_bytes;
-        pool.push_back({temporary(static_cast<std::int64_t>(size_bytes)), size_bytes});
+        pool.push_back({temporary(static_cast<std::int64_t>(size_bytes)), size_bytes, classic});
       }
       workspaces_[i] = pool[numbers[i]];
     }
@@ -240,7 +245,11 @@ class Lowering {
     if (step.blas == gpu::BlasUse::kNone) return step.blas;
     // Only for products does cuBLAS always have a kernel that needs no workspace.
     const bool is_product = step.op->name.ends_with("mm") || step.op->name == "_addmm_activation";
-    if (is_product && !script_->shared_scratch.empty()) return gpu::BlasUse::kSmall;
+    // Without its workspace cuBLAS may round otherwise. A product with a bias goes to cuBLASLt.
+    if (!script_->shared.scratch.empty()) {
+      const bool has_bias = step.op->name == "addmm" && step.view_at(0)->layout.sizes.size() == 1;
+      return has_bias ? step.blas : gpu::BlasUse::kLarge;
+    }
     // A small one takes a lock of PyTorch's on each launch, for which the workers would queue.
     return is_product && mode_ != Mode::kThreads ? step.blas : gpu::BlasUse::kLarge;
   }

@@ -36,15 +36,21 @@ class CallState {
   std::exception_ptr failure_;  // Under mutex_.
 };
 
+/// What programs that never overlap may share.
+struct SharedMemory {
+  /// If not empty, for operators' scratch and cuBLASLt's workspaces.
+  std::span<std::byte> scratch;
+  /// With that: cuBLAS's own workspace, which the steps that may use it take in turn.
+  void* workspace = nullptr;
+};
+
 /// What a graph's tasks hold on to. It owns no Python object, so any thread may destroy it.
 struct Script {
   Trace trace;
   c10::Device device = c10::kCPU;
   /// As gpu::RandomPosition::call_on_device.
   std::int64_t* draws_on_device = nullptr;
-  /// If not empty, the memory for operators' scratch and workspaces. Programs that never overlap
-  /// may share it.
-  std::span<std::byte> shared_scratch;
+  SharedMemory shared;
   /// Replaced only while no job of the graph is open.
   std::shared_ptr<CallState> call;
   /// For each step, how many of its products were copied into place when it was last called.

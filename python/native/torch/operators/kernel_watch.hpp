@@ -39,6 +39,7 @@ class KernelWatch {
 
   /// Whether the host read values or issued a warning, which it must do at eager's moment.
   [[nodiscard]] bool needs_host() const noexcept { return reads_values_ || warnings_.has_warned; }
+  [[nodiscard]] bool has_warned() const noexcept { return warnings_.has_warned; }
   /// Whether the GPU was given host memory, which a CUDA graph would go on pointing to.
   [[nodiscard]] bool stages_on_host() const noexcept { return stages_on_host_; }
 

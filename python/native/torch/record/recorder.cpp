@@ -129,7 +129,8 @@ void Recorder::run(const Traits& traits, Stack& stack, c10::function_ref<void()>
     } else {
       kernel();
     }
-    if (watch.needs_host()) {
+    // What a copy brings to the host is a tensor like any other.
+    if (traits.name == "_to_copy" ? watch.has_warned() : watch.needs_host()) {
       refuse("calls " + traits.full_name() + ", in which the host looks at values or warns");
     }
     if (watch.stages_on_host() || traits.resists_capture) step.kind = StepKind::kMixed;

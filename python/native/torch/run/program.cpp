@@ -37,11 +37,11 @@ bool searches(const Trace& trace) {
          });
 }
 
-std::shared_ptr<Script> make_script(c10::Device device, Trace trace, std::span<std::byte> shared_scratch) {
+std::shared_ptr<Script> make_script(c10::Device device, Trace trace, SharedMemory shared) {
   auto script = std::make_shared<Script>();
   script->trace = std::move(trace);
   script->device = device;
-  script->shared_scratch = shared_scratch;
+  script->shared = shared;
   script->copies = std::vector<std::atomic<std::size_t>>(script->trace.steps.size());
   return script;
 }
@@ -148,7 +148,7 @@ std::vector<at::Tensor> Flight::frames() const {
 
 TensorProgram::TensorProgram(c10::Device device, Trace trace, const ProgramOptions& options)
     : launcher_(&engine(device)),
-      script_(make_script(device, std::move(trace), options.shared_scratch)),
+      script_(make_script(device, std::move(trace), options.shared)),
       lowered_(lower(script_, options.mode)),
       program_(launcher_->prepare(lowered_.graph)),
       uses_host_memory_(device.is_cpu()),

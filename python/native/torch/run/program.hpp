@@ -73,8 +73,7 @@ struct ProgramOptions {
   Fusion fusion = Fusion::kAuto;
   /// If not 0: after this many calls the fused form is compiled, and it is used once it is ready.
   std::size_t fuses_after = 0;
-  /// As Script::shared_scratch.
-  std::span<std::byte> shared_scratch;
+  SharedMemory shared;
 };
 
 /// A trace that is loaded on a launcher. Any thread may call it, without the GIL.

@@ -69,6 +69,21 @@ WorkspaceKey current_key(c10::DeviceIndex device, void* spare) {
   return {handle, c10::cuda::getCurrentCUDAStream(device).stream()};
 }
 
+// Another handle's than `except`, for the current stream. Only an entry that owns its memory is there
+// to stay.
+void* find_owned(Table& table, c10::DeviceIndex device, const void* except = nullptr) {
+  void* const stream = c10::cuda::getCurrentCUDAStream(device).stream();
+  const std::shared_lock lock(table.mutex);
+  for (const auto& [key, memory] : table.map) {
+    if (std::get<1>(key) == stream && std::get<0>(key) != except && memory.get() != nullptr &&
+        memory.get_context() != nullptr &&
+        memory.device().index() == device) {
+      return memory.get();
+    }
+  }
+  return nullptr;
+}
+
 std::size_t usual_bytes() { return at::cuda::getChosenWorkspaceSize(); }
 
 // cuBLASLt's lies ahead of the other, which must stay aligned.
@@ -105,25 +120,15 @@ void make_workspaces(c10::DeviceIndex device) {
   at::cuda::getCUDABlasLtWorkspace();
 }
 
+void* callers_workspace(c10::DeviceIndex device) { return find_owned(classic_table(), device); }
+
 void borrow_workspaces(c10::DeviceIndex device) {
-  void* const stream = c10::cuda::getCurrentCUDAStream(device).stream();
-  const c10::Device where(c10::kCUDA, device);
-  // Only an entry that owns its memory is there to stay.
-  const auto find_owned = [&](Table& table, const void* handle) -> void* {
-    const std::shared_lock lock(table.mutex);
-    for (const auto& [key, memory] : table.map) {
-      if (std::get<1>(key) == stream && std::get<0>(key) != handle &&
-          memory.get_context() != nullptr && memory.device() == where) {
-        return memory.get();
-      }
-    }
-    return nullptr;
-  };
-  void* const any = find_owned(classic_table(), nullptr);
+  void* const any = callers_workspace(device);
   if (any == nullptr) return;
   const WorkspaceKey key = current_key(device, any);
   for (Table* table : tables()) {
-    if (void* theirs = find_owned(*table, std::get<0>(key))) put(*table, key, {theirs, where});
+    void* theirs = find_owned(*table, device, std::get<0>(key));
+    if (theirs != nullptr) put(*table, key, {theirs, {c10::kCUDA, device}});
   }
 }
 
@@ -166,11 +171,12 @@ void WorkspaceTrial::conclude(Observation& seen) const {
   seen.blas = is_large ? BlasUse::kLarge : BlasUse::kSmall;
 }
 
-LentWorkspace::LentWorkspace(c10::DeviceIndex device, std::span<std::byte> memory)
+LentWorkspace::LentWorkspace(c10::DeviceIndex device, std::span<std::byte> memory, void* classic)
     : device_(c10::kCUDA, device),
       key_(current_key(device, memory.data())),
       lt_(memory.data()),
-      classic_(memory.subspan(lt_bytes())) {
+      classic_(classic != nullptr ? std::span(static_cast<std::byte*>(classic), usual_bytes())
+                                  : memory.subspan(lt_bytes())) {
   put(lt_table(), key_, {lt_, device_});
   if (!classic_.empty() || usual_bytes() == 0) {
     put(classic_table(), key_, {classic_.data(), device_});

@@ -50,8 +50,8 @@ class WorkspaceTrial {
 /// its allocation just after it has told cuBLAS, and give_back() then tells cuBLAS the truth.
 class LentWorkspace {
  public:
-  /// `memory` is of blas_workspace_bytes().
-  LentWorkspace(c10::DeviceIndex device, std::span<std::byte> memory);
+  /// `memory` and `classic` are as in Environment.
+  LentWorkspace(c10::DeviceIndex device, std::span<std::byte> memory, void* classic);
   LentWorkspace(const LentWorkspace&) = delete;
   LentWorkspace& operator=(const LentWorkspace&) = delete;
   ~LentWorkspace();

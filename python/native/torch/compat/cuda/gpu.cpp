@@ -239,7 +239,7 @@ void run_in(const Environment& environment, c10::function_ref<void()> work) {
   const c10::cuda::CUDAStreamCaptureModeGuard relaxed(cudaStreamCaptureModeRelaxed);
   std::optional<LentWorkspace> workspace;
   if (!environment.blas_workspace.empty()) {
-    workspace.emplace(environment.device, environment.blas_workspace);
+    workspace.emplace(environment.device, environment.blas_workspace, environment.classic_workspace);
   }
   std::optional<PositionedGenerator> generator;
   if (environment.random != nullptr) generator.emplace(environment.device, *environment.random);
