@@ -67,7 +67,7 @@ struct Div {
   template <typename T>
   static LAUNCHER_PORTABLE T apply(T a, T b) {
     if constexpr (Integer<T>) {
-      if (b == 0) return 0;
+      if (b == 0) return 0;  // Only so as not to trap: the `div` task fails its job.
       if (kSigned<T> && b == static_cast<T>(-1)) return Neg::apply(a);
     }
     return static_cast<T>(a / b);

@@ -16,6 +16,17 @@ __device__ __forceinline__ Values<T> operand(const BinaryArgs& args, int side, s
 }
 
 template <typename Op, typename T>
+__device__ __forceinline__ void check_divisors(const BinaryArgs& args, const Values<T>& b,
+                                               std::int64_t available) {
+  if constexpr (kSame<Op, Div> && Integer<T>) {
+    bool has_zero = false;
+#pragma unroll
+    for (int i = 0; i < kPackSize<T>; ++i) has_zero = has_zero || (i < available && b.at[i] == 0);
+    if (has_zero) raise_alarm(args.alarm);
+  }
+}
+
+template <typename Op, typename T>
 __device__ __forceinline__ Pack<T> combine(const Values<T>& a, const Values<T>& b) {
   Pack<T> result;
 #pragma unroll
@@ -31,6 +42,7 @@ __global__ void __launch_bounds__(kBlockSize) binary(BinaryArgs args) {
   if (available <= 0) return;
   const Values<T> a = operand<T>(args, 0, first, available, false);
   const Values<T> b = operand<T>(args, 1, first, available, false);
+  check_divisors<Op, T>(args, b, available);
   store(static_cast<T*>(args.out) + first, available, combine<Op, T>(a, b));
 }
 
@@ -53,6 +65,7 @@ __global__ void __launch_bounds__(kBlockSize)
   const std::int64_t available = args.row.count - column;
   const Values<T> a = operand<T>(args.row, 0, first_a, available, args.repeats[0]);
   const Values<T> b = operand<T>(args.row, 1, first_b, available, args.repeats[1]);
+  check_divisors<Op, T>(args.row, b, available);
   store(static_cast<T*>(args.row.out) + row * args.row.count + column, available,
         combine<Op, T>(a, b));
 }

@@ -25,7 +25,7 @@ template <typename T>
 __device__ __forceinline__ void finish(const ExactSumArgs& args, std::int64_t index, ExactSum sum) {
   const auto narrow = static_cast<T>(sum);
   static_cast<T*>(args.out)[index] = narrow;
-  if (narrow != sum) *args.overflow = args.mark;
+  if (narrow != sum) raise_alarm(args.alarm);
 }
 
 template <typename T, bool kInnerIsOne>

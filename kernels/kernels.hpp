@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <string_view>
 
+#include "kernels/alarm.hpp"
 #include "launcher/array.hpp"
 
 namespace launcher::kernels {
@@ -51,6 +52,8 @@ struct BinaryArgs {
   std::int64_t count;
   /// The bytes of a Compute<T>.
   std::uint64_t number;
+  /// Raised by an integer `div` that meets a zero divisor, which `number` must not be.
+  Alarm alarm;
 };
 Kernel binary_kernel(std::string_view op, DType dtype);
 
@@ -127,9 +130,8 @@ struct ExactSumArgs {
   /// [outer, segments, inner], unless the axis is one segment.
   ExactSum* partials;
   AxisTiling tiling;
-  /// Gets `mark` if a sum does not fit in the type.
-  std::uint32_t* overflow;
-  std::uint32_t mark;
+  /// Raised if a sum does not fit in the type.
+  Alarm alarm;
 };
 /// Both are null for a floating-point type. The first writes `out`, or else the partials. The
 /// second adds those up, with kWarpSize threads for each result.

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
+#include "graph/alarm.hpp"
 #include "graph/edges.hpp"
-#include "graph/overflow.hpp"
 #include "launcher/text.hpp"
 
 namespace launcher::exec {
@@ -67,7 +67,7 @@ Compiled::Compiled(std::shared_ptr<const graph::Structure> structure, device::De
       fused_form_(*structure_),
       replay_(check_replay(*structure_)),
       weights_(std::make_shared<std::vector<plan::Weight>>(plan::guess_weights(*structure_))) {
-  may_overflow_ = graph::may_overflow(*structure_);
+  has_alarm_ = graph::has_alarm(*structure_);
   host_bytes_ = graph::host_bytes(*structure_) + (kPlanBytesPerTask * dag_.size()) +
                 (kPlanBytesPerEdge * dag_.edges().entries());
   prepare_operations(device, stop);

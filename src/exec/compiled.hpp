@@ -53,8 +53,8 @@ class Compiled {
   /// The declared buffers that tasks write, which every run must therefore set afresh.
   [[nodiscard]] const std::vector<BufferId>& rewritten() const noexcept { return rewritten_; }
   [[nodiscard]] bool has_declared_buffers() const noexcept { return has_declared_buffers_; }
-  /// See graph/overflow.hpp.
-  [[nodiscard]] bool may_overflow() const noexcept { return may_overflow_; }
+  /// See graph/alarm.hpp.
+  [[nodiscard]] bool has_alarm() const noexcept { return has_alarm_; }
   /// About what it keeps in host memory, with its fused twin.
   [[nodiscard]] std::size_t host_bytes() const;
   [[nodiscard]] const TaskFunction& function(const graph::Task& task) const noexcept {
@@ -92,7 +92,7 @@ class Compiled {
   std::vector<BufferId> externals_;
   std::vector<BufferId> rewritten_;
   bool has_declared_buffers_ = false;
-  bool may_overflow_ = false;
+  bool has_alarm_ = false;
   std::size_t host_bytes_ = 0;
   std::atomic<bool> known_short_ = false;
   FusedForm fused_form_;

@@ -150,7 +150,7 @@ bool Executor::try_replay(const std::shared_ptr<const Loaded>& plain, const RunO
   require_own(plain.get());
   const auto fused = plain->compiled->fused_form().settled(options.mode, options.fusion);
   if (!fused.has_value() || device_lost_ || plain->compiled->has_declared_buffers() ||
-      plain->compiled->may_overflow()) {
+      plain->compiled->has_alarm()) {
     return false;
   }
   const std::shared_ptr<const Loaded> program = *fused ? plain->fused() : plain;

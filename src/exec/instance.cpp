@@ -49,9 +49,9 @@ Instance::Instance(const Compiled& compiled, device::Device& device,
     }
   }
   place_views(compiled.structure());
-  if (compiled.may_overflow()) {
-    overflow_word_ = device.allocate(sizeof(std::uint32_t), Memory::kPinned);
-    addresses_.push_back(new (overflow_word_.get()) std::uint32_t{0});
+  if (compiled.has_alarm()) {
+    alarm_word_ = device.allocate(sizeof(std::uintptr_t), Memory::kPinned);
+    addresses_.push_back(new (alarm_word_.get()) std::uintptr_t{0});
   }
   size_bytes_ += kHostBytesPerItem * (held.size() + compiled.structure().tasks.size());
   counted_bytes_ = memory.block_bytes[plan::block_of(Memory::kDevice)];
@@ -63,8 +63,8 @@ Instance::~Instance() {
   device_bytes_ -= counted_bytes_;
 }
 
-std::uint32_t Instance::take_overflow_mark() noexcept {
-  return overflow_word_ ? std::exchange(*static_cast<std::uint32_t*>(overflow_word_.get()), 0) : 0;
+std::uintptr_t Instance::take_alarm_mark() noexcept {
+  return alarm_word_ ? std::exchange(*static_cast<std::uintptr_t*>(alarm_word_.get()), 0) : 0;
 }
 
 void Instance::replay_on(const Armed& armed, Stream stream) {

@@ -42,8 +42,8 @@ class Instance {
   void bind(const Compiled& compiled, const Bindings& bindings);
   [[nodiscard]] void* address(BufferId buffer) const { return addresses_[index_of(buffer)]; }
   [[nodiscard]] std::size_t size_bytes() const noexcept { return size_bytes_; }
-  /// What a sum has left since the last call, or 0: see graph/overflow.hpp. No task may be running.
-  std::uint32_t take_overflow_mark() noexcept;
+  /// What a task has left since the last call, or 0: see graph/alarm.hpp. No task may be running.
+  std::uintptr_t take_alarm_mark() noexcept;
 
   /// Calls the task's function, or enqueues its copy, which must not be of pageable memory.
   /// `context` brings the stream and the worker.
@@ -78,7 +78,7 @@ class Instance {
   std::size_t size_bytes_ = 0;
   std::size_t counted_bytes_ = 0;
   std::array<std::shared_ptr<void>, plan::kMemoryKinds> blocks_;
-  std::shared_ptr<void> overflow_word_;
+  std::shared_ptr<void> alarm_word_;
   std::vector<void*> addresses_;
   Bindings bindings_;
   std::list<Armed> armed_;  // Newest first, at most kMaxBindings and a few.

@@ -1,7 +1,7 @@
 #include "exec/run.hpp"
 
 #include "exec/launch.hpp"
-#include "graph/overflow.hpp"
+#include "graph/alarm.hpp"
 
 namespace launcher::exec {
 namespace {
@@ -224,7 +224,7 @@ Async Run::launch(JobResult& result) {
   co_await launch.run(launch_here, result);
   tasks_reported_ = true;
   on_caller_ = false;
-  check_sums(result);
+  check_alarm(result);
   if (tracer && !launch.has_faulted()) {
     co_await services_.workers.yield_to(Pool::kChores);
     try {
@@ -245,13 +245,13 @@ Async Run::launch(JobResult& result) {
   compiled_->report(approach_, elapsed.count(), task_times_us);
 }
 
-void Run::check_sums(JobResult& result) {
+void Run::check_alarm(JobResult& result) {
   if (services_.is_abandoned()) return;
-  const std::uint32_t mark = instance_->take_overflow_mark();
+  const std::uintptr_t mark = instance_->take_alarm_mark();
   if (mark == 0) return;
   const graph::Structure& structure = (plain_ ? plain_ : request_.program)->compiled->structure();
   result.state = JobState::kFailed;
-  if (!result.error) result.error = graph::overflow_error(structure, mark);
+  if (!result.error) result.error = graph::alarm_error(compiled_->structure(), mark);
   result.task_states.assign(structure.tasks.size(), TaskState::kFailed);
 }
 

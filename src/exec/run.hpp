@@ -48,7 +48,7 @@ class Run {
   Async get_instance();
   bool try_to_arm(JobResult& result);
   Async launch(JobResult& result);
-  void check_sums(JobResult& result);
+  void check_alarm(JobResult& result);
   Workers::Hop leave_caller();
   void release();
   [[nodiscard]] Stream first_stream() const;

@@ -37,12 +37,23 @@ std::shared_ptr<const Pointwise> formula_of(const graph::Call& call) {
   }
 }
 
+// A fused kernel has no way to fail, so it leaves such a division to the task's own function.
+bool may_divide_by_zero(const Pointwise::Definition& term) {
+  const auto* applied = std::get_if<Pointwise::Applied>(&term);
+  if (applied == nullptr || applied->op != "div" || !is_integer(applied->dtype)) return false;
+  const auto& divisor = applied->arguments.back().value;
+  if (const auto* whole = std::get_if<std::int64_t>(&divisor)) return *whole == 0;
+  const auto* real = std::get_if<double>(&divisor);
+  return real == nullptr || *real == 0;
+}
+
 bool can_fuse(const graph::Structure& structure, const graph::Task& task,
               const Pointwise& formula) {
   const auto on_device = [&](BufferId id) {
     return structure.buffer(id).memory == Memory::kDevice;
   };
   if (task.notify || formula.output().type.elements() == 0 ||
+      std::ranges::any_of(formula.terms(), may_divide_by_zero) ||
       !std::ranges::all_of(task.reads, on_device) || !std::ranges::all_of(task.writes, on_device)) {
     return false;
   }

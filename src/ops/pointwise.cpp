@@ -1,6 +1,7 @@
 // The operations of kernels/arithmetic.hpp, `cast` and `copy`.
 #include <cstring>
 
+#include "graph/alarm.hpp"
 #include "kernels/dispatch.hpp"
 #include "ops/builtins.hpp"
 #include "ops/call.hpp"
@@ -15,7 +16,8 @@ using kernels::convert;
 using kernels::with_type;
 
 using UnaryLoop = void (*)(const void* in, void* out, std::size_t count);
-using BinaryLoop = void (*)(const BinaryLayout&, std::array<const void*, 2> in, void* out);
+// Returns false if it met an integer division by zero.
+using BinaryLoop = bool (*)(const BinaryLayout&, std::array<const void*, 2> in, void* out);
 
 template <typename Op, typename T>
 void unary_loop(const void* in, void* out, std::size_t count) {
@@ -43,11 +45,12 @@ std::array<std::int64_t, 2> row_offsets(const BinaryLayout& layout, std::int64_t
 }
 
 template <typename Op, typename T>
-void binary_loop(const BinaryLayout& layout, std::array<const void*, 2> in, void* out) {
+bool binary_loop(const BinaryLayout& layout, std::array<const void*, 2> in, void* out) {
   Compute<T> number{};
   std::memcpy(&number, &layout.number, sizeof(number));
   const BinaryLayout::Dimension run = layout.row;
   T* to = static_cast<T*>(out);
+  bool defined = true;
   for (std::int64_t row = 0; row < layout.rows; ++row, to += run.extent) {
     const std::array<std::int64_t, 2> first = row_offsets(layout, row);
     const auto operand = [&](std::size_t side, std::int64_t i) {
@@ -56,9 +59,13 @@ void binary_loop(const BinaryLayout& layout, std::array<const void*, 2> in, void
                              : convert<Compute<T>>(from[first[side] + i * run.stride[side]]);
     };
     for (std::int64_t i = 0; i < run.extent; ++i) {
+      if constexpr (kernels::kSame<Op, kernels::Div> && kernels::Integer<T>) {
+        defined = defined && operand(1, i) != 0;
+      }
       to[i] = convert<T>(Op::apply(operand(0, i), operand(1, i)));
     }
   }
+  return defined;
 }
 
 PreparedOp on_cpu(UnaryLoop loop, const OpCall& call) {
@@ -67,12 +74,13 @@ PreparedOp on_cpu(UnaryLoop loop, const OpCall& call) {
   }};
 }
 
-PreparedOp on_cpu(BinaryLoop loop, const OpCall& call) {
+PreparedOp on_cpu(std::string_view name, BinaryLoop loop, const OpCall& call) {
   auto layout = std::make_shared<const BinaryLayout>(
       binary_layout(call.inputs[0], call.inputs[1], call.outputs[0]));
-  return {[loop, layout](const TaskContext& context) {
-    context.stream.enqueue([loop, layout, in = layout->operands(context), out = context.out()] {
-      loop(*layout, in, out);
+  return {[loop, layout, checks = graph::checks_divisor(name, call)](const TaskContext& context) {
+    const kernels::Alarm alarm = checks ? graph::alarm_of(context) : kernels::Alarm{};
+    context.stream.enqueue([=, in = layout->operands(context), out = context.out()] {
+      if (!loop(*layout, in, out)) graph::raise_on_cpu(alarm);
     });
   }};
 }
@@ -117,7 +125,12 @@ OpSignature infer_binary(std::string_view name, const OpCall& call) {
   if (a == nullptr && b == nullptr) refuse("{} needs a buffer, but both inputs are numbers", name);
   if (a == nullptr || b == nullptr) {
     const TensorType& buffer = a != nullptr ? *a : *b;
-    require_operand(buffer.dtype, number_of(call.inputs[a != nullptr ? 1 : 0]));
+    const Number number = number_of(call.inputs[a != nullptr ? 1 : 0]);
+    require_operand(buffer.dtype, number);
+    if (name == kernels::Div::kName && b == nullptr && is_integer(buffer.dtype) &&
+        bytes_of(buffer.dtype, number) == 0) {
+      refuse(R"(integer division by zero; give another divisor, or "cast" the input to float64)");
+    }
     return memory_bound(buffer, buffer.size_bytes());
   }
   require_same_dtype(name, *a, *b);
@@ -129,13 +142,14 @@ OpSignature infer_binary(std::string_view name, const OpCall& call) {
 }
 
 Operation binary_operation(const char* name, BinaryLoop (*loop_for)(DType)) {
-  return {.name = name,
-          .infer = [=](const OpCall& call) { return infer_binary(name, call); },
-          .cpu = [=](const OpCall& call,
-                     PrepareContext&) { return on_cpu(loop_for(call.outputs[0].dtype), call); },
-          .cuda = LAUNCHER_IF_CUDA(
-              [=](const OpCall& call, PrepareContext&) { return cuda::binary(name, call); }),
-          .pointwise = formula_of(name)};
+  return {
+      .name = name,
+      .infer = [=](const OpCall& call) { return infer_binary(name, call); },
+      .cpu = [=](const OpCall& call,
+                 PrepareContext&) { return on_cpu(name, loop_for(call.outputs[0].dtype), call); },
+      .cuda = LAUNCHER_IF_CUDA(
+          [=](const OpCall& call, PrepareContext&) { return cuda::binary(name, call); }),
+      .pointwise = formula_of(name)};
 }
 
 template <typename Op>

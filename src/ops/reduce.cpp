@@ -1,9 +1,8 @@
 // The operations along an axis: `sum`, `mean`, `max` and `softmax`.
 #include <algorithm>
-#include <atomic>
 #include <cmath>
 
-#include "graph/overflow.hpp"
+#include "graph/alarm.hpp"
 #include "kernels/dispatch.hpp"
 #include "kernels/kernels.hpp"
 #include "ops/builtins.hpp"
@@ -94,11 +93,10 @@ bool exact_sum_loop(const AxisLayout& layout, const T* in, T* out) {
 template <typename T>
 PreparedOp exact_sum_on_cpu(const AxisLayout& layout) {
   return {[=](const TaskContext& context) {
-    context.stream.enqueue([=, in = context.in<T>(0), out = context.out<T>(),
-                            word = graph::overflow_word(context),
-                            mark = graph::overflow_mark(context)] {
-      if (!exact_sum_loop(layout, in, out)) std::atomic_ref(*word).store(mark);
-    });
+    context.stream.enqueue(
+        [=, in = context.in<T>(0), out = context.out<T>(), alarm = graph::alarm_of(context)] {
+          if (!exact_sum_loop(layout, in, out)) graph::raise_on_cpu(alarm);
+        });
   }};
 }
 

@@ -54,6 +54,27 @@ TEST_F(Pass, LeavesALoneOperationAlone) {
   EXPECT_EQ(fuse::fuse(graph::Access::structure(graph)), nullptr);
 }
 
+TEST_F(Pass, LeavesOutAnIntegerDivisionByABuffer) {
+  const BufferId whole = graph.add_buffer({.type = {{64}, DType::kInt32}});
+  graph.output(graph.op("neg", {graph.op("div", {whole, whole})}));
+  graph.output(graph.op("neg", {graph.op("div", {whole, 3})}));
+  graph.output(graph.op("neg", {graph.op("div", {x, x})}));
+  EXPECT_EQ(groups_of(graph), (Groups{{2, 3}, {4, 5}}));
+}
+
+TEST_F(Pass, LeavesAFormulaThatMayDivideAnIntegerByZeroToItsFunction) {
+  const TensorType type{{64}, DType::kInt32};
+  using Argument = Pointwise::Argument;
+  for (const Argument& divisor :
+       {Argument(Pointwise::Term{}), Argument(0), Argument(0.0), Argument(2), Argument(2.0)}) {
+    Pointwise formula({.type = type});
+    formula.apply("div", type.dtype, {formula.read({.type = type}), divisor});
+    const BufferId whole = graph.add_buffer({.type = type});
+    graph.add_task({.reads = {whole}, .writes = {whole}, .pointwise = formula}, nothing);
+  }
+  EXPECT_EQ(groups_of(graph), (Groups{{3}, {4}}));
+}
+
 TEST_F(Pass, EndsWithNothingOnceItIsToldToStop) {
   graph.output(graph.op("neg", {graph.op("tanh", {x})}));
   std::atomic<bool> stop = false;

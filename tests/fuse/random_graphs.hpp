@@ -75,6 +75,12 @@ class RandomOperations {
     return dice_.one_in(2) ? input(type) : graph.op("neg", {input(type)});
   }
 
+  // A number, or odd values, which no wrapping makes zero.
+  Operand nonzero(BufferId x) {
+    if (dice_.one_in(2)) return 3;
+    return graph.op("add", {graph.op("mul", {input(graph.type(x)), 2}), 1});
+  }
+
   OpSpec operation_on(BufferId x) {
     using Names = std::vector<const char*>;
     const TensorType type = graph.type(x);
@@ -83,6 +89,7 @@ class RandomOperations {
       OpSpec spec{.op = dice_.among(Names{"add", "sub", "mul", "div", "maximum", "minimum"}),
                   .in = {x, partner(type)}};
       if (dice_.one_in(2)) std::swap(spec.in[0], spec.in[1]);
+      if (spec.op == "div" && is_integer(type.dtype)) spec.in = {x, nonzero(x)};
       return spec;
     }
     if (kind < 9) {

@@ -60,6 +60,12 @@ TEST(Checks, PointwiseCallsAreRefusedWithTheCause) {
             "mul needs inputs of one type, not float32 and uint8; convert one with \"cast\"");
   EXPECT_EQ(refusal("mul", {bytes, 0.5}), "uint8 cannot hold 0.5");
   EXPECT_EQ(refusal("sub", {256.0, bytes}), "uint8 cannot hold 256");
+  for (const double zero : {0.0, -0.0}) {
+    EXPECT_EQ(refusal("div", {bytes, zero}),
+              R"(integer division by zero; give another divisor, or "cast" the input to float64)");
+    EXPECT_NO_THROW(graph_of("div", {zero, bytes}, {}));
+    EXPECT_NO_THROW(graph_of("div", {floats, zero}, {}));
+  }
   EXPECT_EQ(refusal("exp", {bytes}),
             "exp needs a floating-point type, not uint8; convert it with \"cast\"");
   EXPECT_EQ(refusal("relu", {1.0}), "input 1 of relu must be a buffer, not a number");

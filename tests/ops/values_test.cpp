@@ -117,10 +117,10 @@ TEST_P(Pointwise, IntegerEdgesAreDefined) {
   Cases cases;
   Graph& graph = cases.graph;
   const BufferId a = cases.input({{4}, DType::kInt32}, {kMin, kMax, -7, 7});
-  const BufferId b = cases.input({{4}, DType::kInt32}, {-1, 2, 2, 0});
+  const BufferId b = cases.input({{4}, DType::kInt32}, {-1, 2, 2, 8});
   cases.expect(graph.op("div", {a, b}), {kMin, 1073741823, -3, 0});
-  cases.expect(graph.op("add", {a, b}), {kMax, kMin + 1, -5, 7});
-  cases.expect(graph.op("mul", {a, b}), {kMin, -2, -14, 0});
+  cases.expect(graph.op("add", {a, b}), {kMax, kMin + 1, -5, 15});
+  cases.expect(graph.op("mul", {a, b}), {kMin, -2, -14, 56});
   cases.expect(graph.op("neg", {a}), {kMin, -kMax, 7, -7});
   cases.expect(graph.op("relu", {a}), {0, kMax, 0, 7});
   const BufferId bytes = cases.input({{3}, DType::kUInt8}, {0, 200, 255});
@@ -129,6 +129,87 @@ TEST_P(Pointwise, IntegerEdgesAreDefined) {
   const BufferId wide = graph.buffer(Array({2}, std::vector<std::int64_t>{INT64_MIN, INT64_MAX}));
   cases.expect(graph.op("div", {wide, -1}), {-0x1p63, -0x1p63});
   cases.expect(graph.op("sub", {wide, INT64_MAX - 1}), {2, 1});
+  cases.check(launcher());
+}
+
+std::vector<RunOptions> every_way_to_run() {
+  std::vector<RunOptions> ways;
+  for (const Mode mode : {Mode::kSerial, Mode::kThreads, Mode::kReplay}) {
+    for (const Fusion fusion : {Fusion::kOff, Fusion::kOn}) {
+      ways.push_back({.mode = mode, .fusion = fusion});
+    }
+  }
+  return ways;
+}
+
+std::string problem_of(const JobResult& result) {
+  return result.state == JobState::kFailed && result.error ? result.error->what() : "none";
+}
+
+constexpr const char* kDivisionByZero =
+    R"(task "share" failed: integer division by zero, which "d" holds; replace its zeros first, )"
+    R"(or "cast" the inputs to float64)";
+
+// With a `number`, that is the dividend.
+void expect_zero_to_fail_only_its_run(Launcher& launcher, const TensorType& divisor, bool number) {
+  SCOPED_TRACE(to_string(divisor));
+  const TensorType type{{3, 35}, divisor.dtype};
+  Graph graph;
+  const BufferId d = graph.add_buffer({.name = "d", .type = divisor});
+  const BufferId x =
+      graph.op("neg", {graph.op("neg", {graph.buffer(array_of(type, Values(105, 12)))})});
+  const TaskId share =
+      graph.add_op({.id = "share", .op = "div", .in = {number ? Operand(12) : Operand(x), d}});
+  graph.output(graph.op("add", {graph.op("add", {graph.writes(share).front(), 1}), x}), "y");
+  const Program program = launcher.prepare(graph);
+  for (RunOptions options : every_way_to_run()) {
+    SCOPED_TRACE(to_string(options.mode));
+    for (const std::size_t at : {std::size_t{0}, divisor.elements() - 1}) {
+      Values values(divisor.elements(), 4);
+      values[at] = 0;
+      options.inputs = {{d, array_of(divisor, values)}};
+      EXPECT_EQ(problem_of(launcher.submit(program, options).wait()), kDivisionByZero);
+      values[at] = 4;
+      options.inputs = {{d, array_of(divisor, values)}};
+      const JobResult result = launcher.submit(program, options).wait();
+      ASSERT_EQ(problem_of(result), "none");
+      EXPECT_EQ(result.fused, options.fusion == Fusion::kOn);
+      EXPECT_EQ(values_of(result.output("y")), Values(105, 16));
+    }
+  }
+}
+
+TEST_P(Pointwise, AnIntegerDivisionByZeroFailsItsJob) {
+  for (const DType dtype : {DType::kUInt8, DType::kInt32, DType::kInt64}) {
+    for (const Shape& shape : {Shape{3, 35}, Shape{35}, Shape{3, 1}, Shape{}}) {
+      expect_zero_to_fail_only_its_run(launcher(), {shape, dtype}, false);
+    }
+    expect_zero_to_fail_only_its_run(launcher(), {{3, 35}, dtype}, true);
+  }
+}
+
+TEST_P(Pointwise, OfDivisionsInPlaceTheFirstToMeetAZeroIsNamed) {
+  const TensorType type{{3}, DType::kInt32};
+  Graph graph;
+  const BufferId d =
+      graph.add_buffer({.name = "d", .type = type, .contents = array_of(type, {1, 2, 9})});
+  for (const char* id : {"before", "share", "after"}) {
+    graph.add_op({.id = id, .op = "div", .in = {8, d}, .out = {d}});
+  }
+  for (const RunOptions& options : every_way_to_run()) {
+    EXPECT_EQ(problem_of(launcher().submit(launcher().prepare(graph), options).wait()),
+              kDivisionByZero);
+  }
+}
+
+TEST_P(Pointwise, AFloatDivisionByZeroGivesInfinityOrNan) {
+  Cases cases;
+  for (const DType dtype : kFloatTypes) {
+    const BufferId a = cases.input({{3}, dtype}, {1, -1, 0});
+    const BufferId zeros = cases.input({{3}, dtype}, {0, 0, 0});
+    cases.expect(cases.graph.op("div", {a, zeros}), {kInfinity, -kInfinity, kNan});
+    cases.expect(cases.graph.op("div", {a, 0}), {kInfinity, -kInfinity, kNan});
+  }
   cases.check(launcher());
 }
 

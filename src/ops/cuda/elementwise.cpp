@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <span>
 
+#include "graph/alarm.hpp"
 #include "ops/call.hpp"
 #include "ops/cuda/prepare.hpp"
 
@@ -80,9 +81,9 @@ BinaryLaunch::BinaryLaunch(std::string_view op, const BinaryLayout& layout)
                     : kernels::broadcast_kernel(op, layout.dtype),
               args_.rows * args_.packs_per_row.value) {}
 
-void BinaryLaunch::operator()(const TaskContext& context, std::array<const void*, 2> in,
-                              void* out) const {
-  const kernels::BinaryArgs row{{in[0], in[1]}, out, args_.row.count, args_.row.number};
+void BinaryLaunch::operator()(const TaskContext& context, std::array<const void*, 2> in, void* out,
+                              kernels::Alarm alarm) const {
+  const kernels::BinaryArgs row{{in[0], in[1]}, out, args_.row.count, args_.row.number, alarm};
   if (flat_) {
     launch_(context, row);
     return;
@@ -103,8 +104,10 @@ PreparedOp cast(const OpCall& call, PrepareContext& /*context*/) {
 
 PreparedOp binary(std::string_view op, const OpCall& call) {
   const BinaryLayout layout = binary_layout(call.inputs[0], call.inputs[1], call.outputs[0]);
-  return {[launch = BinaryLaunch(op, layout), layout](const TaskContext& context) {
-    launch(context, layout.operands(context), context.out());
+  return {[launch = BinaryLaunch(op, layout), layout,
+           checks = graph::checks_divisor(op, call)](const TaskContext& context) {
+    launch(context, layout.operands(context), context.out(),
+           checks ? graph::alarm_of(context) : kernels::Alarm{});
   }};
 }
 

@@ -13,8 +13,9 @@ class BinaryLaunch {
  public:
   BinaryLaunch(std::string_view op, const BinaryLayout& layout);
 
-  /// An operand that is a number has a null address.
-  void operator()(const TaskContext& context, std::array<const void*, 2> in, void* out) const;
+  /// An operand that is a number has a null address. An integer `div` by a buffer needs `alarm`.
+  void operator()(const TaskContext& context, std::array<const void*, 2> in, void* out,
+                  kernels::Alarm alarm = {}) const;
 
  private:
   /// Nothing is broadcast, so the kernel takes only args_.row.

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <optional>
 
-#include "graph/overflow.hpp"
+#include "graph/alarm.hpp"
 #include "ops/call.hpp"
 #include "ops/cuda/launch.hpp"
 #include "ops/cuda/prepare.hpp"
@@ -84,12 +84,9 @@ PreparedOp exact_sum(DType dtype, const AxisLayout& layout) {
         static_cast<std::size_t>(results * tiling.segments.value) * sizeof(kernels::ExactSum);
   }
   return {[tiling, first, second](const TaskContext& context) {
-            const kernels::ExactSumArgs args{context.in(0),
-                                             context.out(),
+            const kernels::ExactSumArgs args{context.in(0), context.out(),
                                              static_cast<kernels::ExactSum*>(context.scratch),
-                                             tiling,
-                                             graph::overflow_word(context),
-                                             graph::overflow_mark(context)};
+                                             tiling, graph::alarm_of(context)};
             first(context, args);
             if (second) (*second)(context, args);
           },

@@ -1,0 +1,41 @@
+#pragma once
+
+// Some tasks fail the job for the values that they meet: an integer `sum` that does not fit its
+// type, and an integer `div` by a zero. A kernel cannot throw, so each run has a word in pinned
+// memory, where such a task leaves its mark. The run reads it when its tasks have ended.
+
+#include <atomic>
+#include <cstdint>
+
+#include "graph/structure.hpp"
+#include "kernels/alarm.hpp"
+
+namespace launcher::graph {
+
+/// Whether a call of `op` is an integer `div` whose divisor is not known before it runs.
+bool checks_divisor(std::string_view op, const OpCall& call);
+
+/// Whether it has such a task. The word's address then follows those of the buffers.
+bool has_alarm(const Structure& structure);
+
+/// A context does not say which task it is for, but its `writes` are that task's own list, whose
+/// address so serves as the mark.
+inline std::uintptr_t mark_of(std::span<const BufferId> writes) {
+  return reinterpret_cast<std::uintptr_t>(writes.data());
+}
+
+/// For such a task only.
+inline kernels::Alarm alarm_of(const TaskContext& context) {
+  return {static_cast<std::uintptr_t*>(context.addresses.back()), mark_of(context.writes)};
+}
+
+/// Raises it from the CPU device.
+inline void raise_on_cpu(const kernels::Alarm& alarm) {
+  std::uintptr_t none = 0;
+  std::atomic_ref(*alarm.word).compare_exchange_strong(none, alarm.mark);
+}
+
+/// The failure of a run that left `mark`. `structure` is the form that ran, fused or not.
+Error alarm_error(const Structure& structure, std::uintptr_t mark);
+
+}  // namespace launcher::graph
