@@ -80,7 +80,8 @@ struct JobResult {
   /// Set under RunOptions::trace, unless nothing was launched or the device faulted.
   std::shared_ptr<const Timeline> timeline;
   /// How each task ended, which tells what a job that is not done left in the caller's memory.
-  /// Empty if none was launched or all were done. After a `sum` overflows, all count as failed.
+  /// Empty if none was launched or all were done. After an integer `sum` or `div` fails, all count
+  /// as failed.
   std::vector<TaskState> task_states;
 
   /// Throws kInvalidArgument if there is no such output.

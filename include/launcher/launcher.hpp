@@ -138,10 +138,11 @@ class Launcher {
   JobResult run(const Graph& graph, RunOptions options = {});
 
   /// Puts one run on the caller's `stream` as a bare replay, which costs less than a job and has no
-  /// result. That takes a program with no declared contents and no integer `sum`, whose way of
-  /// running is settled and is one recording, made by an earlier job for these addresses. Otherwise
-  /// it does nothing and returns false. It reads `mode`, `fusion` and `bind` only. Keep the program
-  /// until the stream has finished the run. The stream must not be capturing.
+  /// result. That takes a program with no declared contents and no integer `sum` or `div` by a
+  /// buffer, whose way of running is settled and is one recording, made by an earlier job for these
+  /// addresses. Otherwise it does nothing and returns false. It reads `mode`, `fusion` and `bind`
+  /// only. Keep the program until the stream has finished the run. The stream must not be
+  /// capturing.
   bool try_replay(const Program& program, const RunOptions& options, Stream stream);
 
   /// Returns at once, and has the program's fused form compiled in the background. True once a run

@@ -144,7 +144,8 @@ PyObject* pass_through(const Gate& gate, Word a, Word b, Word c, Word d) {
   }
   std::optional<Pause> pause;
   if (is_anything_live()) pause.emplace(gate.cause);
-  if (Session* session = Session::current(); session != nullptr && (gate.role == Role::kStop || gate.role == Role::kOpensPool)) {
+  if (Session* session = Session::current();
+      session != nullptr && (gate.role == Role::kStop || gate.role == Role::kOpensPool)) {
     session->stop();
   }
   std::optional<NoCaptures> no_captures;
@@ -153,7 +154,8 @@ PyObject* pass_through(const Gate& gate, Word a, Word b, Word c, Word d) {
     no_captures.emplace();
   }
   run();
-  Gates::get().open_pools += static_cast<int>(gate.role == Role::kOpensPool) - static_cast<int>(gate.role == Role::kClosesPool);
+  Gates::get().open_pools += static_cast<int>(gate.role == Role::kOpensPool) -
+                             static_cast<int>(gate.role == Role::kClosesPool);
   return result.release().ptr();
 }
 
@@ -179,9 +181,12 @@ void redirect(Pointer& pointer, Role role, const std::string& cause) {
   if (std::ranges::find(kEntries, inner) != kEntries.end()) return;
   std::deque<Gate>& all = Gates::get().all;
   // All the functions of a pybind11 module are one C function.
-  auto gate = std::ranges::find_if(all, [&](const Gate& it) { return it.inner == inner && it.role == role && it.cause == cause; });
+  auto gate = std::ranges::find_if(all, [&](const Gate& it) {
+    return it.inner == inner && it.role == role && it.cause == cause;
+  });
   if (gate == all.end()) {
-    if (all.size() == kMaxGates) throw nb::value_error("there are too many native functions to gate");
+    if (all.size() == kMaxGates)
+      throw nb::value_error("there are too many native functions to gate");
     gate = all.insert(all.end(), {inner, role, cause});
   }
   pointer = reinterpret_cast<Pointer>(reinterpret_cast<void*>(kEntries[gate - all.begin()]));
@@ -198,7 +203,8 @@ bool add_gate(nb::handle native, int number, const std::string& cause) {
     redirect(field->get, role, cause);
     return true;
   }
-  const bool is_method = Py_IS_TYPE(object, &PyMethodDescr_Type) || Py_IS_TYPE(object, &PyClassMethodDescr_Type);
+  const bool is_method =
+      Py_IS_TYPE(object, &PyMethodDescr_Type) || Py_IS_TYPE(object, &PyClassMethodDescr_Type);
   if (!is_method && !PyCFunction_Check(object)) return false;
   PyMethodDef*& method = is_method ? reinterpret_cast<PyMethodDescrObject*>(object)->d_method
                                    : reinterpret_cast<PyCFunctionObject*>(object)->m_ml;
@@ -208,7 +214,8 @@ bool add_gate(nb::handle native, int number, const std::string& cause) {
   return true;
 }
 
-PyObject* call_paused(ternaryfunc call, PyObject* callable, PyObject* args, PyObject* kwargs) noexcept {
+PyObject* call_paused(ternaryfunc call, PyObject* callable, PyObject* args,
+                      PyObject* kwargs) noexcept {
   try {
     const Pause pause(kForeignCode);
     return call(callable, args, kwargs);
@@ -223,7 +230,8 @@ PyObject* call_gated_instance(PyObject* callable, PyObject* args, PyObject* kwar
   PyTypeObject* type = Py_TYPE(callable);
   while (!calls.contains(type)) type = type->tp_base;
   const ternaryfunc call = calls.at(type);
-  return is_anything_live() ? call_paused(call, callable, args, kwargs) : call(callable, args, kwargs);
+  return is_anything_live() ? call_paused(call, callable, args, kwargs)
+                            : call(callable, args, kwargs);
 }
 
 // For callables with a class of their own, such as those of ctypes. Later subclasses inherit it.
@@ -235,11 +243,14 @@ void gate_calls_of(nb::handle kind) {
   kind.inc_ref();
   type->tp_call = call_gated_instance;
   type->tp_flags &= ~Py_TPFLAGS_HAVE_VECTORCALL;
-  if (PyObject* wrapper = type->tp_dict != nullptr ? PyDict_GetItemString(type->tp_dict, "__call__") : nullptr;
+  if (PyObject* wrapper =
+          type->tp_dict != nullptr ? PyDict_GetItemString(type->tp_dict, "__call__") : nullptr;
       wrapper != nullptr && Py_IS_TYPE(wrapper, &PyWrapperDescr_Type)) {
-    reinterpret_cast<PyWrapperDescrObject*>(wrapper)->d_wrapped = reinterpret_cast<void*>(call_gated_instance);
+    reinterpret_cast<PyWrapperDescrObject*>(wrapper)->d_wrapped =
+        reinterpret_cast<void*>(call_gated_instance);
   }
-  for (const nb::handle subclass : nb::handle(reinterpret_cast<PyObject*>(&PyType_Type)).attr("__subclasses__")(kind)) {
+  for (const nb::handle subclass :
+       nb::handle(reinterpret_cast<PyObject*>(&PyType_Type)).attr("__subclasses__")(kind)) {
     if (reinterpret_cast<PyTypeObject*>(subclass.ptr())->tp_call == call) gate_calls_of(subclass);
   }
 }
@@ -249,9 +260,13 @@ bool is_foreign(const void* function) {
   const auto [found, is_new] = gates.is_foreign.emplace(function, true);
   Dl_info info{};
   Dl_info python{};
-  if (is_new && dladdr(function, &info) != 0 && dladdr(reinterpret_cast<void*>(&PyObject_Call), &python) != 0) {
-    const auto names_it = [&](const std::string& part) { return std::string_view(info.dli_fname).find(part) != std::string::npos; };
-    found->second = info.dli_fbase != python.dli_fbase && std::ranges::none_of(gates.trusted_files, names_it);
+  if (is_new && dladdr(function, &info) != 0 &&
+      dladdr(reinterpret_cast<void*>(&PyObject_Call), &python) != 0) {
+    const auto names_it = [&](const std::string& part) {
+      return std::string_view(info.dli_fname).find(part) != std::string::npos;
+    };
+    found->second =
+        info.dli_fbase != python.dli_fbase && std::ranges::none_of(gates.trusted_files, names_it);
   }
   return found->second;
 }
@@ -259,7 +274,8 @@ bool is_foreign(const void* function) {
 // Each function that takes its arguments as a tuple comes this way: pybind11's, and Triton's.
 PyObject* call_builtin(PyObject* callable, PyObject* args, PyObject* kwargs) {
   const ternaryfunc call = Gates::get().call_builtin;
-  const bool must_wait = Lane::get().is_taken() && is_foreign(reinterpret_cast<void*>(PyCFunction_GET_FUNCTION(callable)));
+  const bool must_wait = Lane::get().is_taken() &&
+                         is_foreign(reinterpret_cast<void*>(PyCFunction_GET_FUNCTION(callable)));
   return must_wait ? call_paused(call, callable, args, kwargs) : call(callable, args, kwargs);
 }
 
@@ -275,7 +291,8 @@ int exchange_paused(void* tensor, Result result) noexcept {
   }
 }
 
-void install_gates(std::vector<std::string> files, std::vector<std::string> packages, const nb::capsule& exchange) {
+void install_gates(std::vector<std::string> files, std::vector<std::string> packages,
+                   const nb::capsule& exchange) {
   Gates& gates = Gates::get();
   gates.trusted_files = std::move(files);
   gates.trusted_packages = std::move(packages);
@@ -283,7 +300,8 @@ void install_gates(std::vector<std::string> files, std::vector<std::string> pack
   using Table = DLPackExchangeAPI;
   auto& table = *static_cast<Table*>(exchange.data());
   gates.exchange = table;
-  table.managed_tensor_from_py_object_no_sync = exchange_paused<&Table::managed_tensor_from_py_object_no_sync>;
+  table.managed_tensor_from_py_object_no_sync =
+      exchange_paused<&Table::managed_tensor_from_py_object_no_sync>;
   table.dltensor_from_py_object_no_sync = exchange_paused<&Table::dltensor_from_py_object_no_sync>;
 }
 

@@ -48,7 +48,8 @@ void without_gil(c10::function_ref<void()> work) {
 bool in_session(const Live& live, pytorch::Listener* listener, c10::function_ref<void()> work) {
   std::optional<Session> own;
   const std::uint64_t first_node = at::sequence_number::peek();
-  Session& session = Session::current() != nullptr ? *Session::current() : own.emplace(*live.habits);
+  Session& session =
+      Session::current() != nullptr ? *Session::current() : own.emplace(*live.habits);
   const bool is_live = session.is_live();
   if (listener == nullptr) {
     work();
@@ -77,14 +78,16 @@ nb::tuple call(const Live& live, nb::handle function, const nb::tuple& args, con
     result = nb::steal(PyObject_Call(function.ptr(), args.ptr(), kwargs.ptr()));
     if (!result.is_valid()) throw nb::python_error();
   };
-  const bool is_live = follower == nullptr ? in_session(live, nullptr, run)
-                                           : in_session(live, &follower->take(), [&] { follower->follow(run); });
+  const bool is_live = follower == nullptr
+                           ? in_session(live, nullptr, run)
+                           : in_session(live, &follower->take(), [&] { follower->follow(run); });
   return nb::make_tuple(result, is_live);
 }
 
 nb::dict describe(const pytorch::Tally& tally) {
   nb::dict barriers;
-  for (const auto& [cause, count] : tally.barriers) barriers[nb::str(cause.data(), cause.size())] = count;
+  for (const auto& [cause, count] : tally.barriers)
+    barriers[nb::str(cause.data(), cause.size())] = count;
   nb::dict facts;
   facts["deferred"] = tally.deferred;
   facts["first_sights"] = tally.first_sights;
@@ -98,23 +101,28 @@ nb::dict describe(const pytorch::Tally& tally) {
 
 void bind_live(nb::module_& module) {
   module.def("can_intercept", [] { return Session::is_possible() && !is_pool_open(); });
-  module.def("is_recording", [] { return Session::current() != nullptr && Session::current()->listener() != nullptr; });
+  module.def("is_recording", [] {
+    return Session::current() != nullptr && Session::current()->listener() != nullptr;
+  });
   nb::class_<Live>(module, "Live")
       .def("__init__",
            [](Live* self, const std::string& mode, const std::string& fusion, bool may_give_up) {
-             new (self) Live{std::make_shared<pytorch::Habits>(parse_mode(mode), parse_fusion(fusion), may_give_up)};
+             new (self) Live{std::make_shared<pytorch::Habits>(parse_mode(mode),
+                                                               parse_fusion(fusion), may_give_up)};
            })
       .def("call", &call, nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def("conclude",
            [](const Live& self, Follower& follower, const Tensors& outputs) {
              std::shared_ptr<pytorch::Recording> recording;
-             in_session(self, &follower.take(), [&] { recording = follower.take().conclude(outputs); });
+             in_session(self, &follower.take(),
+                        [&] { recording = follower.take().conclude(outputs); });
              return recording;
            })
       .def("is_worth_a_call", [](const Live& self) { return self.habits->is_worth_a_call(); })
       .def_prop_ro("has_given_up", [](const Live& self) { return self.habits->has_given_up(); })
       .def_prop_ro("last_call", [](const Live& self) { return describe(self.habits->last_call); })
-      .def_prop_ro("last_backward", [](const Live& self) { return describe(self.habits->last_backward); });
+      .def_prop_ro("last_backward",
+                   [](const Live& self) { return describe(self.habits->last_backward); });
 }
 
 nb::object signature(const nb::list& objects) {
@@ -133,7 +141,8 @@ void bind_proof(nb::module_& module) {
   const nb::exception<pytorch::Refusal> refusal(module, "Refusal");
   module.def("signature", &signature);
   module.def("native_base", [](nb::type_object kind) {
-    return nb::borrow(reinterpret_cast<PyObject*>(native_base(reinterpret_cast<PyTypeObject*>(kind.ptr()))));
+    return nb::borrow(
+        reinterpret_cast<PyObject*>(native_base(reinterpret_cast<PyTypeObject*>(kind.ptr()))));
   });
   static const std::array<PyType_Slot, 3> kCollected{
       {{Py_tp_traverse, reinterpret_cast<void*>(&Watch::traverse)},
@@ -144,7 +153,8 @@ void bind_proof(nb::module_& module) {
       .def("holds", &Watch::holds);
   nb::class_<Follower>(module, "Follower")
       .def(nb::init<nb::handle, nb::object, nb::handle, nb::handle>())
-      .def("is_old", [](const Follower& self, nb::handle object) { return self.is_old(object.ptr()); })
+      .def("is_old",
+           [](const Follower& self, nb::handle object) { return self.is_old(object.ptr()); })
       .def("origins", &Follower::origins)
       .def_prop_ro("refusal", [](Follower& self) { return self.take().refusal(); })
       .def_prop_ro("refused_at", &Follower::refused_at);
@@ -156,7 +166,8 @@ void bind_engines(nb::module_& module) {
   });
   module.def("has_open_jobs", [] {
     return !pytorch::Lane::get().is_forked() &&
-           std::ranges::any_of(pytorch::engines(), [](Launcher* it) { return it->status().jobs_open != 0; });
+           std::ranges::any_of(pytorch::engines(),
+                               [](Launcher* it) { return it->status().jobs_open != 0; });
   });
   module.def("save_text", [](const std::filesystem::path& file, const std::string& text) {
     try {

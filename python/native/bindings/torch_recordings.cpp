@@ -95,7 +95,8 @@ Tensors gradient_owners(const Recording& self, const Tensors& arguments) {
   Tensors owners;
   for (std::size_t i = 0; self.gradients && i < self.gradients->choices.size(); ++i) {
     const at::Tensor& owner = self.external(arguments, i);
-    if (owner.is_leaf() && (owner.requires_grad() || self.gradients->were_present[i])) owners.push_back(owner);
+    if (owner.is_leaf() && (owner.requires_grad() || self.gradients->were_present[i]))
+      owners.push_back(owner);
   }
   return owners;
 }
@@ -130,7 +131,9 @@ void bind_recordings(nb::module_& module) {
       .def(
           "load",
           [](Recording& self, const std::string& mode, const std::string& fusion,
-             std::size_t fuses_after) { self.load({parse_mode(mode), parse_fusion(fusion), fuses_after}); },
+             std::size_t fuses_after) {
+            self.load({parse_mode(mode), parse_fusion(fusion), fuses_after});
+          },
           unlocked)
       .def("admits", &Recording::admits)
       .def("can_run_on", &Recording::can_run_on)
@@ -146,12 +149,19 @@ void bind_recordings(nb::module_& module) {
       .def_ro("draws", &Recording::draws)
       .def_prop_ro("is_loaded", &Recording::is_loaded)
       .def_prop_ro("is_bypassed",
-                   [](const Recording& self) { return self.derivative && self.derivative->has_been_bypassed; })
+                   [](const Recording& self) {
+                     return self.derivative && self.derivative->has_been_bypassed;
+                   })
       .def_prop_ro("writes",
-                   [](const Recording& self) { return !self.written_variables.empty() || !self.written_inputs.empty(); })
-      .def_prop_ro("uses_gradients", [](const Recording& self) { return self.gradients.has_value(); })
+                   [](const Recording& self) {
+                     return !self.written_variables.empty() || !self.written_inputs.empty();
+                   })
+      .def_prop_ro("uses_gradients",
+                   [](const Recording& self) { return self.gradients.has_value(); })
       .def_prop_ro("forward", [](Recording& self) { return self.program.get(); })
-      .def_prop_ro("backward", [](Recording& self) { return self.derivative ? &self.derivative->program() : nullptr; });
+      .def_prop_ro("backward", [](Recording& self) {
+        return self.derivative ? &self.derivative->program() : nullptr;
+      });
 }
 
 }  // namespace launcher::python

@@ -37,7 +37,8 @@ bool has_attributes(PyObject* object) {
 PyTypeObject* native_base(PyTypeObject* type) {
   // Every class statement makes a type with this way of traversing its instances.
   static const auto kOfPython = [] {
-    const nb::object made = nb::handle(reinterpret_cast<PyObject*>(&PyType_Type))("_", nb::tuple(), nb::dict());
+    const nb::object made =
+        nb::handle(reinterpret_cast<PyObject*>(&PyType_Type))("_", nb::tuple(), nb::dict());
     return reinterpret_cast<PyTypeObject*>(made.ptr())->tp_traverse;
   }();
   while (type->tp_traverse == kOfPython && type->tp_base != nullptr) type = type->tp_base;
@@ -87,7 +88,8 @@ bool prepare_tracing() {
 }
 
 Code::Code(PyCodeObject* code)
-    : code_(nb::borrow(reinterpret_cast<PyObject*>(code))), bytes_(nb::steal(PyCode_GetCode(code))) {
+    : code_(nb::borrow(reinterpret_cast<PyObject*>(code))),
+      bytes_(nb::steal(PyCode_GetCode(code))) {
   if (!bytes_.is_valid()) throw nb::python_error();
   units_ = {reinterpret_cast<const std::uint8_t*>(PyBytes_AS_STRING(bytes_.ptr())),
             static_cast<std::size_t>(PyBytes_GET_SIZE(bytes_.ptr()))};
@@ -98,7 +100,8 @@ Code::Code(PyCodeObject* code)
 Code::Instruction Code::decode(std::size_t position) const {
   while (position > 0 && units_[2 * (position - 1)] == EXTENDED_ARG) --position;
   unsigned argument = units_[(2 * position) + 1];
-  while (units_[2 * position] == EXTENDED_ARG) argument = (argument << 8U) | units_[(2 * ++position) + 1];
+  while (units_[2 * position] == EXTENDED_ARG)
+    argument = (argument << 8U) | units_[(2 * ++position) + 1];
   return {units_[2 * position], static_cast<int>(argument), position};
 }
 
@@ -115,7 +118,7 @@ PyObject** Code::stack_end(PyFrameObject* frame) const {
 void Code::find_depths() {
   const auto* code = reinterpret_cast<PyCodeObject*>(code_.ptr());
   depths_.assign(units_.size() / 2, -1);
-  std::vector<std::pair<std::size_t, int>> starts{
+  std::vector<std::pair<std::size_t, int> > starts{
       {0, (code->co_flags & (CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR)) != 0 ? 1 : 0}};
   // Each handler is four numbers, of six bits a byte: start, length, target, and depth with a flag.
   const nb::bytes table = nb::borrow<nb::bytes>(code->co_exceptiontable);
@@ -138,20 +141,24 @@ void Code::find_depths() {
     std::fill(&depths_[position], &depths_[last] + 1, depth);
     std::size_t next = last + 1;
     while (next < depths_.size() && units_[2 * next] == CACHE) ++next;
-    const auto effect = [&](int jumps) { return PyCompile_OpcodeStackEffectWithJump(opcode, argument, jumps); };
+    const auto effect = [&](int jumps) {
+      return PyCompile_OpcodeStackEffectWithJump(opcode, argument, jumps);
+    };
     const bool goes_back = is_among(opcode, {JUMP_BACKWARD, JUMP_BACKWARD_NO_INTERRUPT});
-    if (goes_back || is_among(opcode, {JUMP_FORWARD, FOR_ITER, SEND, POP_JUMP_IF_FALSE, POP_JUMP_IF_TRUE,
-                                       POP_JUMP_IF_NONE, POP_JUMP_IF_NOT_NONE})) {
+    if (goes_back || is_among(opcode, {JUMP_FORWARD, FOR_ITER, SEND, POP_JUMP_IF_FALSE,
+                                       POP_JUMP_IF_TRUE, POP_JUMP_IF_NONE, POP_JUMP_IF_NOT_NONE})) {
       starts.emplace_back(goes_back ? next - argument : next + argument, depth + effect(1));
     }
-    if (!goes_back && !is_among(opcode, {JUMP_FORWARD, RETURN_VALUE, RETURN_CONST, RAISE_VARARGS, RERAISE})) {
+    if (!goes_back &&
+        !is_among(opcode, {JUMP_FORWARD, RETURN_VALUE, RETURN_CONST, RAISE_VARARGS, RERAISE})) {
       starts.emplace_back(next, depth + effect(0));
     }
   }
 }
 
 PyObject** Code::stack_end(PyFrameObject* frame) const {
-  return frame->f_frame->localsplus + code_of(frame)->co_nlocalsplus + depths_[PyFrame_GetLasti(frame) / 2];
+  return frame->f_frame->localsplus + code_of(frame)->co_nlocalsplus +
+         depths_[PyFrame_GetLasti(frame) / 2];
 }
 
 #endif
@@ -188,7 +195,9 @@ Action Code::call_action(const Instruction& call, PyObject** end) const {
 Action Code::next_action(PyFrameObject* frame) const {
   using enum Action::Kind;
   const Instruction next = decode(static_cast<std::size_t>(PyFrame_GetLasti(frame)) / 2);
-  const auto name = [&](int shift = 0) { return PyTuple_GET_ITEM(code_of(frame)->co_names, next.argument >> shift); };
+  const auto name = [&](int shift = 0) {
+    return PyTuple_GET_ITEM(code_of(frame)->co_names, next.argument >> shift);
+  };
   switch (next.opcode) {
 #if PY_VERSION_HEX < 0x030C0000
     case LOAD_METHOD:

@@ -40,10 +40,11 @@ void Follower::follow(c10::function_ref<void()> work) {
   }
   {
     // A cast that autocast has kept from an earlier call would not be recorded.
-    const auto restore = c10::make_scope_exit([this, caches = pytorch::exchange_autocast_cache(false)] {
-      if (is_following_) stop();
-      pytorch::exchange_autocast_cache(caches);
-    });
+    const auto restore =
+        c10::make_scope_exit([this, caches = pytorch::exchange_autocast_cache(false)] {
+          if (is_following_) stop();
+          pytorch::exchange_autocast_cache(caches);
+        });
     // A finalizer that the collector ran would seem to be part of the call.
     collects_ = PyGC_Disable() != 0;
     following = this;
@@ -122,7 +123,8 @@ void Follower::on_entry(PyFrameObject* frame) {
   const Role role = found->second.role;
   PyObject* self = argument_of(frame, 0);
   if (role == Role::kModuleGetattr) reach_.read_from_module(self, argument_of(frame, 1));
-  const bool is_followed = role != Role::kTrusted && role != Role::kModuleGetattr && role != Role::kMaker;
+  const bool is_followed =
+      role != Role::kTrusted && role != Role::kModuleGetattr && role != Role::kMaker;
   trace_instructions(frame, is_followed);
   if (!is_followed) {
     trusted_depth_ = 1;
@@ -165,9 +167,11 @@ void Follower::on_result(Frame& current, PyObject* result) {
   }
   if (const nb::object question = std::move(current.question); question.is_valid()) {
     const auto before = std::exchange(current.calls_before_miss, std::nullopt);
-    if (before && (result == nullptr || *before != take_.call_count())) throw Unproved("fills a cache");
+    if (before && (result == nullptr || *before != take_.call_count()))
+      throw Unproved("fills a cache");
     const nb::object keywords = question[2];
-    watch_.add_answer(question[0], question[1], nb::len(keywords) != 0 ? nb::handle(keywords) : nb::handle(), result);
+    watch_.add_answer(question[0], question[1],
+                      nb::len(keywords) != 0 ? nb::handle(keywords) : nb::handle(), result);
   }
   reach_.keep(result);
 }

@@ -27,7 +27,15 @@ class Follower {
 
  private:
   /// The values are those of launcher/torch/proof/policy.py.
-  enum class Role : std::uint8_t { kUsers, kOurs, kTrusted, kModuleCall, kModuleGetattr, kMaker, kAnnotations };
+  enum class Role : std::uint8_t {
+    kUsers,
+    kOurs,
+    kTrusted,
+    kModuleCall,
+    kModuleGetattr,
+    kMaker,
+    kAnnotations
+  };
   struct Known {
     Code code;
     Role role;

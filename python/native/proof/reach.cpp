@@ -40,14 +40,16 @@ Reach::Reach(Watch& watch, nb::handle policy, nb::handle arguments, Listeners li
     : watch_(watch), policy_(nb::borrow(policy)), listeners_(std::move(listeners)) {
   for (const nb::handle argument : arguments) arguments_.insert(argument.ptr());
   std::vector<nb::object> unused;
-  for (const nb::handle question : policy.attr("ALWAYS_ASKED")) guard_answer(question, nb::tuple(), unused);
+  for (const nb::handle question : policy.attr("ALWAYS_ASKED"))
+    guard_answer(question, nb::tuple(), unused);
 }
 
 Nature Reach::nature_of(PyTypeObject* type) {
   auto found = natures_.find(type);
   if (found == natures_.end()) {
     const nb::object nature = policy_.attr("nature_of")(nb::handle(as_object(native_base(type))));
-    found = natures_.try_emplace(type, nb::borrow(as_object(type)), Nature(nb::cast<int>(nature))).first;
+    found = natures_.try_emplace(type, nb::borrow(as_object(type)), Nature(nb::cast<int>(nature)))
+                .first;
   }
   return found->second.second;
 }
@@ -77,12 +79,14 @@ bool Reach::is_old(PyObject* object) const {
 }
 
 void Reach::guard_class(PyTypeObject* type) {
-  if (PyType_HasFeature(type, Py_TPFLAGS_IMMUTABLETYPE) != 0 || !guarded_.insert(type).second) return;
+  if (PyType_HasFeature(type, Py_TPFLAGS_IMMUTABLETYPE) != 0 || !guarded_.insert(type).second)
+    return;
   if (!watch_.add_class(type)) throw Unproved(std::string("uses the class ") + type->tp_name);
 }
 
 void Reach::keep(PyObject* object) {
-  if (object == nullptr || is_atom(object) || PyFunction_Check(object) || old_.contains(object)) return;
+  if (object == nullptr || is_atom(object) || PyFunction_Check(object) || old_.contains(object))
+    return;
   std::vector<nb::object> found{nb::borrow(object)};
   while (!found.empty()) {
     const nb::object next = std::move(found.back());
@@ -96,7 +100,8 @@ void Reach::keep(PyObject* object) {
   }
 }
 
-void Reach::guard_answer(nb::handle callable, const nb::tuple& args, std::vector<nb::object>& found) {
+void Reach::guard_answer(nb::handle callable, const nb::tuple& args,
+                         std::vector<nb::object>& found) {
   found.push_back(nb::steal(PyObject_Call(callable.ptr(), args.ptr(), nullptr)));
   PyErr_Clear();
   watch_.add_answer(callable, args, nb::handle(), found.back());
@@ -135,7 +140,9 @@ void Reach::guard(PyObject* object, std::vector<nb::object>& found) {
     case Nature::kNative:
       require_allowed(object);
       // A module's function is bound to no data of the user's.
-      if (PyCFunction_Check(object) && reinterpret_cast<PyCFunctionObject*>(object)->m_module != nullptr) break;
+      if (PyCFunction_Check(object) &&
+          reinterpret_cast<PyCFunctionObject*>(object)->m_module != nullptr)
+        break;
       [[fallthrough]];
     case Nature::kWrapper:
       if (const auto traverse = native_base(type)->tp_traverse) traverse(object, collect, &found);
@@ -178,7 +185,8 @@ void Reach::use_class_attribute(PyObject* object, PyObject* attribute) {
   }
   const Verdict verdict = require_allowed(attribute);
   if (verdict == Verdict::kGradient) listeners_.on_gradient();
-  if (verdict == Verdict::kGlobals && !may_load_globals) throw Unproved("uses a function's globals");
+  if (verdict == Verdict::kGlobals && !may_load_globals)
+    throw Unproved("uses a function's globals");
   if (verdict != Verdict::kAsked) return;
   if (arguments_.contains(object)) throw Unproved("looks into an argument's attributes");
   if (!is_old(object)) return;
@@ -208,12 +216,15 @@ void Reach::read_attribute(PyObject* object, PyObject* name) {
     return;
   }
   // What a method of such a value does is judged when it is called.
-  if (nature_of(Py_TYPE(object)) == Nature::kValue && native_base(Py_TYPE(object)) == Py_TYPE(object) && !is_field(object)) return;
+  if (nature_of(Py_TYPE(object)) == Nature::kValue &&
+      native_base(Py_TYPE(object)) == Py_TYPE(object) && !is_field(object))
+    return;
   guard_class(Py_TYPE(object));
   PyObject* attribute = find_in_class(Py_TYPE(object), name);
   if (PyType_Check(object)) {
     guard_class(as_type(object));
-    if (PyObject* own = find_in_class(as_type(object), name); own != nullptr && (attribute == nullptr || !is_field(attribute))) {
+    if (PyObject* own = find_in_class(as_type(object), name);
+        own != nullptr && (attribute == nullptr || !is_field(attribute))) {
       keep(own);
     } else {
       use_class_attribute(object, attribute);
@@ -231,7 +242,8 @@ void Reach::read_attribute(PyObject* object, PyObject* name) {
 }
 
 void Reach::read_from_super(PyObject* start, PyObject* object, PyObject* name) {
-  const bool is_class = PyType_Check(object) && PyType_IsSubtype(as_type(object), as_type(start)) != 0;
+  const bool is_class =
+      PyType_Check(object) && PyType_IsSubtype(as_type(object), as_type(start)) != 0;
   PyTypeObject* type = is_class ? as_type(object) : Py_TYPE(object);
   guard_class(type);
   const auto bases = items_of_tuple(type->tp_mro);
@@ -248,10 +260,12 @@ void Reach::read_from_super(PyObject* start, PyObject* object, PyObject* name) {
 void Reach::write_attribute(PyObject* object, PyObject* name) {
   if (!PyUnicode_Check(name)) return;
   guard_class(Py_TYPE(object));
-  if (PyType_Check(object)) throw Unproved(std::string("changes the class ") + as_type(object)->tp_name);
+  if (PyType_Check(object))
+    throw Unproved(std::string("changes the class ") + as_type(object)->tp_name);
   PyObject* attribute = find_in_class(Py_TYPE(object), name);
   const bool has_field = attribute != nullptr && is_field(attribute);
-  if (nature_of(Py_TYPE(object)) == Nature::kTensor && !(has_field && verdict_on(attribute) == Verdict::kGradient)) {
+  if (nature_of(Py_TYPE(object)) == Nature::kTensor &&
+      !(has_field && verdict_on(attribute) == Verdict::kGradient)) {
     throw Unproved(std::string("sets .") + nb::str(name).c_str() + " of a tensor");
   }
   use_class_attribute(object, attribute);
@@ -259,14 +273,16 @@ void Reach::write_attribute(PyObject* object, PyObject* name) {
 }
 
 void Reach::read_from_module(PyObject* module, PyObject* name) {
-  static const std::array kTables{PyUnicode_InternFromString("_parameters"), PyUnicode_InternFromString("_buffers"),
+  static const std::array kTables{PyUnicode_InternFromString("_parameters"),
+                                  PyUnicode_InternFromString("_buffers"),
                                   PyUnicode_InternFromString("_modules")};
   if (module == nullptr || name == nullptr || !is_old(module)) return;
   for (PyObject* table_name : kTables) {
     PyObject* table = watch_.add_key(*dict_slot(module), table_name);
     if (table == nullptr) continue;
     if (!PyDict_CheckExact(table) && !PyODict_CheckExact(table)) {
-      throw Unproved(std::string("reaches a ") + Py_TYPE(table)->tp_name + ", whose state cannot be guarded");
+      throw Unproved(std::string("reaches a ") + Py_TYPE(table)->tp_name +
+                     ", whose state cannot be guarded");
     }
     if (use_key(table, name) != nullptr) return;
   }
@@ -307,7 +323,8 @@ void Reach::check_arguments(PyObject* callable, Verdict verdict, Arguments argum
       require(arguments.size() == 1);
       break;
     case Verdict::kFormats:  // A field such as "{0.name}" reads an attribute.
-      require(std::ranges::none_of(arguments, [&](PyObject* it) { return !is_atom(it) && is_old(it); }));
+      require(std::ranges::none_of(arguments,
+                                   [&](PyObject* it) { return !is_atom(it) && is_old(it); }));
       break;
     default:
       break;
@@ -321,8 +338,9 @@ nb::object Reach::call(const Action& action) {
   std::vector<nb::object> held;
   if (PyMethod_Check(callable) && PyFunction_Check(PyMethod_GET_FUNCTION(callable))) return {};
   const Nature nature = PyType_Check(callable) ? Nature::kNative : nature_of(Py_TYPE(callable));
-  const bool is_plain_native = PyType_Check(callable) || Py_IS_TYPE(callable, &PyMethodDescr_Type) ||
-                               (PyCFunction_Check(callable) && verdict_on(callable) != Verdict::kFormats);
+  const bool is_plain_native =
+      PyType_Check(callable) || Py_IS_TYPE(callable, &PyMethodDescr_Type) ||
+      (PyCFunction_Check(callable) && verdict_on(callable) != Verdict::kFormats);
   if (nature != Nature::kNative && nature != Nature::kWrapper) {
     static PyObject* const kCall = PyUnicode_InternFromString("__call__");
     guard_class(Py_TYPE(callable));
@@ -343,7 +361,8 @@ nb::object Reach::call(const Action& action) {
   const Verdict verdict = require_allowed(inner.ptr());
   if (verdict == Verdict::kPure) return {};
   const bool has_dict = action.keywords != nullptr && !PyTuple_Check(action.keywords);
-  if (action.hides_arguments || (has_dict && PyDict_GET_SIZE(action.keywords) != 0 && verdict != Verdict::kAsked)) {
+  if (action.hides_arguments ||
+      (has_dict && PyDict_GET_SIZE(action.keywords) != 0 && verdict != Verdict::kAsked)) {
     check_arguments(inner.ptr(), Verdict::kTakesOne, {});
   }
   check_arguments(inner.ptr(), verdict, arguments);
@@ -354,7 +373,8 @@ nb::object Reach::call(const Action& action) {
   if (has_dict) keywords.update(action.keywords);
   if (action.keywords != nullptr && !has_dict) {
     const Arguments names = items_of_tuple(action.keywords);
-    for (std::size_t i = 0; i < names.size(); ++i) keywords[names[i]] = nb::handle(arguments.last(names.size())[i]);
+    for (std::size_t i = 0; i < names.size(); ++i)
+      keywords[names[i]] = nb::handle(arguments.last(names.size())[i]);
     arguments = arguments.first(arguments.size() - names.size());
   }
   const auto is_passing = [&](nb::handle given) {

@@ -28,7 +28,8 @@ void for_each_item(PyObject* container, const Visit& visit) {
   if (PyCell_Check(container)) {
     visit(PyCell_GET(container));
   } else if (PyList_Check(container)) {
-    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(container); ++i) visit(PyList_GET_ITEM(container, i));
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(container); ++i)
+      visit(PyList_GET_ITEM(container, i));
   } else {
     const nb::object items = nb::steal(native_base(Py_TYPE(container))->tp_iter(container));
     if (!items.is_valid()) throw nb::python_error();
@@ -105,12 +106,14 @@ void Watch::add_answer(nb::handle callable, nb::handle args, nb::handle kwargs, 
            is_same(other.args.ptr(), args.ptr()) && is_same(other.result.ptr(), result.ptr());
   });
   if (is_known) return;
-  answers_.push_back({nb::borrow(callable), nb::borrow(args), nb::borrow(kwargs), nb::borrow(result)});
+  answers_.push_back(
+      {nb::borrow(callable), nb::borrow(args), nb::borrow(kwargs), nb::borrow(result)});
 }
 
 PyObject* Watch::Dict::difference() {
   for (std::size_t i = 0; i < some.size(); i += 2) {
-    if (!is_same(PyDict_GetItem(dict.ptr(), some[i].ptr()), some[i + 1].ptr())) return some[i].ptr();
+    if (!is_same(PyDict_GetItem(dict.ptr(), some[i].ptr()), some[i + 1].ptr()))
+      return some[i].ptr();
   }
   if (is_whole) {
     if (static_cast<std::size_t>(2 * PyDict_GET_SIZE(dict.ptr())) != all.size()) return dict.ptr();
@@ -158,14 +161,16 @@ PyObject* Watch::difference() {
       __builtin_prefetch(instances_[i + kLookAhead].dict_at);
     }
     const auto& [object, type, dict_at, dict] = instances_[i];
-    if (!object.type().is(type) || (dict_at != nullptr && *dict_at != dict.ptr())) return object.ptr();
+    if (!object.type().is(type) || (dict_at != nullptr && *dict_at != dict.ptr()))
+      return object.ptr();
   }
   for (const auto& [type, version] : classes_) {
     if (reinterpret_cast<PyTypeObject*>(type.ptr())->tp_version_tag != version) return type.ptr();
   }
   for (const auto& [function, code, defaults, keyword_defaults] : functions_) {
     PyObject* now = function.ptr();
-    if (PyFunction_GET_CODE(now) != code.ptr() || !is_same(PyFunction_GET_DEFAULTS(now), defaults.ptr()) ||
+    if (PyFunction_GET_CODE(now) != code.ptr() ||
+        !is_same(PyFunction_GET_DEFAULTS(now), defaults.ptr()) ||
         PyFunction_GET_KW_DEFAULTS(now) != keyword_defaults.ptr()) {
       return now;
     }
@@ -187,7 +192,8 @@ std::string Watch::first_change() {
   if (changed == nullptr) return {};
   if (PyUnicode_Check(changed)) return std::string("\"") + nb::str(changed).c_str() + '"';
   if (PyCell_Check(changed)) return "a variable of an enclosing function";
-  if (PyType_Check(changed)) return std::string("the class ") + reinterpret_cast<PyTypeObject*>(changed)->tp_name;
+  if (PyType_Check(changed))
+    return std::string("the class ") + reinterpret_cast<PyTypeObject*>(changed)->tp_name;
   return std::string("a ") + Py_TYPE(changed)->tp_name;
 }
 

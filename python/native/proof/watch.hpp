@@ -17,7 +17,8 @@ class Watch {
  public:
   /// One key of a dict. Gives its value, or null if it is absent.
   PyObject* add_key(PyObject* dict, PyObject* key);
-  /// All of a dict, list, set, deque or closure's cell. Gives what it holds; null for an empty cell.
+  /// All of a dict, list, set, deque or closure's cell. Gives what it holds; null for an empty
+  /// cell.
   std::vector<nb::object> add_contents(PyObject* container);
   /// Every attribute of a class and of its bases. False if Python cannot tell when they change.
   bool add_class(PyTypeObject* type);

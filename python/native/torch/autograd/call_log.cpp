@@ -16,7 +16,8 @@ using WeakTensor = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensor
 }  // namespace
 
 void CallLog::expect(const at::Tensor& tensor, std::size_t external) {
-  known_.emplace(tensor.unsafeGetTensorImpl(), Known{WeakTensor(tensor.getIntrusivePtr()), external});
+  known_.emplace(tensor.unsafeGetTensorImpl(),
+                 Known{WeakTensor(tensor.getIntrusivePtr()), external});
 }
 
 std::optional<std::size_t> CallLog::value_of(const at::Tensor& tensor) {
@@ -84,8 +85,8 @@ bool CallLog::close(const Tensors& results) {
 
 Tensors CallLog::run_again(const Tensors& given,
                            c10::function_ref<void(std::size_t, at::Tensor&)> on_result) const {
-  const auto restore = c10::make_scope_exit(
-      [modes = Modes::current(), caches = exchange_autocast_cache(false)] {
+  const auto restore =
+      c10::make_scope_exit([modes = Modes::current(), caches = exchange_autocast_cache(false)] {
         modes.apply();
         exchange_autocast_cache(caches);
       });

@@ -78,7 +78,8 @@ Tensors run_again(const Derivative& derivative, const Origin& origin, Tensors ex
         allocate_storage(static_cast<std::int64_t>(storage.nbytes()), storage.device());
     copies.add(place_of(storage, bytes_of(own)), bytes_of(origin.earlier_bytes[side]) + offset);
     for (at::Tensor& external : externals) {
-      if (external.storage().is_alias_of(storage)) external = make_tensor(own, Layout::of(external));
+      if (external.storage().is_alias_of(storage))
+        external = make_tensor(own, Layout::of(external));
     }
   });
   copies.flush();
@@ -87,7 +88,8 @@ Tensors run_again(const Derivative& derivative, const Origin& origin, Tensors ex
   const c10::DeviceIndex device = derivative.device.index();
   const at::Tensor host = derivative.draws_on_host ? host_generator_state() : at::Tensor();
   if (host.defined()) set_host_generator_state(origin.host_generator);
-  const auto draws = derivative.draws_on_gpu ? gpu::exchange_draws(device, origin.draws) : gpu::Draws();
+  const auto draws =
+      derivative.draws_on_gpu ? gpu::exchange_draws(device, origin.draws) : gpu::Draws();
   const auto restore = c10::make_scope_exit([&] {
     if (host.defined()) set_host_generator_state(host);
     if (derivative.draws_on_gpu) gpu::exchange_draws(device, draws);

@@ -33,7 +33,8 @@ Nodes nodes_behind(const autograd::edge_list& roots, const autograd::edge_list& 
     }
   };
   follow(roots);
-  for (std::size_t i = 0; i < nodes.size(); ++i) follow(nodes[i]->next_edges());  // NOLINT(*-convert)
+  for (std::size_t i = 0; i < nodes.size(); ++i)
+    follow(nodes[i]->next_edges());  // NOLINT(*-convert)
   return nodes;
 }
 
@@ -109,18 +110,21 @@ Tensors differentiate(const autograd::edge_list& roots, const Tensors& grads,
     Tensors given = std::move(waiting[&node].grads);
     given.resize(node.num_inputs());
     Tensors found = node(std::move(given));
-    autograd::validate_outputs(node.next_edges(), found, [](const std::string& text) { return text; });
+    autograd::validate_outputs(node.next_edges(), found,
+                               [](const std::string& text) { return text; });
     for (std::size_t i = 0; i < found.size(); ++i) {
       const Edge& edge = node.next_edge(i);
       send(edge, std::exchange(found[i], {}));
       Waiting& next = waiting[edge.function.get()];
-      if (--next.senders == 0 && next.runs) ready.emplace(edge.function->sequence_nr(), edge.function.get());
+      if (--next.senders == 0 && next.runs)
+        ready.emplace(edge.function->sequence_nr(), edge.function.get());
     }
   }
   Tensors reached;
   for (const Edge& target : targets) {
     Tensors& sums = waiting[target.function.get()].grads;
-    reached.push_back(target.input_nr < sums.size() ? std::move(sums[target.input_nr]) : at::Tensor());
+    reached.push_back(target.input_nr < sums.size() ? std::move(sums[target.input_nr])
+                                                    : at::Tensor());
   }
   return reached;
 }

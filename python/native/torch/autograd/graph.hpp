@@ -28,9 +28,10 @@ const at::Tensor& grad_of(const at::Tensor& tensor);
 /// Whether a node's code is PyTorch's own or ours, and so reaches memory only through operators.
 bool is_built_in(const autograd::Node& node);
 
-/// The gradient along each of `targets`, given those along `roots`. It runs on this thread, calls no
-/// hook, sets no .grad, and leaves the graph as it was. `before` is told of each node that it runs.
-/// Do not call it inside one of the engine's passes: nodes would ask that which gradients to skip.
+/// The gradient along each of `targets`, given those along `roots`. It runs on this thread, calls
+/// no hook, sets no .grad, and leaves the graph as it was. `before` is told of each node that it
+/// runs. Do not call it inside one of the engine's passes: nodes would ask that which gradients to
+/// skip.
 Tensors differentiate(const autograd::edge_list& roots, const Tensors& grads,
                       const autograd::edge_list& targets,
                       c10::function_ref<void(autograd::Node&)> before);

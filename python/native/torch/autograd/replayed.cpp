@@ -57,7 +57,8 @@ class Parcels {
 // A result's grad_fn. It holds the user's hooks, so it stays when the graph behind it is replaced.
 class Relay final : public Node {
  public:
-  Relay(Edge next, std::string name) : Node(autograd::edge_list{std::move(next)}), name_(std::move(name)) {}
+  Relay(Edge next, std::string name)
+      : Node(autograd::edge_list{std::move(next)}), name_(std::move(name)) {}
 
   [[nodiscard]] std::string name() const override { return name_; }
 
@@ -93,7 +94,8 @@ class Replayed final : public Node {
       kept_->versions.push_back(version_of(variables[i]));
     }
     for (std::size_t i = 0; i < ends.size(); ++i) {
-      if (derivative_->ends[i].is_saved) kept_->saved_ends.push_back(autograd::impl::version_counter(ends[i]));
+      if (derivative_->ends[i].is_saved)
+        kept_->saved_ends.push_back(autograd::impl::version_counter(ends[i]));
     }
     ++histories;
   }
@@ -202,7 +204,8 @@ class Replayed final : public Node {
     for (const std::size_t number : derivative_->read) {
       require_unchanged(version_of(external(kept, number)) == kept.versions[number]);
     }
-    for (const c10::VariableVersion& end : kept.saved_ends) require_unchanged(end.current_version() == 0);
+    for (const c10::VariableVersion& end : kept.saved_ends)
+      require_unchanged(end.current_version() == 0);
   }
 
   const Derivative::Variant* variant_for(const Tensors& grads) const {
@@ -224,7 +227,8 @@ class Replayed final : public Node {
   Tensors replay(const Kept& kept, const Derivative::Variant& variant, Tensors grads) const {
     require_intact(kept);
     Tensors given = kept.frames;
-    for (const std::size_t argument : derivative_->inputs) given.push_back(kept.arguments[argument]);
+    for (const std::size_t argument : derivative_->inputs)
+      given.push_back(kept.arguments[argument]);
     for (std::size_t i = 0; i < grads.size(); ++i) {
       const Derivative::End& end = derivative_->ends[i];
       const at::Tensor& grad = grads[i];
@@ -232,8 +236,8 @@ class Replayed final : public Node {
         given.push_back(grad);
         continue;
       }
-      const at::Tensor seed = at::empty_strided(end.seed.sizes, end.seed.strides,
-                                                at::TensorOptions(end.device).dtype(end.seed.dtype));
+      const at::Tensor seed = at::empty_strided(
+          end.seed.sizes, end.seed.strides, at::TensorOptions(end.device).dtype(end.seed.dtype));
       given.push_back(grad.defined() ? seed.copy_(grad.to_dense()) : seed.zero_());
     }
     Tensors found = variant.program->start(std::move(given), false)->finish();
@@ -253,7 +257,9 @@ class Replayed final : public Node {
     Tensors externals;
     for (const std::size_t number : numbers) {
       const at::Tensor& tensor = external(kept, number);
-      const auto is_its = [&](const c10::Storage& other) { return other.is_alias_of(tensor.storage()); };
+      const auto is_its = [&](const c10::Storage& other) {
+        return other.is_alias_of(tensor.storage());
+      };
       require_unchanged(version_of(tensor) == kept.versions[number] ||
                         std::ranges::any_of(derivative_->rewritten, is_its));
       externals.push_back(tensor.tensor_data());
@@ -307,11 +313,13 @@ std::shared_ptr<Node> set_aside(const std::shared_ptr<Replayed>& node, const Ten
 
 void attach_history(std::shared_ptr<Derivative> derivative, Origin origin, const Tensors& arguments,
                     Tensors frames, const Tensors& ends, bool is_fork) {
-  const auto node = make_node<Replayed>(derivative, std::move(origin), arguments, std::move(frames), ends);
+  const auto node =
+      make_node<Replayed>(derivative, std::move(origin), arguments, std::move(frames), ends);
   const std::shared_ptr<Node> first = is_fork ? set_aside(node, ends) : node;
   for (std::size_t i = 0; i < ends.size(); ++i) {
     at::Tensor end = ends[i];
-    const auto relay = make_node<Relay>(Edge(first, first->add_input_metadata(end)), derivative->ends[i].name);
+    const auto relay =
+        make_node<Relay>(Edge(first, first->add_input_metadata(end)), derivative->ends[i].name);
     autograd::create_gradient_edge(end, relay);
     node->relays.push_back(relay);
   }

@@ -29,10 +29,12 @@ std::deque<Span>& spans() {
 }
 
 std::shared_ptr<Habits> maker_of(const Nodes& nodes) {
-  std::erase_if(spans(), [](Span& span) { return ++span.passes > kPassesASpan || span.habits.expired(); });
+  std::erase_if(spans(),
+                [](Span& span) { return ++span.passes > kPassesASpan || span.habits.expired(); });
   for (const autograd::Node* node : nodes) {
     for (const Span& span : spans()) {
-      if (span.first <= node->sequence_nr() && node->sequence_nr() < span.end) return span.habits.lock();
+      if (span.first <= node->sequence_nr() && node->sequence_nr() < span.end)
+        return span.habits.lock();
     }
   }
   return nullptr;
@@ -81,8 +83,9 @@ void run_pass(const Pass& pass, c10::function_ref<void()> engine) {
   {
     const Nodes nodes = nodes_behind(pass.roots);
     if (session == nullptr) habits = maker_of(nodes);
-    is_live = (session != nullptr || (habits && !habits->has_given_up() && Session::is_possible())) &&
-              can_be_live(nodes);
+    is_live =
+        (session != nullptr || (habits && !habits->has_given_up() && Session::is_possible())) &&
+        can_be_live(nodes);
     if (has_replayed_histories()) prepare_replayed_histories(pass, nodes);
   }
   if (session != nullptr && (!is_live || session->is_paused())) {

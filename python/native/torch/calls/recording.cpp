@@ -18,13 +18,15 @@ void bump(const at::Tensor& tensor) {
 void Recording::load(ProgramOptions options) {
   const Pause pause(kReplay);
   const std::unique_ptr<Tape> recorded = std::move(tape);
-  Placement forward = place(recorded->regions, std::move(recorded->forward), recorded->forward_exchange);
+  Placement forward =
+      place(recorded->regions, std::move(recorded->forward), recorded->forward_exchange);
   forward.trace.random_total = recorded->random_total;
   if (recorded->random_total != 0 && forward.device.is_cpu()) {
     throw Refusal("draws random numbers on the GPU, and uses nothing there");
   }
   is_harmless_ = !draws && written_variables.empty() && written_inputs.empty() &&
-                 !(gradients && gradients->signature) && std::ranges::all_of(forward.trace.steps, is_harmless);
+                 !(gradients && gradients->signature) &&
+                 std::ranges::all_of(forward.trace.steps, is_harmless);
   if (derivative) {
     Exchange& exchange = derivative->exchange;
     exchange.earlier = forward.saved;
@@ -45,12 +47,14 @@ bool Recording::admits(const Tensors& arguments) const {
   return find_fixed(arguments) == fixed_arguments && (!gradients || admits_gradients(arguments));
 }
 
-std::vector<std::pair<std::size_t, const void*>> Recording::find_fixed(const Tensors& inputs) const {
+std::vector<std::pair<std::size_t, const void*>> Recording::find_fixed(
+    const Tensors& inputs) const {
   std::vector<std::pair<std::size_t, const void*>> fixed;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (variable_storages.count(storage_of(inputs[i])) == 0) continue;
     const auto is_it = [&](const at::Tensor& variable) { return variable.is_same(inputs[i]); };
-    fixed.emplace_back(i, std::ranges::any_of(variables.tensors(), is_it) ? this : inputs[i].const_data_ptr());
+    fixed.emplace_back(
+        i, std::ranges::any_of(variables.tensors(), is_it) ? this : inputs[i].const_data_ptr());
   }
   return fixed;
 }
@@ -119,7 +123,8 @@ Tensors Recording::finish(Call& call, bool is_fork) const {
   }
   Tensors returned;
   for (const Output& output : outputs) {
-    const at::Tensor& base = output.result ? results[*output.result] : external(call.inputs, output.external);
+    const at::Tensor& base =
+        output.result ? results[*output.result] : external(call.inputs, output.external);
     const std::optional<Layout>& view = output.view;
     returned.push_back(view ? base.detach().as_strided(view->sizes, view->strides,
                                                        base.storage_offset() + view->offset)

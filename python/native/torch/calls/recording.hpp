@@ -69,12 +69,14 @@ class Recording {
   Tensors finish(Call& call, bool is_fork) const;
 
   [[nodiscard]] const at::Tensor& external(const Tensors& arguments, std::size_t number) const {
-    return number < argument_count ? arguments[number] : variables.tensors()[number - argument_count];
+    return number < argument_count ? arguments[number]
+                                   : variables.tensors()[number - argument_count];
   }
 
   /// The position and address of each that shares a storage with a variable. For one that is a
   /// variable itself the address is this recording's, which no recorded call has.
-  [[nodiscard]] std::vector<std::pair<std::size_t, const void*>> find_fixed(const Tensors& inputs) const;
+  [[nodiscard]] std::vector<std::pair<std::size_t, const void*>> find_fixed(
+      const Tensors& inputs) const;
 
   std::size_t argument_count = 0;
   std::vector<std::pair<std::size_t, const void*>> fixed_arguments;

@@ -18,7 +18,8 @@ bool is_leaf_node(const Node& node) { return node.num_outputs() == 0; }
 
 // The pass that is recorded is an extra one, so it must leave no trace.
 void vet_backward(const Step& step, const Regions& regions, std::size_t first_slot) {
-  if (step.draws_on_host || step.random_offset) throw Refusal("draws random numbers in its backward pass");
+  if (step.draws_on_host || step.random_offset)
+    throw Refusal("draws random numbers in its backward pass");
   for (const std::size_t slot : step.writes) {
     if (regions[slot].is_external() ||
         (slot < first_slot && step.op->name.find("rnn") == std::string::npos)) {
@@ -56,7 +57,8 @@ void Take::add_variable(const at::Tensor& tensor) {
     return;
   }
   const auto slot = recorder_.regions.known(storage_of(tensor));
-  if (slot && recorder_.regions[*slot].input.value_or(inputs_.size()) < recording_->argument_count) {
+  if (slot &&
+      recorder_.regions[*slot].input.value_or(inputs_.size()) < recording_->argument_count) {
     recorder_.capture_input(*slot, tensor);
   }
   if (numbers_.count(tensor.unsafeGetTensorImpl()) != 0 || !recorder_.regions.expect(tensor)) {
@@ -165,7 +167,8 @@ Recording::Output Take::describe_output(const at::Tensor& tensor) {
   }
   if (!recorder_.regions[recorder_.regions.view(tensor).slot].is_external()) {
     if (grad_of(tensor).defined()) throw Refusal("returns a new tensor that has a .grad");
-    const auto earlier = std::ranges::find_if(results_, [&](const auto& it) { return it.is_same(tensor); });
+    const auto earlier =
+        std::ranges::find_if(results_, [&](const auto& it) { return it.is_same(tensor); });
     return {earlier != results_.end() ? earlier - results_.begin() : add_result(tensor)};
   }
   const auto base = std::ranges::find(externals_, storage_of(tensor),
@@ -184,7 +187,8 @@ void Take::describe_gradients() {
   Recording::Gradients& gradients = recording_->gradients.emplace();
   gradients.would_call_hooks = runs_backward_;
   ska::flat_hash_map<const c10::TensorImpl*, std::size_t> positions;
-  for (const at::Tensor& result : results_) positions.emplace(result.unsafeGetTensorImpl(), positions.size());
+  for (const at::Tensor& result : results_)
+    positions.emplace(result.unsafeGetTensorImpl(), positions.size());
   for (const External& external : externals_) {
     const at::Tensor& grad = grad_of(external.tensor);
     gradients.were_present.push_back(external.grad.defined());
@@ -196,7 +200,8 @@ void Take::describe_gradients() {
       gradients.choices.push_back(grad.is_same(external.grad) ? Choice::kSame : Choice::kNone);
       continue;
     }
-    if (recorder_.regions[recorder_.regions.view(grad).slot].is_external() || grad.requires_grad()) {
+    if (recorder_.regions[recorder_.regions.view(grad).slot].is_external() ||
+        grad.requires_grad()) {
       throw Refusal("sets .grad to an argument, a variable, or a tensor with a history");
     }
     const auto [position, is_new] = positions.emplace(grad.unsafeGetTensorImpl(), results_.size());
@@ -211,7 +216,8 @@ void Take::describe_effects() {
   if (recording.is_inference && !std::ranges::all_of(results_, &at::Tensor::is_inference)) {
     throw Refusal("makes only some of its results in inference mode");
   }
-  recording.draws = recorder_.random_total != 0 || std::ranges::any_of(recorder_.steps, &Step::draws_on_host);
+  recording.draws =
+      recorder_.random_total != 0 || std::ranges::any_of(recorder_.steps, &Step::draws_on_host);
   for (const Region& region : recorder_.regions.all) {
     if (region.kept) recording.anchors.add(region.kept);
   }
@@ -238,9 +244,10 @@ void Take::describe_spent(std::size_t result) {
   try {
     const WithKeys none;
     const c10::AutoGradMode no_graph(false);
-    differentiate({autograd::impl::gradient_edge(tensor)}, {at::ones_like(tensor)}, external_edges(),
-                  [](Node& node) {
-                    if (is_leaf_node(node)) throw Refusal("makes a tensor that requires a gradient");
+    differentiate({autograd::impl::gradient_edge(tensor)}, {at::ones_like(tensor)},
+                  external_edges(), [](Node& node) {
+                    if (is_leaf_node(node))
+                      throw Refusal("makes a tensor that requires a gradient");
                   });
   } catch (const c10::Error& error) {
     if (error.msg().starts_with(autograd::ERR_BACKWARD_TWICE)) {
@@ -305,7 +312,8 @@ void Take::record_backward(Derivative& derivative, const Tensors& ends) {
     const at::Tensor& seed = seeds.emplace_back(at::ones_like(end));
     seed_slots.push_back(regions.all.size());
     regions.add_inputs({&seed, 1});
-    derivative.ends.push_back({.name = end.grad_fn()->name(), .seed = Layout::of(seed), .device = seed.device()});
+    derivative.ends.push_back(
+        {.name = end.grad_fn()->name(), .seed = Layout::of(seed), .device = seed.device()});
   }
 
   const WithKeys kernels(kLiveKeys);
@@ -333,7 +341,8 @@ void Take::record_backward(Derivative& derivative, const Tensors& ends) {
     if (!grads[i].defined()) continue;
     View view = regions.view(grads[i]);
     // Autograd may keep a gradient as .grad and add to it, so none may share memory.
-    if (view.slot < first_slot || !taken.insert(view.slot).second) view = regions.view(grads[i].clone());
+    if (view.slot < first_slot || !taken.insert(view.slot).second)
+      view = regions.view(grads[i].clone());
     if (recorder_.refusal) break;
     recorder_.require_contents(view.slot);
     results.push_back(std::move(view));
@@ -353,7 +362,8 @@ void Take::describe_needs(Derivative& derivative, std::size_t first_slot) {
   for (const Step& step : derivative.steps) {
     vet_backward(step, regions, first_slot);
     for (const std::size_t slot : step.reads) is_read[slot] = true;
-    for_each_tensor(step.arguments, [&](const at::Tensor&, Position) { derivative.saves_tensors = true; });
+    for_each_tensor(step.arguments,
+                    [&](const at::Tensor&, Position) { derivative.saves_tensors = true; });
   }
   for (std::size_t slot = 0; slot < is_read.size(); ++slot) {
     const Region& region = regions[slot];

@@ -25,7 +25,9 @@ class Take final : public Listener {
   void on_kernel(const Traits& traits, Stack& stack, c10::function_ref<void()> run) override;
   void refuse(std::string reason) override;
   [[nodiscard]] bool is_refused() const noexcept override { return recorder_.refusal.has_value(); }
-  [[nodiscard]] const std::optional<std::string>& refusal() const noexcept { return recorder_.refusal; }
+  [[nodiscard]] const std::optional<std::string>& refusal() const noexcept {
+    return recorder_.refusal;
+  }
 
   [[nodiscard]] std::size_t call_count() const noexcept { return call_count_; }
 

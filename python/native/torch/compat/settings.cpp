@@ -68,17 +68,21 @@ bool flushes_denormals() {
 
 bool is_being_inspected() {
   constexpr c10::DispatchKeySet kInspectors{
-      DispatchKey::Tracer,      DispatchKey::Functionalize, DispatchKey::PythonDispatcher,
-      DispatchKey::PreDispatch, DispatchKey::VmapMode,      DispatchKey::FuncTorchDynamicLayerFrontMode};
+      DispatchKey::Tracer,           DispatchKey::Functionalize,
+      DispatchKey::PythonDispatcher, DispatchKey::PreDispatch,
+      DispatchKey::VmapMode,         DispatchKey::FuncTorchDynamicLayerFrontMode};
   return c10::impl::TorchDispatchModeTLS::any_modes_set() ||
          c10::impl::tls_local_dispatch_key_set().included_.has_any(kInspectors) ||
          torch::profiler::impl::profilerEnabled() || torch::autograd::AnomalyMode::is_enabled();
 }
 
 bool is_plain(const at::Tensor& tensor) {
-  constexpr auto kUsual = c10::DispatchKeySet{DispatchKey::CPU, DispatchKey::CUDA,
-                                              DispatchKey::AutogradCPU, DispatchKey::AutogradCUDA,
-                                              DispatchKey::AutocastCPU, DispatchKey::AutocastCUDA,
+  constexpr auto kUsual = c10::DispatchKeySet{DispatchKey::CPU,
+                                              DispatchKey::CUDA,
+                                              DispatchKey::AutogradCPU,
+                                              DispatchKey::AutogradCUDA,
+                                              DispatchKey::AutocastCPU,
+                                              DispatchKey::AutocastCUDA,
                                               DispatchKey::ADInplaceOrView};
   const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
   return (impl.key_set().raw_repr() & ~kUsual.raw_repr()) == 0 && impl.has_storage() &&

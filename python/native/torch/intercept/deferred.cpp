@@ -65,14 +65,16 @@ void Deferred::take(const Traits& op, const Outcome& known, Stack& stack, bool i
 }
 
 void Deferred::assemble() {
-  for (const Input& input : inputs) put(values, input.position, make_tensor(input.storage, input.layout));
+  for (const Input& input : inputs)
+    put(values, input.position, make_tensor(input.storage, input.layout));
 }
 
 void Deferred::deliver() {
   const Answer* answer = outcome->answers.begin();
   c10::Storage* output = outputs.begin();
   for (const c10::IValue& value : values) {
-    for (const c10::IValue& item : value.isTensorList() ? value.toListRef() : c10::ArrayRef(value)) {
+    for (const c10::IValue& item :
+         value.isTensorList() ? value.toListRef() : c10::ArrayRef(value)) {
       const Answer& promised = *answer++;
       if (promised.allocator == nullptr) continue;
       c10::Storage& storage = *output++;

@@ -42,9 +42,9 @@ void at_entry(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* st
     return;
   }
   if (listener != nullptr) {
-    listener->refuse(traits == nullptr ? "calls " + op.operator_name().name +
-                                         ", which is not an ATen operator"
-                                   : reason_for_reading(*traits));
+    listener->refuse(traits == nullptr
+                         ? "calls " + op.operator_name().name + ", which is not an ATen operator"
+                         : reason_for_reading(*traits));
   }
   if (session != nullptr && traits != nullptr &&
       session->is_beside(top_of(*stack, traits->formals.size()))) {
@@ -61,7 +61,8 @@ void at_call(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* sta
   Listener* listener = session != nullptr ? session->listener() : nullptr;
   const auto rest = [&] { op.redispatchBoxed(after(kCallKey, keys), stack); };
   if (listener == nullptr || is_bookkeeping(op.operator_name())) {
-    if (listener == nullptr && session != nullptr && !session->is_paused()) exchange_keys(kLiveKeys);
+    if (listener == nullptr && session != nullptr && !session->is_paused())
+      exchange_keys(kLiveKeys);
     rest();
     return;
   }

@@ -52,10 +52,11 @@ Lane& Lane::get() {
 void Lane::set_unlocker(Unlocker unlocker) { without_gil = unlocker; }
 
 Lane::Lane() {
-  pthread_atfork([] { get().stand_by(); }, nullptr, [] {
-    get().is_forked_ = get().has_been_taken_;
-    get().done_ = get().pushed_.load();
-  });
+  pthread_atfork([] { get().stand_by(); }, nullptr,
+                 [] {
+                   get().is_forked_ = get().has_been_taken_;
+                   get().done_ = get().pushed_.load();
+                 });
 }
 
 bool Lane::try_take() {
@@ -184,7 +185,8 @@ std::size_t Lane::launch_from(std::size_t position) {
   // A stretch that is whole before its first operator is launched shows that the worker is behind.
   const bool is_whole = stretches != nullptr && length() >= kShortestTail;
   c10::SmallVector<Deferred*, kLongestStretch> calls{&first};
-  while (is_whole && calls.size() < length()) calls.push_back(&ring_[(position + calls.size()) % kSlots]);
+  while (is_whole && calls.size() < length())
+    calls.push_back(&ring_[(position + calls.size()) % kSlots]);
 
   std::size_t launched = 0;
   try {
@@ -195,7 +197,8 @@ std::size_t Lane::launch_from(std::size_t position) {
         at::set_num_threads(surroundings_.cpu_threads);
       }
     }
-    if (is_whole && !failure_) stretches->launch({calls.data(), calls.size()}, surroundings_.stream, launched);
+    if (is_whole && !failure_)
+      stretches->launch({calls.data(), calls.size()}, surroundings_.stream, launched);
     for (; launched < calls.size() && !failure_; ++launched) launch(*calls[launched]);
   } catch (...) {
     failure_text_ = calls[std::min(launched, calls.size() - 1)]->traits->full_name();

@@ -70,9 +70,8 @@ std::optional<Rule> Pattern::generalize(const Outcome& outcome) const {
     }
     c10::DimVector& order = answer.layout.strides;
     std::iota(order.rbegin(), order.rend(), 0);
-    std::ranges::stable_sort(order, {}, [&](std::int64_t i) {
-      return std::pair(seen.strides[i], seen.sizes[i] > 1);
-    });
+    std::ranges::stable_sort(
+        order, {}, [&](std::int64_t i) { return std::pair(seen.strides[i], seen.sizes[i] > 1); });
   }
   const Outcome again = apply(rule);
   const bool is_faithful =

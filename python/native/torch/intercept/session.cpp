@@ -235,9 +235,8 @@ void Session::answer(const Traits& traits, Stack& stack, c10::function_ref<void(
     return;
   }
   // On the CPU an index is checked by the kernel, which must raise where eager does.
-  const bool suits_device =
-      survey.gpu ? !survey.uses_host_memory && !searches(traits)
-                 : !habits_.uses_gpu && defers_on_cpu_ && !survey.may_fail;
+  const bool suits_device = survey.gpu ? !survey.uses_host_memory && !searches(traits)
+                                       : !habits_.uses_gpu && defers_on_cpu_ && !survey.may_fail;
   const bool may_wait = (kind == Kind::kKernel || kind == Kind::kAllocation) && !survey.is_odd &&
                         is_at_home(survey.gpu) && suits_device && !is_being_inspected() &&
                         !depends_on_addresses(traits, arguments);

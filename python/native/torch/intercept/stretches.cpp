@@ -134,7 +134,8 @@ void Stretches::launch(Calls calls, std::optional<c10::Stream> stream, std::size
     std::erase_if(by_key_, [](const auto& entry) { return !entry.second->program; });
   }
   std::unique_ptr<Stretch>& stretch = by_key_[reading.key];
-  if (!stretch) stretch = std::make_unique<Stretch>(std::vector<Stretch::Part>(reading.uses.size()));
+  if (!stretch)
+    stretch = std::make_unique<Stretch>(std::vector<Stretch::Part>(reading.uses.size()));
   bool is_served = stretch->program != nullptr;
   for (std::size_t i = 0; i < reading.uses.size(); ++i) {
     if (!reading.uses[i].is_made || !reading.uses[i].is_wanted()) continue;
@@ -180,7 +181,8 @@ void Stretches::replay(Stretch& stretch, const Reading& reading) {
   }
 }
 
-void Stretches::build(Stretch& stretch, Calls calls, const Reading& reading, std::size_t& launched) {
+void Stretches::build(Stretch& stretch, Calls calls, const Reading& reading,
+                      std::size_t& launched) {
   if (stretch.program) {
     held_bytes_ -= std::exchange(stretch.program, nullptr)->held_bytes();
     --built;
@@ -205,7 +207,8 @@ void Stretches::build(Stretch& stretch, Calls calls, const Reading& reading, std
   Recorder recorder;
   for (const Reading::Use& use : reading.uses) {
     if (use.is_made) continue;
-    const at::Tensor bytes = make_tensor(*use.storage, {at::kByte, use.start, {use.size_bytes()}, {1}});
+    const at::Tensor bytes =
+        make_tensor(*use.storage, {at::kByte, use.start, {use.size_bytes()}, {1}});
     recorder.regions.add_inputs({&bytes, 1});
   }
   for (; launched < calls.size(); ++launched) {
@@ -218,10 +221,12 @@ void Stretches::build(Stretch& stretch, Calls calls, const Reading& reading, std
     });
     call.values.clear();
     for (const c10::Storage& output : call.outputs) {
-      const auto made = std::ranges::find(recorder.regions.all.begin() + slot, recorder.regions.all.end(),
-                                          output.data(), &Region::storage_address);
+      const auto made =
+          std::ranges::find(recorder.regions.all.begin() + slot, recorder.regions.all.end(),
+                            output.data(), &Region::storage_address);
       if (made == recorder.regions.all.end()) recorder.refuse("made a result in another layout");
-      if (!recorder.refusal) recorder.regions.rename(output, slot = made - recorder.regions.all.begin());
+      if (!recorder.refusal)
+        recorder.regions.rename(output, slot = made - recorder.regions.all.begin());
     }
   }
   if (recorder.refusal) return;
@@ -230,13 +235,15 @@ void Stretches::build(Stretch& stretch, Calls calls, const Reading& reading, std
     if (!arena_) arena_ = allocate_storage(static_cast<std::int64_t>(arena_bytes), device);
     for (std::size_t i = 0; i < reading.uses.size(); ++i) {
       const Reading::Use& use = reading.uses[i];
-      Region& region = recorder.regions[*recorder.regions.known(use.storage->unsafeGetStorageImpl())];
+      Region& region =
+          recorder.regions[*recorder.regions.known(use.storage->unsafeGetStorageImpl())];
       if (region.size_bytes != use.size_bytes()) return;
       Stretch::Part& part = stretch.parts[i];
       part.is_copied_in = offsets[i] && !use.is_made;
       part.is_copied_out = offsets[i] && (use.is_made || region.is_written);
       part.address = offsets[i] ? bytes_of(arena_) + *offsets[i] : nullptr;
-      if (offsets[i] || !use.is_made) region.fixed_address = offsets[i] ? part.address : use.place().address;
+      if (offsets[i] || !use.is_made)
+        region.fixed_address = offsets[i] ? part.address : use.place().address;
       region.is_written |= use.is_made;
     }
     Placement placed = place(recorder.regions, std::move(recorder.steps), {});
@@ -246,7 +253,9 @@ void Stretches::build(Stretch& stretch, Calls calls, const Reading& reading, std
     const std::size_t fuses_after = fusion_ == Fusion::kOn ? 1 : kReplaysBeforeFusing;
     stretch.program = std::make_unique<TensorProgram>(
         device, std::move(placed.trace),
-        ProgramOptions{Mode::kReplay, Fusion::kOff, fusion_ == Fusion::kOff ? 0 : fuses_after,
+        ProgramOptions{Mode::kReplay,
+                       Fusion::kOff,
+                       fusion_ == Fusion::kOff ? 0 : fuses_after,
                        {std::span(bytes_of(arena_), arena_bytes).subspan(used_bytes), workspace_}});
   } catch (const std::exception&) {
     return;  // It does not fit, and its operators go on being launched one by one.

@@ -105,7 +105,8 @@ class Builder {
   Term add_scaled(Term base, Term value, int factor, double sign = 1) {
     if (number(factor) == 1) return (*this)(sign > 0 ? "add" : "sub", {base, value});
     if (!on_gpu && is_half(dtype)) throw Opaque();  // The product may be rounded too.
-    if (!is_half(dtype)) return (*this)("add", {base, (*this)("mul", {sign * *number(factor), value})});
+    if (!is_half(dtype))
+      return (*this)("add", {base, (*this)("mul", {sign * *number(factor), value})});
     // The kernel does not round the product, which shows in half precision where the two cancel.
     const double narrow = static_cast<float>(sign * *number(factor));
     const Term product = formula.apply("mul", DType::kFloat64, {narrow, value});
@@ -267,8 +268,9 @@ Pointwise compare(const Step& step, const View& output, std::string_view name, b
   // Beside a tensor with dimensions, one without takes the other's type. Otherwise the wider wins.
   const c10::IValue& given = step.arguments[1];
   const View* second = step.view_at(1);
-  const bool is_number = second == nullptr && (!given.isTensor() ||
-                          given.toTensor().unsafeGetTensorImpl()->is_wrapped_number());
+  const bool is_number =
+      second == nullptr &&
+      (!given.isTensor() || given.toTensor().unsafeGetTensorImpl()->is_wrapped_number());
   if (first->layout.sizes.empty() && !is_number &&
       (second != nullptr ? second->layout.dtype : given.toTensor().scalar_type()) !=
           first->layout.dtype) {
@@ -280,7 +282,8 @@ Pointwise compare(const Step& step, const View& output, std::string_view name, b
   if (name == "eq" || name == "ne") {
     f(name == "eq" ? "equal" : "not_equal", {a, b});
   } else {
-    f(name[1] == 't' ? "less" : "less_equal", name[0] == 'l' ? std::vector{a, b} : std::vector{b, a});
+    f(name[1] == 't' ? "less" : "less_equal",
+      name[0] == 'l' ? std::vector{a, b} : std::vector{b, a});
   }
   return std::move(f.formula);
 }

@@ -144,22 +144,25 @@ Steps without_gradients(const Steps& steps, std::vector<std::optional<bool>>& is
   for (const Step& step : steps) {
     std::optional<bool> has_gradient;
     for (const std::size_t slot : step.reads) has_gradient = std::max(has_gradient, is_given[slot]);
-    for (const std::size_t slot : step.writes) is_given[slot] = std::max(has_gradient, is_given[slot]);
+    for (const std::size_t slot : step.writes)
+      is_given[slot] = std::max(has_gradient, is_given[slot]);
     std::vector<View> targets;
     for (const Product& product : step.products) targets.push_back(product.view);
     if (targets.empty() && step.view_at(0) != nullptr) targets.push_back(*step.view_at(0));
-    if (has_gradient != false || !std::ranges::is_permutation(targets, step.writes, {}, &View::slot)) {
+    if (has_gradient != false ||
+        !std::ranges::is_permutation(targets, step.writes, {}, &View::slot)) {
       rewritten.push_back(step);
       continue;
     }
     for (const View& target : targets) {
-      rewritten.push_back({.op = &zero,
-                           .arguments = {at::Tensor()},
-                           .views = {{{0}, target}},
-                           .operands = {target.slot},
-                           .reads = contains(step.reads, target.slot) ? Slots{target.slot} : Slots(),
-                           .writes = {target.slot},
-                           .origin = step.origin});
+      rewritten.push_back(
+          {.op = &zero,
+           .arguments = {at::Tensor()},
+           .views = {{{0}, target}},
+           .operands = {target.slot},
+           .reads = contains(step.reads, target.slot) ? Slots{target.slot} : Slots(),
+           .writes = {target.slot},
+           .origin = step.origin});
     }
   }
   return rewritten;

@@ -24,8 +24,8 @@ Step split_bias(Step& convolution);
 void drop_unused(Steps& steps, const Regions& regions, std::span<const std::size_t> wanted);
 
 /// A backward pass for when some results got no gradient. `is_given` says that of each seed's slot,
-/// and then of every slot whether it holds a gradient. What only missing ones lead to is set to zero
-/// and not computed, since zero times an infinite derivative is NaN.
+/// and then of every slot whether it holds a gradient. What only missing ones lead to is set to
+/// zero and not computed, since zero times an infinite derivative is NaN.
 Steps without_gradients(const Steps& steps, std::vector<std::optional<bool>>& is_given);
 
 /// Decides what kind of task a step is, in a program for the GPU or the CPU, and adds what the

@@ -116,8 +116,8 @@ class Placer {
 
   void note_frames() {
     const auto frames_before = [&](std::size_t block) {
-      return static_cast<std::size_t>(
-          std::ranges::count_if(frames_, [&](const auto& other) { return other && *other < block; }));
+      return static_cast<std::size_t>(std::ranges::count_if(
+          frames_, [&](const auto& other) { return other && *other < block; }));
     };
     placed_.frame_count = frames_before(trace().blocks.size());
     for (const std::size_t slot : exchange_.saved) {

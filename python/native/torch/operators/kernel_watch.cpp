@@ -11,7 +11,8 @@ thread_local KernelWatch* innermost = nullptr;
 
 KernelWatch* KernelWatch::current() noexcept { return innermost; }
 
-KernelWatch::KernelWatch(bool is_on_gpu) : outer_(std::exchange(innermost, this)), is_on_gpu_(is_on_gpu) {}
+KernelWatch::KernelWatch(bool is_on_gpu)
+    : outer_(std::exchange(innermost, this)), is_on_gpu_(is_on_gpu) {}
 
 KernelWatch::~KernelWatch() { innermost = outer_; }
 

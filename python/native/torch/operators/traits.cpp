@@ -72,14 +72,15 @@ Entry entry_of(std::string_view name, std::string_view overload) {
                       "_pack_padded_sequence_backward", "_rowwise_prune", "histogramdd",
                       "choose_qparams_optimized", "_choose_qparams_per_tensor",
                       "_saturate_weight_to_fp16", "_embedding_bag_sparse_backward"}) ||
-      overload == "tensor_indices_or_sections" || mentions(name, {"fbgemm", "quantized_", "_sobol_", "_cufft_", "_wrapped_", "_cpu_fallback"});
+      overload == "tensor_indices_or_sections" ||
+      mentions(name, {"fbgemm", "quantized_", "_sobol_", "_cufft_", "_wrapped_", "_cpu_fallback"});
   return reads ? Entry::kReadsValues : Entry::kNothing;
 }
 
 bool is_shaped_like(std::string_view name) {
-  return is_among(name, {"zeros_like", "ones_like", "full_like", "rand_like", "randn_like",
-                         "empty_like", "new_zeros", "new_ones", "new_full", "new_empty",
-                         "new_empty_strided"});
+  return is_among(name,
+                  {"zeros_like", "ones_like", "full_like", "rand_like", "randn_like", "empty_like",
+                   "new_zeros", "new_ones", "new_full", "new_empty", "new_empty_strided"});
 }
 
 bool is_elementwise(const c10::OperatorHandle& op, std::string_view stem) {
@@ -167,13 +168,13 @@ Traits::Traits(const c10::OperatorHandle& op)
       indices = formals.size();
     }
     is_size_blind &= !argument.is_out();
-    formals.push_back(
-        {.is_written = is_unannounced ||
-                       (argument.alias_info() != nullptr && argument.alias_info()->isWrite()),
-         .is_free_number = (has_free_numbers && holds(argument.type(), c10::TypeKind::NumberType)) ||
-                           (name.starts_with("_fused_") && called == "lr"),
-         .holds_sizes = is_among(called, {"size", "normalized_shape", "input_sizes"}),
-         .is_idle = name == "select_backward" && called == "index"});
+    formals.push_back({.is_written = is_unannounced || (argument.alias_info() != nullptr &&
+                                                        argument.alias_info()->isWrite()),
+                       .is_free_number = (has_free_numbers &&
+                                          holds(argument.type(), c10::TypeKind::NumberType)) ||
+                                         (name.starts_with("_fused_") && called == "lr"),
+                       .holds_sizes = is_among(called, {"size", "normalized_shape", "input_sizes"}),
+                       .is_idle = name == "select_backward" && called == "index"});
   }
 }
 
@@ -190,9 +191,8 @@ Kind Traits::kind_for(std::span<const c10::IValue> arguments) const {
     });
   }
   // An assignment through a mask may turn into a plain kernel. What it calls shows whether it did.
-  const bool is_sized_by_values =
-      (has_mask && return_count != 0 && !formals.front().is_written) ||
-      (name == "repeat_interleave" && arguments.back().isNone());
+  const bool is_sized_by_values = (has_mask && return_count != 0 && !formals.front().is_written) ||
+                                  (name == "repeat_interleave" && arguments.back().isNone());
   return kind == Kind::kKernel && is_sized_by_values ? Kind::kBarrier : kind;
 }
 

@@ -49,9 +49,10 @@ void match_allocations(Step& step, const Regions& regions, const gpu::Observatio
     const std::pair wanted(reinterpret_cast<std::uintptr_t>(region.storage_address),
                            region.storage_bytes);
     const auto last = std::ranges::find(made | std::views::reverse, wanted).base();
-    product.ordinal = static_cast<int>(std::count_if(made.begin(), last, [&](const auto& other) {
-                        return other.second == wanted.second;
-                      })) - 1;
+    product.ordinal =
+        static_cast<int>(std::count_if(
+            made.begin(), last, [&](const auto& other) { return other.second == wanted.second; })) -
+        1;
     if (last != made.begin()) is_product[last - made.begin() - 1] = true;
   }
   for (std::size_t i = 0; i < made.size(); ++i) {
@@ -190,7 +191,8 @@ Step Recorder::begin(const Traits& traits, Values arguments, std::optional<c10::
         return;
       }
     }
-    const std::size_t slot = step.views.emplace_back(Operand{position, regions.view(tensor)}).view.slot;
+    const std::size_t slot =
+        step.views.emplace_back(Operand{position, regions.view(tensor)}).view.slot;
     put(step.arguments, position, {});
     insert(step.operands, slot);
     if (!traits.only_reads_shape) insert(step.reads, slot);
@@ -203,7 +205,8 @@ Step Recorder::begin(const Traits& traits, Values arguments, std::optional<c10::
     if (!value.isBool()) continue;
     // A task's copy to the host must be complete when it returns.
     if (formals[i].name() == "non_blocking") value = false;
-    if (formals[i].name() == "pin_memory" && value.toBool()) throw Refusal("allocates pinned memory");
+    if (formals[i].name() == "pin_memory" && value.toBool())
+      throw Refusal("allocates pinned memory");
   }
   return step;
 }
@@ -218,7 +221,8 @@ gpu::Observation Recorder::observe(Step& step, const Key& key, c10::DeviceIndex 
     kernel();
     stack = arguments;
   }
-  const bool is_simple = traits.kind == Kind::kAllocation || traits.handle.hasTag(at::Tag::pointwise);
+  const bool is_simple =
+      traits.kind == Kind::kAllocation || traits.handle.hasTag(at::Tag::pointwise);
   const auto blas = is_simple ? gpu::BlasUse::kNone : BlasUses::get().find(key);
   const std::uint64_t before = traits.is_random ? gpu::reserve_draws(gpu, 0).offset : 0;
   gpu::Observation seen = gpu::observe(gpu, blas, kernel);

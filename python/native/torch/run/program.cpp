@@ -32,7 +32,8 @@ bool can_be_reused(const at::Tensor& old, const Layout& layout, const Place& pla
 
 // cuDNN searches once on each thread, with much memory, so only the caller's should launch.
 bool searches(const Trace& trace) {
-  return at::globalContext().benchmarkCuDNN() && std::ranges::any_of(trace.steps, [](const Step& step) {
+  return at::globalContext().benchmarkCuDNN() &&
+         std::ranges::any_of(trace.steps, [](const Step& step) {
            return step.op->name.find("convolution") != std::string::npos;
          });
 }
@@ -59,7 +60,8 @@ std::unique_ptr<TensorProgram> load_program(Placement placed, ProgramOptions opt
   try {
     return std::make_unique<TensorProgram>(placed.device, std::move(placed.trace), options);
   } catch (const Error& error) {
-    throw Refusal(std::string("runs operators that the launcher cannot load (") + error.what() + ")");
+    throw Refusal(std::string("runs operators that the launcher cannot load (") + error.what() +
+                  ")");
   }
 }
 
@@ -141,7 +143,8 @@ std::vector<at::Tensor> Flight::frames() const {
   for (const auto& [block, memory] : blocks_) {
     if (script_->trace.blocks[block].source != Source::kFrame) continue;
     const auto size_bytes = static_cast<std::int64_t>(memory.nbytes());
-    frames.push_back(make_tensor(memory, {.dtype = at::kByte, .sizes = {size_bytes}, .strides = {1}}));
+    frames.push_back(
+        make_tensor(memory, {.dtype = at::kByte, .sizes = {size_bytes}, .strides = {1}}));
   }
   return frames;
 }
@@ -157,7 +160,8 @@ TensorProgram::TensorProgram(c10::Device device, Trace trace, const ProgramOptio
   const Trace& recorded = script_->trace;
   // Micro-batches are independent, but they are taken in turn to save memory.
   const std::size_t needed_bytes = serial_bytes(recorded);
-  if (program_->peak_bytes() > lowered_.workspace_bytes + (kMostGrowth * needed_bytes) + kSlackBytes) {
+  if (program_->peak_bytes() >
+      lowered_.workspace_bytes + (kMostGrowth * needed_bytes) + kSlackBytes) {
     lowered_ = lower(script_, options.mode, std::max(needed_bytes, kSlackBytes / 2));
     program_ = launcher_->prepare(lowered_.graph);
   }
@@ -196,7 +200,8 @@ Facts TensorProgram::facts() {
               .direct_calls = direct_calls_};
   facts.trials = launcher_->trials(*program_);
   for (std::size_t i = 0; i < script_->copies.size(); ++i) {
-    facts.copied.insert(facts.copied.end(), script_->copies[i], script_->trace.steps[i].op->full_name());
+    facts.copied.insert(facts.copied.end(), script_->copies[i],
+                        script_->trace.steps[i].op->full_name());
   }
   return facts;
 }
@@ -246,7 +251,8 @@ c10::Storage TensorProgram::lend_frame(Binding& binding) {
 void* TensorProgram::bind_input(Binding& binding, const at::Tensor& input, Copies& copies) {
   const Block& block = script_->trace.blocks[binding.block];
   void* address = bytes_of(input.storage()) +
-                  (input.storage_offset() * static_cast<std::int64_t>(input.itemsize())) + block.start;
+                  (input.storage_offset() * static_cast<std::int64_t>(input.itemsize())) +
+                  block.start;
   const void* previous = std::exchange(binding.last_address, address);
   if (binding.memory.empty()) {
     if (block.source == Source::kPinnedInput || previous == nullptr || previous == address) {
@@ -297,7 +303,8 @@ void TensorProgram::await_draws(const Flight& flight) const {
   }
 }
 
-std::unique_ptr<Flight> TensorProgram::launch(Tensors inputs, std::optional<Probe> trial, bool in_background) {
+std::unique_ptr<Flight> TensorProgram::launch(Tensors inputs, std::optional<Probe> trial,
+                                              bool in_background) {
   auto flight = std::make_unique<Flight>();
   flight->script_ = script_;
   flight->uses_host_memory_ = uses_host_memory_;

@@ -7,9 +7,9 @@
 
 #include "launcher/explain.hpp"
 #include "launcher/launcher.hpp"
-#include "torch/run/copies.hpp"
 #include "torch/lower/lowering.hpp"
 #include "torch/lower/placement.hpp"
+#include "torch/run/copies.hpp"
 
 namespace launcher::pytorch {
 

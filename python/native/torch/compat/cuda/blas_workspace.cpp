@@ -69,15 +69,14 @@ WorkspaceKey current_key(c10::DeviceIndex device, void* spare) {
   return {handle, c10::cuda::getCurrentCUDAStream(device).stream()};
 }
 
-// Another handle's than `except`, for the current stream. Only an entry that owns its memory is there
-// to stay.
+// Another handle's than `except`, for the current stream. Only an entry that owns its memory is
+// there to stay.
 void* find_owned(Table& table, c10::DeviceIndex device, const void* except = nullptr) {
   void* const stream = c10::cuda::getCurrentCUDAStream(device).stream();
   const std::shared_lock lock(table.mutex);
   for (const auto& [key, memory] : table.map) {
     if (std::get<1>(key) == stream && std::get<0>(key) != except && memory.get() != nullptr &&
-        memory.get_context() != nullptr &&
-        memory.device().index() == device) {
+        memory.get_context() != nullptr && memory.device().index() == device) {
       return memory.get();
     }
   }

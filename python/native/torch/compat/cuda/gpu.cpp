@@ -12,8 +12,8 @@
 #include <optional>
 
 #include "launcher/error.hpp"
-#include "torch/compat/cuda/blas_workspace.hpp"
 #include "torch/compat/cuda/allocator_hook.hpp"
+#include "torch/compat/cuda/blas_workspace.hpp"
 #include "torch/compat/cuda/copy_many.hpp"
 
 namespace launcher::pytorch::gpu {
@@ -239,7 +239,8 @@ void run_in(const Environment& environment, c10::function_ref<void()> work) {
   const c10::cuda::CUDAStreamCaptureModeGuard relaxed(cudaStreamCaptureModeRelaxed);
   std::optional<LentWorkspace> workspace;
   if (!environment.blas_workspace.empty()) {
-    workspace.emplace(environment.device, environment.blas_workspace, environment.classic_workspace);
+    workspace.emplace(environment.device, environment.blas_workspace,
+                      environment.classic_workspace);
   }
   std::optional<PositionedGenerator> generator;
   if (environment.random != nullptr) generator.emplace(environment.device, *environment.random);
