@@ -65,6 +65,10 @@ def main(scratch: Path) -> int:
         files = subprocess.check_output(["git", "ls-files", "*.cpp", "*.cu"], text=True).split()
     for_tests = precompile(clang_tidy, scratch / "tests.pch", "-DLAUNCHER_PRECOMPILE_TESTS")
     for_others = precompile(clang_tidy, scratch / "others.pch")
+    for_torch = for_others
+    if lane := entries.get(Path("python/native/torch/intercept/lane.cpp").resolve()):
+        definitions = [*flags_for(lane), "-DLAUNCHER_PRECOMPILE_TORCH"]
+        for_torch = precompile(clang_tidy, scratch / "torch.pch", *definitions)
 
     def check(file: str) -> bool:
         path = Path(file).resolve()
@@ -74,7 +78,9 @@ def main(scratch: Path) -> int:
             print(f"{file}: not part of this build", flush=True)
             return True
         command = [clang_tidy, "--quiet", str(path), "--", *flags_for(entry)]
-        if path.suffix == ".cpp":
+        if path.suffix == ".cpp" and file.startswith("python/native/torch/"):
+            command += for_torch
+        elif path.suffix == ".cpp":
             command += for_tests if file.startswith("tests/") else for_others
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         report = re.sub(r"\d+ warnings? generated.*\n", "", done.stdout + done.stderr)

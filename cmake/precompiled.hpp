@@ -5,6 +5,10 @@
 #ifdef LAUNCHER_PRECOMPILE_TESTS
 #include <gmock/gmock.h>
 #endif
+#ifdef LAUNCHER_PRECOMPILE_TORCH
+#include <ATen/core/Tensor.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#endif
 #include <fmt/format.h>
 
 #include <algorithm>

@@ -5,8 +5,7 @@
 #include <tbb/global_control.h>
 #include <tbb/task_arena.h>
 
-#include <array>
-
+#include "exec/waiting_pool.hpp"
 #include "exec/workers.hpp"
 
 #ifdef LAUNCHER_TSAN
@@ -35,17 +34,13 @@ struct Workers::Arenas {
 
   explicit Arenas(int threads);
 
-  tbb::task_arena& of(Pool pool) {
-    return *std::array{&launch, &host, &handlers, &chores}[static_cast<std::size_t>(pool)];
-  }
-
   /// oneTBB's default is one worker fewer than there are cores. The process obeys the smallest
-  /// such limit, so every launcher asks for the same, and its arenas set the real bounds.
+  /// such limit, so every launcher asks for the same, and its arena sets the real bound.
   tbb::global_control limit{tbb::global_control::max_allowed_parallelism, 256};
   tbb::task_arena launch;
-  tbb::task_arena host;
-  tbb::task_arena handlers;
-  tbb::task_arena chores;
+  WaitingPool host;
+  WaitingPool handlers;
+  WaitingPool chores;
 };
 
 /// Marks the calling thread as running a task of the launch arena.

@@ -24,10 +24,10 @@ void name_once() {
 
 Workers::Arenas::Arenas(int threads)
     : launch(threads + kGuestSlots, kGuestSlots),
-      host(std::max(threads, kMinHostThreads), 0),
-      handlers(kHandlerThreads, 0),
-      chores(kChoreThreads, 0) {
-  for (tbb::task_arena* arena : {&launch, &host, &handlers, &chores}) arena->initialize();
+      host(std::max(threads, kMinHostThreads)),
+      handlers(kHandlerThreads),
+      chores(kChoreThreads) {
+  launch.initialize();
 }
 
 OnWorker::OnWorker(Workers& workers) noexcept
@@ -46,7 +46,7 @@ void Workers::post(Pool pool, std::function<void()> work) {
   auto owned = std::make_unique<std::function<void()>>(std::move(work));
   count_begun();
   handing_over(owned.get());
-  arenas_->of(pool).enqueue([this, pool, posted = owned.release()] {
+  const auto task = [this, pool, posted = owned.release()] {
     taking_over(posted);
     const auto run = [posted] { (*std::unique_ptr<std::function<void()>>(posted))(); };
     if (pool == Pool::kLaunch) {
@@ -58,7 +58,21 @@ void Workers::post(Pool pool, std::function<void()> work) {
       run();
     }
     count_ended();
-  });
+  };
+  switch (pool) {
+    case Pool::kLaunch:
+      arenas_->launch.enqueue(task);
+      break;
+    case Pool::kHost:
+      arenas_->host.post(task);
+      break;
+    case Pool::kHandlers:
+      arenas_->handlers.post(task);
+      break;
+    case Pool::kChores:
+      arenas_->chores.post(task);
+      break;
+  }
 }
 
 void Workers::count_begun() {

@@ -20,7 +20,7 @@ enum class Pool : std::uint8_t {
   kChores,    ///< The launcher's own slow work: freeing, recovering, filling host buffers.
 };
 
-/// The launcher's oneTBB arenas. Any thread may call it.
+/// The launcher's oneTBB arena, and its threads that may block. Any thread may call it.
 class Workers {
  public:
   struct Arenas;

@@ -96,6 +96,7 @@ TEST(SlowFusion, HoldsUpNeitherACancelNorAnUnfusedRunNorTheEnd) {
   const auto program = executor.prepare(graph);
   const Job waiting(executor.submit(program, {.fusion = Fusion::kOn}, false));
   for (int run = 0; run < 3; ++run) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(30));  // Idle workers fall asleep.
     EXPECT_EQ(Job(executor.submit(program, {}, false)).wait().output("y").at(0), 3);
   }
   waiting.cancel();

@@ -12,7 +12,7 @@ def pytest_report_header():
 
 def pytest_configure(config):
     if HAS_TORCH:
-        # A test that gets nothing from the launcher by accident would pass without testing anything.
+        # A test that bypasses the launcher by accident would pass without testing anything.
         config.addinivalue_line("filterwarnings", "error::launcher.torch.EagerFallbackWarning")
 
 

@@ -61,13 +61,15 @@ _IMPURE = [
     "self.count += 1; {new} = {a} * (self.count % 3)",
     "self.log.append({a}.detach().sum()); {new} = {b}",
     "{new} = {a} - self.kept; self.kept = {b}.detach().tanh()",
-    "{new} = {a} * 1\nif {new}.requires_grad: {new}.register_hook(lambda g: self.log.append(g) or g / 2)",
+    "{new} = {a} * 1\n"
+    "if {new}.requires_grad: {new}.register_hook(lambda g: self.log.append(g) or g / 2)",
     "torch.manual_seed(self.count); {new} = {a} + torch.randn_like({b})",
     "self.options['scale'] = -self.options['scale']; {new} = {a} * self.options['scale']",
 ]
 _STEPS = [
     "self.net.zero_grad(); self.net({a}.detach()).sin().mean().backward()",
-    "self.optimizer.zero_grad(); self.other({a}.detach()).sin().mean().backward(); self.optimizer.step()",
+    "self.optimizer.zero_grad(); self.other({a}.detach()).sin().mean().backward(); "
+    "self.optimizer.step()",
 ]
 _CHANGES = [
     "self.options['scale'] *= 0.5",

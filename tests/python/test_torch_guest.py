@@ -101,6 +101,19 @@ def test_a_forked_child_runs_eagerly():
 
 
 @pytest.mark.parametrize("mode", ["auto", "live"])
+def test_a_call_may_fork_workers(mode):
+    def epoch(x):
+        loader = torch.utils.data.DataLoader(
+            x @ x, 4, num_workers=1, timeout=20, multiprocessing_context="fork"
+        )
+        return sum(batch.sum() for batch in loader)
+
+    fast, x = parallelize(epoch, mode=mode), torch.randn(8, 8)
+    for _ in range(3):
+        assert_close(fast(x), epoch(x))
+
+
+@pytest.mark.parametrize("mode", ["auto", "live"])
 def test_a_dropped_wrapper_frees_its_model_without_the_collector(device, mode):
     gc.collect()
     gc.disable()

@@ -64,4 +64,4 @@ def live_memory() -> Case:
         report(f"live, {count} batches of {rows}, peak MiB", peaks[1], "eager", peaks[0], 1 / 1.25)
     fast, batches = parallelize(accumulate, mode="live"), torch.randn(1, 64, 256, device="cuda")
     early, late = (most_mib(fast, batches, calls) for calls in (500, 10_000))
-    report("live, MiB in 10,000 more calls", late, "in the first 500", early, 1)
+    report("live, MiB in 10,000 more calls", late, "in the first 500", early, 0.999)

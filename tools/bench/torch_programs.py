@@ -31,8 +31,8 @@ def _tokens(rows: int, length: int) -> dict[str, Tensor]:
 
 
 def _network(*widths: int) -> nn.Sequential:
-    layers = (it for pair in itertools.pairwise(widths) for it in (nn.Linear(*pair), nn.SiLU()))
-    return nn.Sequential(*layers)[:-1].to(DEVICE)
+    layers = [it for pair in itertools.pairwise(widths) for it in (nn.Linear(*pair), nn.SiLU())]
+    return nn.Sequential(*layers[:-1]).to(DEVICE)
 
 
 def chat(wrap: Wrap) -> Program:
@@ -47,7 +47,7 @@ def chat(wrap: Wrap) -> Program:
 
 
 def fine_tuning(wrap: Wrap) -> Program:
-    """A DistilBERT step on padded batches: AdamW, a schedule, clipping, and the loss as a number."""
+    """A DistilBERT step on padded batches: AdamW, a schedule, clipping, and loss.item()."""
     from transformers import AutoModelForSequenceClassification, DistilBertConfig
 
     config = DistilBertConfig(vocab_size=1000, dim=384, hidden_dim=1536)

@@ -1,4 +1,4 @@
-"""Times the programs of torch_programs.py eagerly and wrapped, in turns, and compares their results.
+"""Times the programs of torch_programs.py eagerly and wrapped, in turns, and compares results.
 
 Name programs to run only those. Each row has milliseconds a call, the speed-up, what the first call
 took in eager calls, and peak memory against eager's.

@@ -7,8 +7,6 @@ from torch import Tensor
 
 from launcher.torch.proof.places import Origin
 
-__file__: str
-
 # Gates: see compat/gates.py.
 
 def install_gates(
@@ -78,6 +76,7 @@ class Follower:
     def __init__(
         self, policy: ModuleType, watch: Watch, tensors: list[Tensor], roots: list[object], /
     ) -> None: ...
+    def old_ids(self) -> list[int]: ...
     def is_old(self, thing: object, /) -> bool:
         """Whether the call reached it, and it was there before."""
 

@@ -9,6 +9,7 @@
 #include <torch/csrc/autograd/python_cpp_function.h>
 #include <torch/csrc/autograd/python_function.h>
 
+#include <bit>
 #include <deque>
 
 #include "bindings/tensor_caster.hpp"
@@ -102,13 +103,12 @@ torch::autograd::edge_list edges_of(nb::handle items) {
       edges.push_back(torch::autograd::impl::gradient_edge(THPVariable_Unpack(item.ptr())));
     } else if (PyTuple_Check(item.ptr())) {  // A GradientEdge.
       const nb::object node = item[0];
-      using torch::autograd::THPCppFunction;
-      edges.emplace_back(THPFunction_Check(node.ptr())
-                             ? reinterpret_cast<THPFunction*>(node.ptr())->cdata.lock()
-                         : torch::autograd::THPCppFunction_Check(node.ptr())
-                             ? reinterpret_cast<THPCppFunction*>(node.ptr())->cdata
-                             : nullptr,
-                         0);
+      auto& function = edges.emplace_back().function;
+      if (THPFunction_Check(node.ptr())) {
+        function = reinterpret_cast<THPFunction*>(node.ptr())->cdata.lock();
+      } else if (torch::autograd::THPCppFunction_Check(node.ptr())) {
+        function = reinterpret_cast<torch::autograd::THPCppFunction*>(node.ptr())->cdata;
+      }
     }
   }
   return edges;
@@ -177,7 +177,7 @@ constexpr auto kEntries = make_entries(std::make_index_sequence<kMaxGates>());
 
 template <typename Pointer>
 void redirect(Pointer& pointer, Role role, const std::string& cause) {
-  const auto inner = reinterpret_cast<Function>(reinterpret_cast<void*>(pointer));
+  const auto inner = std::bit_cast<Function>(pointer);
   if (std::ranges::find(kEntries, inner) != kEntries.end()) return;
   std::deque<Gate>& all = Gates::get().all;
   // All the functions of a pybind11 module are one C function.
@@ -189,7 +189,7 @@ void redirect(Pointer& pointer, Role role, const std::string& cause) {
       throw nb::value_error("there are too many native functions to gate");
     gate = all.insert(all.end(), {inner, role, cause});
   }
-  pointer = reinterpret_cast<Pointer>(reinterpret_cast<void*>(kEntries[gate - all.begin()]));
+  pointer = std::bit_cast<Pointer>(kEntries[gate - all.begin()]);
 }
 
 // Python's own tables may be in read-only memory, so the object is given a copy of its entry.

@@ -140,7 +140,7 @@ nb::object signature(const nb::list& objects) {
 void bind_proof(nb::module_& module) {
   const nb::exception<pytorch::Refusal> refusal(module, "Refusal");
   module.def("signature", &signature);
-  module.def("native_base", [](nb::type_object kind) {
+  module.def("native_base", [](const nb::type_object& kind) {
     return nb::borrow(
         reinterpret_cast<PyObject*>(native_base(reinterpret_cast<PyTypeObject*>(kind.ptr()))));
   });
@@ -153,6 +153,7 @@ void bind_proof(nb::module_& module) {
       .def("holds", &Watch::holds);
   nb::class_<Follower>(module, "Follower")
       .def(nb::init<nb::handle, nb::object, nb::handle, nb::handle>())
+      .def("old_ids", &Follower::old_ids)
       .def("is_old",
            [](const Follower& self, nb::handle object) { return self.is_old(object.ptr()); })
       .def("origins", &Follower::origins)

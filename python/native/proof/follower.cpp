@@ -40,11 +40,10 @@ void Follower::follow(c10::function_ref<void()> work) {
   }
   {
     // A cast that autocast has kept from an earlier call would not be recorded.
-    const auto restore =
-        c10::make_scope_exit([this, caches = pytorch::exchange_autocast_cache(false)] {
-          if (is_following_) stop();
-          pytorch::exchange_autocast_cache(caches);
-        });
+    pytorch::clear_autocast_cache();
+    const auto restore = c10::make_scope_exit([this] {
+      if (is_following_) stop();
+    });
     // A finalizer that the collector ran would seem to be part of the call.
     collects_ = PyGC_Disable() != 0;
     following = this;

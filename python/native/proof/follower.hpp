@@ -19,6 +19,7 @@ class Follower {
   void follow(c10::function_ref<void()> work);
 
   [[nodiscard]] pytorch::Take& take() noexcept { return take_; }
+  [[nodiscard]] nb::list old_ids() const { return reach_.ids(); }
   [[nodiscard]] bool is_old(PyObject* object) const { return reach_.is_old(object); }
   /// The origins that the take's steps name. Each is a module or None, a code or None, and a line.
   [[nodiscard]] nb::list origins() const;

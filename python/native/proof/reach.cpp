@@ -48,8 +48,10 @@ Nature Reach::nature_of(PyTypeObject* type) {
   auto found = natures_.find(type);
   if (found == natures_.end()) {
     const nb::object nature = policy_.attr("nature_of")(nb::handle(as_object(native_base(type))));
-    found = natures_.try_emplace(type, nb::borrow(as_object(type)), Nature(nb::cast<int>(nature)))
-                .first;
+    found =
+        natures_
+            .emplace(type, std::pair(nb::borrow(as_object(type)), Nature(nb::cast<int>(nature))))
+            .first;
   }
   return found->second.second;
 }
@@ -62,7 +64,7 @@ Verdict Reach::verdict_on(PyObject* native) {
   if (found == verdicts_.end()) {
     const nb::handle base = PyType_Check(native) ? as_object(native_base(as_type(native))) : native;
     const auto verdict = Verdict(nb::cast<int>(policy_.attr("verdict_on")(base)));
-    found = verdicts_.try_emplace(key, nb::borrow(native), verdict).first;
+    found = verdicts_.emplace(key, std::pair(nb::borrow(native), verdict)).first;
   }
   return found->second.second;
 }
@@ -74,8 +76,14 @@ Verdict Reach::require_allowed(PyObject* native) {
 }
 
 bool Reach::is_old(PyObject* object) const {
-  if (PyFunction_Check(object)) return !new_functions_.contains(object);
-  return PyType_Check(object) || PyModule_Check(object) || old_.contains(object);
+  if (PyFunction_Check(object)) return !new_functions_.count(object);
+  return PyType_Check(object) || PyModule_Check(object) || old_.count(object);
+}
+
+nb::list Reach::ids() const {
+  nb::list all;
+  for (const auto& [address, object] : old_) all.append(reinterpret_cast<std::uintptr_t>(address));
+  return all;
 }
 
 void Reach::guard_class(PyTypeObject* type) {
@@ -85,7 +93,7 @@ void Reach::guard_class(PyTypeObject* type) {
 }
 
 void Reach::keep(PyObject* object) {
-  if (object == nullptr || is_atom(object) || PyFunction_Check(object) || old_.contains(object))
+  if (object == nullptr || is_atom(object) || PyFunction_Check(object) || old_.count(object))
     return;
   std::vector<nb::object> found{nb::borrow(object)};
   while (!found.empty()) {
@@ -174,7 +182,7 @@ PyObject* Reach::use_key(PyObject* dict, PyObject* key) {
 }
 
 void Reach::use_cell(PyObject* cell) {
-  if (!old_cells_.contains(cell) || !guarded_.insert(cell).second) return;
+  if (!old_cells_.count(cell) || !guarded_.insert(cell).second) return;
   keep(watch_.add_contents(cell).front().ptr());
 }
 
@@ -188,7 +196,7 @@ void Reach::use_class_attribute(PyObject* object, PyObject* attribute) {
   if (verdict == Verdict::kGlobals && !may_load_globals)
     throw Unproved("uses a function's globals");
   if (verdict != Verdict::kAsked) return;
-  if (arguments_.contains(object)) throw Unproved("looks into an argument's attributes");
+  if (arguments_.count(object)) throw Unproved("looks into an argument's attributes");
   if (!is_old(object)) return;
   std::vector<nb::object> found;
   guard_answer(nb::handle(attribute).attr("__get__"), nb::make_tuple(nb::handle(object)), found);
@@ -197,7 +205,7 @@ void Reach::use_class_attribute(PyObject* object, PyObject* attribute) {
 
 void Reach::use_own_attribute(PyObject* object, PyObject* name, bool reads) {
   // Whether an argument has any is part of the call's signature.
-  if (arguments_.contains(object) && has_attributes(object)) {
+  if (arguments_.count(object) && has_attributes(object)) {
     throw Unproved("uses a tensor argument that has attributes of its own");
   }
   if (!is_old(object)) return;
@@ -265,7 +273,7 @@ void Reach::write_attribute(PyObject* object, PyObject* name) {
   PyObject* attribute = find_in_class(Py_TYPE(object), name);
   const bool has_field = attribute != nullptr && is_field(attribute);
   if (nature_of(Py_TYPE(object)) == Nature::kTensor &&
-      !(has_field && verdict_on(attribute) == Verdict::kGradient)) {
+      (!has_field || verdict_on(attribute) != Verdict::kGradient)) {
     throw Unproved(std::string("sets .") + nb::str(name).c_str() + " of a tensor");
   }
   use_class_attribute(object, attribute);
@@ -314,7 +322,7 @@ void Reach::check_arguments(PyObject* callable, Verdict verdict, Arguments argum
       }
       break;
     case Verdict::kTakesIdentity:
-      require(arguments.size() == 1 && !arguments_.contains(arguments[0]));
+      require(arguments.size() == 1 && !arguments_.count(arguments[0]));
       break;
     case Verdict::kTakesNone:
       require(arguments.size() == 1 && arguments[0] == Py_None);

@@ -5,9 +5,10 @@
 // Every other object was made by the call, since no native code that could give one is allowed.
 #pragma once
 
+#include <c10/util/flat_hash_map.h>
+
 #include <functional>
 #include <stdexcept>
-#include <unordered_set>
 
 #include "proof/cpython.hpp"
 #include "proof/watch.hpp"
@@ -63,7 +64,9 @@ class Reach {
   void keep(PyObject* object);
   [[nodiscard]] bool is_old(PyObject* object) const;
   /// Whether an old object is at this address, where there may be none any more.
-  [[nodiscard]] bool holds(PyObject* address) const { return old_.contains(address); }
+  /// The ids of the old objects.
+  [[nodiscard]] nb::list ids() const;
+  [[nodiscard]] bool holds(PyObject* address) const { return old_.count(address); }
   void note_new_function(PyObject* function) { new_functions_.insert(function); }
 
   void enter(PyObject* function);
@@ -97,16 +100,16 @@ class Reach {
   Watch& watch_;
   nb::object policy_;
   Listeners listeners_;
-  std::unordered_set<PyObject*> arguments_;
+  ska::flat_hash_set<PyObject*> arguments_;
   // Each holds what its key is the address of.
-  std::unordered_map<PyObject*, nb::object> old_;
-  std::unordered_map<const void*, std::pair<nb::object, Verdict>> verdicts_;
-  std::unordered_map<PyTypeObject*, std::pair<nb::object, Nature>> natures_;
+  ska::flat_hash_map<PyObject*, nb::object> old_;
+  ska::flat_hash_map<const void*, std::pair<nb::object, Verdict>> verdicts_;
+  ska::flat_hash_map<PyTypeObject*, std::pair<nb::object, Nature>> natures_;
   // The watch holds these, or their functions.
-  std::unordered_set<const void*> guarded_;
-  std::unordered_set<PyObject*> old_cells_;
+  ska::flat_hash_set<const void*> guarded_;
+  ska::flat_hash_set<PyObject*> old_cells_;
   // No old function can be at an address where a new one has been.
-  std::unordered_set<PyObject*> new_functions_;
+  ska::flat_hash_set<PyObject*> new_functions_;
 };
 
 }  // namespace launcher::python

@@ -158,7 +158,7 @@ PyObject* Watch::difference() {
   for (std::size_t i = 0; i < instances_.size(); ++i) {
     if (i + kLookAhead < instances_.size()) {
       __builtin_prefetch(instances_[i + kLookAhead].object.ptr());
-      __builtin_prefetch(instances_[i + kLookAhead].dict_at);
+      __builtin_prefetch(static_cast<const void*>(instances_[i + kLookAhead].dict_at));
     }
     const auto& [object, type, dict_at, dict] = instances_[i];
     if (!object.type().is(type) || (dict_at != nullptr && *dict_at != dict.ptr()))

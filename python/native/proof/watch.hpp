@@ -1,10 +1,10 @@
 #pragma once
 
+#include <c10/util/flat_hash_map.h>
 #include <nanobind/nanobind.h>
 
 #include <cstdint>
 #include <string>
-#include <unordered_map>
 #include <vector>
 
 namespace launcher::python {
@@ -89,7 +89,7 @@ class Watch {
   PyObject* difference();
 
   std::vector<Dict> dicts_;
-  std::unordered_map<PyObject*, std::size_t> dicts_by_address_;
+  ska::flat_hash_map<PyObject*, std::size_t> dicts_by_address_;
   std::vector<Contents> contents_;
   std::vector<Class> classes_;
   std::vector<Instance> instances_;

@@ -5,13 +5,11 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
-from torch import Tensor
-
 from launcher.torch import _native
 from launcher.torch.calls.options import Options
 from launcher.torch.proof.places import Refusal
 from launcher.torch.proof.take import Proof
-from launcher.torch.proof.tree import rebuild
+from launcher.torch.proof.tree import Call, rebuild
 
 _MAX_RECORDINGS = 128
 _MAX_BYTES = 2 << 30
@@ -21,7 +19,7 @@ _MAX_SIGNATURES = 1024
 # Measuring the modes takes dozens of calls. With more recordings than this, each gets too few.
 _MAX_TUNED = 12
 _CALLS_BEFORE_FUSING = 4
-# A first call often fills a cache, so a few attempts follow at once, and later ones ever less often.
+# A first call often fills a cache, so a few attempts follow at once, and later ones less often.
 _FREE_ATTEMPTS = 3
 _LONGEST_WAIT_CALLS = 4096
 # Recording spends credit, which calls earn back: replayed ones quickly, and others slowly.
@@ -39,17 +37,28 @@ def _wait_after(attempts: int) -> int:
 class Recording:
     """A proof, and the programs that stand for the call."""
 
-    __slots__ = ("held_bytes", "last_used", "native", "origins", "streak", "structure", "watch")
+    __slots__ = (
+        "held_bytes",
+        "identities",
+        "last_used",
+        "native",
+        "origins",
+        "streak",
+        "structure",
+        "watch",
+    )
 
     def __init__(self, proof: Proof) -> None:
-        self.watch, self.native, self.structure, self.origins = proof
+        self.watch, self.identities, self.native, self.structure, self.origins = proof
         #: How many calls in a row it has answered, of those with its signature.
         self.streak = 0
         self.last_used = 0
         self.held_bytes = 0
 
-    def admits(self, tensors: list[Tensor]) -> bool:
-        return self.native.admits(tensors) and self.watch.holds()
+    def admits(self, call: Call) -> bool:
+        return (
+            self.native.admits(call.tensors) and self.identities.match(call) and self.watch.holds()
+        )
 
     def finish(self, flight: _native.Flight, is_fork: bool = False) -> Any:
         return rebuild(self.structure, iter(self.native.finish(flight, is_fork)))
@@ -98,7 +107,7 @@ class Shelf:
             self._histories[hash(key)] = _History()
 
     def wants(self, key: Hashable) -> bool:
-        """Counts a miss. Once there is a recording, a signature is recorded when it comes a second time."""
+        """Counts a miss. Once there is a recording, a signature must come twice to get one."""
         code = hash(key)
         self._misses_in_a_row = self._misses_in_a_row + 1 if code == self._last_missed else 1
         self._last_missed = code

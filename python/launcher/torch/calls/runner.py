@@ -131,6 +131,7 @@ class Runner:
         if (
             self._is_only_live
             or call.has_subclass
+            or call.has_a_container_twice()
             or must_run_python()
             or not _native.can_intercept()
         ):
@@ -148,7 +149,7 @@ class Runner:
     def _look_up(self, call: Call, key: Hashable) -> Recording | None:
         """What it gives is loaded."""
         for variant in self._shelf.variants(key):
-            if variant.admits(call.tensors):
+            if variant.admits(call):
                 if variant.held_bytes or variant.native.is_loaded:
                     return variant
                 with self._lock:

@@ -75,7 +75,8 @@ def _wrap(
 ) -> ParallelFunction[..., Any]:
     name = getattr(function, "__qualname__", type(function).__name__)
     wrapper: ParallelFunction[..., Any] = ParallelFunction(Runner(function, name, options, stats))
-    return functools.update_wrapper(wrapper, function, updated=())
+    functools.update_wrapper(wrapper, function, updated=())
+    return wrapper
 
 
 class ParallelModule(nn.Module):
@@ -119,7 +120,7 @@ class ParallelModule(nn.Module):
         return self.__getattr__("forward")
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         """Libraries read a model's signature and kind from its class."""
         return self._module.__class__
 
@@ -177,6 +178,12 @@ class _ParallelContainer(ParallelModule):
 
     def __getitem__(self, key: Any) -> Any:
         return self._module[key]
+
+    def __setitem__(self, key: Any, value: nn.Module) -> None:
+        self._module[key] = value
+
+    def __delitem__(self, key: Any) -> None:
+        del self._module[key]
 
     def __iter__(self) -> Iterator[nn.Module]:
         return iter(self._module)

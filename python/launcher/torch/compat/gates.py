@@ -43,9 +43,8 @@ _GATED: list[tuple[Any, dict[str, Role]]] = [
     (
         _C,
         {
-            "_cuda_synchronize|_accelerator_synchronizeDevice|_(cuda|accelerator|host)_emptyCache": (
-                Role.SYNCHRONIZES
-            ),
+            "_cuda_synchronize|_accelerator_synchronizeDevice": Role.SYNCHRONIZES,
+            "_(cuda|accelerator|host)_emptyCache": Role.SYNCHRONIZES,
             "_cuda_beginAllocate.*": Role.OPENS_POOL,
             "_cuda_endAllocateToPool": Role.CLOSES_POOL,
             "_to_dlpack(_versioned)?": Role.EXPORTS,

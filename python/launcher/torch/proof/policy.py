@@ -17,6 +17,7 @@ import weakref
 from typing import Any
 
 import numpy as np
+from torch.nn import Parameter
 
 from launcher.torch import _native
 from launcher.torch.compat import internals
@@ -269,7 +270,7 @@ def _on_field(owner: type, name: str) -> Verdict:
     ):
         return Verdict.ASKED if name == "__dict__" else Verdict.PURE
     is_known = issubclass(owner, _PURE_OWNERS) or _native.native_base(owner) is not owner
-    is_known |= nature_of(owner) in (Nature.INSTANCE, Nature.NATIVE)
+    is_known |= nature_of(typing.cast(typing.Hashable, owner)) in (Nature.INSTANCE, Nature.NATIVE)
     return Verdict.ASKED if is_known and name not in _IMPURE_MEMBERS else Verdict.IMPURE
 
 
@@ -319,8 +320,8 @@ def verdict_on(native: Any) -> Verdict:
         return _on_class(native)
     if isinstance(native, types.GetSetDescriptorType | types.MemberDescriptorType):
         return _on_field(native.__objclass__, native.__name__)
-    if isinstance(native, weakref.ref):
-        return Verdict.ASKED
+    if isinstance(native, weakref.ref):  # The guard holds what it gives, and so keeps that alive.
+        return Verdict.ASKED if isinstance(native(), Parameter | type | None) else Verdict.IMPURE
     if isinstance(native, _CACHE):
         return Verdict.IMPURE if native.cache_info().maxsize == 0 else Verdict.ASKED
     if native is _native.is_recording or isinstance(native, np.ufunc | operator.itemgetter):

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from launcher.torch import _native
 from launcher.torch.compat.internals import is_subclass, pytree
 
 _VALUES = frozenset(
@@ -46,7 +47,7 @@ class Leaves:
             return _TENSOR
         if kind is tuple:
             return kind, tuple([self.take(item) for item in value])
-        if kind in _VALUES or isinstance(value, enum.Enum):
+        if kind in _VALUES:
             return "value", kind, value
         if kind is float:
             return float, value.hex()  # Tells 0.0 from -0.0, and makes NaN equal to itself.
@@ -66,14 +67,25 @@ class Leaves:
             return kind, tuple([self.take(item) for item in value])
         if kind is dict:
             return dict, self.take(tuple(value)), self.take(tuple(value.values()))
+        if isinstance(value, enum.Enum):
+            return None
         if not pytree.tree_is_leaf(value):
-            children, spec = pytree.tree_flatten(value, is_leaf=lambda item: item is not value)
-            return "pytree", _Spec(spec), self.take(tuple(children))
-        if dataclasses.is_dataclass(kind) and hasattr(value, "__dict__") and not callable(value):
-            return (
-                None if hasattr(kind, "__slots__") else ("dataclass", kind, self._open(vars(value)))
-            )
+            return self._open_pytree(value)
+        is_record = dataclasses.is_dataclass(kind) and _native.native_base(kind) is object
+        if is_record and not callable(value) and not hasattr(kind, "__slots__"):
+            return "dataclass", kind, self._open(vars(value))
         return None
+
+    def _open_pytree(self, value: object) -> Structure:
+        """Its attributes count as well, whether or not they are among its children."""
+        parts, spec = pytree.tree_flatten(value, is_leaf=lambda item: item is not value)
+        positions = {id(part): position for position, part in enumerate(parts)}
+        attributes = []
+        for name, attribute in getattr(value, "__dict__", {}).items():
+            attributes.append((name, positions.setdefault(id(attribute), len(parts))))
+            if attributes[-1][1] == len(parts):
+                parts.append(attribute)
+        return "pytree", _Spec(spec), self.take(tuple(parts)), tuple(attributes)
 
 
 class _Held:
@@ -118,7 +130,11 @@ def rebuild(structure: Any, tensors: Iterator[Tensor]) -> Any:
     if kind is slice:
         return slice(*rebuild(structure[1], tensors))
     if kind == "pytree":
-        return pytree.tree_unflatten(rebuild(structure[2], tensors), structure[1].spec)
+        parts, spec = rebuild(structure[2], tensors), structure[1].spec
+        node = pytree.tree_unflatten(parts[: spec.num_leaves], spec)
+        for name, position in structure[3]:
+            vars(node)[name] = parts[position]
+        return node
     if kind == "dataclass":
         instance = object.__new__(structure[1])
         vars(instance).update(rebuild(structure[2], tensors))
@@ -140,3 +156,7 @@ class Call:
         self.objects = leaves.objects
         self.containers = leaves.containers
         self.has_subclass = leaves.has_subclass
+
+    def has_a_container_twice(self) -> bool:
+        count = len(self.containers)
+        return count > 1 and len(set(map(id, self.containers))) != count

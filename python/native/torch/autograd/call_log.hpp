@@ -27,8 +27,8 @@ class CallLog {
 
   /// `given` has a tensor for each of externals(). `on_result` may change the history of a result,
   /// by position, once that is complete and before any other operator uses it.
-  Tensors run_again(const Tensors& given,
-                    c10::function_ref<void(std::size_t, at::Tensor&)> on_result) const;
+  [[nodiscard]] Tensors run_again(
+      const Tensors& given, c10::function_ref<void(std::size_t, at::Tensor&)> on_result) const;
 
  private:
   using Use = std::pair<Position, std::size_t>;

@@ -33,8 +33,8 @@ Nodes nodes_behind(const autograd::edge_list& roots, const autograd::edge_list& 
     }
   };
   follow(roots);
-  for (std::size_t i = 0; i < nodes.size(); ++i)
-    follow(nodes[i]->next_edges());  // NOLINT(*-convert)
+  // NOLINTNEXTLINE(modernize-loop-convert): it grows meanwhile.
+  for (std::size_t i = 0; i < nodes.size(); ++i) follow(nodes[i]->next_edges());
   return nodes;
 }
 

@@ -136,7 +136,10 @@ class Replayed final : public Node {
   /// Whether the recorded pass gives what eager's would, and uses up what that would.
   bool serves(const Pass& pass, const ska::flat_hash_set<const Node*>& reached,
               const ska::flat_hash_set<const Node*>& inputs) const {
-    if (pass.creates_graph || autograd::AnomalyMode::is_enabled()) return false;
+    if (pass.creates_graph || autograd::AnomalyMode::is_enabled() ||
+        is_autocasting(derivative_->device)) {
+      return false;
+    }
     bool reaches_all = true;
     for (std::size_t i = 0; i < relays.size(); ++i) {
       reaches_all &= derivative_->ends[i].feeds || reached.count(relays[i].lock().get()) != 0;
@@ -253,6 +256,7 @@ class Replayed final : public Node {
     derivative_->has_been_bypassed = true;
     require_intact(kept);
     const c10::InferenceMode with_history(false);
+    const c10::impl::ExcludeDispatchKeyGuard unbatched(c10::DispatchKey::VmapMode);
     const std::vector<std::size_t>& numbers = derivative_->log.externals();
     Tensors externals;
     for (const std::size_t number : numbers) {
@@ -311,8 +315,8 @@ std::shared_ptr<Node> set_aside(const std::shared_ptr<Replayed>& node, const Ten
 
 }  // namespace
 
-void attach_history(std::shared_ptr<Derivative> derivative, Origin origin, const Tensors& arguments,
-                    Tensors frames, const Tensors& ends, bool is_fork) {
+void attach_history(const std::shared_ptr<Derivative>& derivative, Origin origin,
+                    const Tensors& arguments, Tensors frames, const Tensors& ends, bool is_fork) {
   const auto node =
       make_node<Replayed>(derivative, std::move(origin), arguments, std::move(frames), ends);
   const std::shared_ptr<Node> first = is_fork ? set_aside(node, ends) : node;

@@ -11,8 +11,8 @@
 namespace launcher::pytorch {
 
 /// Gives the `ends` of a replayed call their history.
-void attach_history(std::shared_ptr<Derivative> derivative, Origin origin, const Tensors& arguments,
-                    Tensors frames, const Tensors& ends, bool is_fork);
+void attach_history(const std::shared_ptr<Derivative>& derivative, Origin origin,
+                    const Tensors& arguments, Tensors frames, const Tensors& ends, bool is_fork);
 
 /// For a result whose graph the function's own backward pass used up. `name` is its node's.
 void attach_spent_history(at::Tensor& result, std::string name);

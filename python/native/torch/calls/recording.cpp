@@ -126,9 +126,9 @@ Tensors Recording::finish(Call& call, bool is_fork) const {
     const at::Tensor& base =
         output.result ? results[*output.result] : external(call.inputs, output.external);
     const std::optional<Layout>& view = output.view;
-    returned.push_back(view ? base.detach().as_strided(view->sizes, view->strides,
-                                                       base.storage_offset() + view->offset)
-                            : base);
+    returned.push_back(
+        view ? base.as_strided(view->sizes, view->strides, base.storage_offset() + view->offset)
+             : base);
   }
   call = {};
   return returned;

@@ -177,6 +177,13 @@ Recording::Output Take::describe_output(const at::Tensor& tensor) {
       tensor.requires_grad()) {
     throw Refusal("returns a gradient, or a differentiable view of an argument or variable");
   }
+  // One that detach() or .data gives is no view to autograd, though it shares the memory.
+  const auto root_of = [](const at::Tensor& it) {
+    return (it.is_view() ? it._base() : it).unsafeGetTensorImpl();
+  };
+  if (root_of(tensor) != root_of(base->tensor) && !tensor.is_inference()) {
+    throw Refusal("returns an argument or variable that it has detached");
+  }
   Layout view = Layout::of(tensor);
   view.offset -= base->tensor.storage_offset();
   return {.external = static_cast<std::size_t>(base - externals_.begin()), .view = std::move(view)};
@@ -262,6 +269,10 @@ void Take::describe_histories() {
   Tensors ends;
   for (std::size_t i = 0; i < results_.size(); ++i) {
     const at::Tensor& result = results_[i];
+    if (result.is_view() && c10::GradMode::is_enabled() && !result.requires_grad() &&
+        std::ranges::count(results_, storage_of(result), storage_of) != 1) {
+      throw Refusal("returns views of each other, which may be given a history later");
+    }
     if (!result.requires_grad()) continue;
     if (result.is_leaf()) throw Refusal("returns a new tensor that requires a gradient of its own");
     if (runs_backward_) {

@@ -40,8 +40,8 @@ void* callers_workspace(c10::DeviceIndex device);
 /// The one that PyTorch's operators use.
 c10::Allocator* allocator();
 
-/// The most that PyTorch has had allocated there.
-std::size_t peak_bytes(c10::DeviceIndex device);
+/// What PyTorch has allocated there now.
+std::size_t allocated_bytes(c10::DeviceIndex device);
 
 /// Enqueues copies within the device on the current stream, in few launches.
 void copy_many(c10::DeviceIndex device, std::span<const Copy> copies);

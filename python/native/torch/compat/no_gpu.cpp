@@ -19,7 +19,7 @@ bool is_caller_capturing() { return false; }
 void adopt(c10::Stream /*stream*/) { refuse(); }
 void* callers_workspace(c10::DeviceIndex /*device*/) { refuse(); }
 c10::Allocator* allocator() { refuse(); }
-std::size_t peak_bytes(c10::DeviceIndex /*device*/) { refuse(); }
+std::size_t allocated_bytes(c10::DeviceIndex /*device*/) { refuse(); }
 void copy_many(c10::DeviceIndex /*device*/, std::span<const Copy> /*copies*/) { refuse(); }
 bool adds_bias_apart(std::span<const c10::IValue> /*arguments*/) { refuse(); }
 Draws exchange_draws(c10::DeviceIndex /*device*/, Draws /*draws*/) { refuse(); }

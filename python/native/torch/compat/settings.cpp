@@ -18,6 +18,7 @@ TORCH_API at::ScalarType get_autocast_dtype(at::DeviceType device_type);
 TORCH_API void set_autocast_dtype(at::DeviceType device_type, at::ScalarType dtype);
 TORCH_API bool is_autocast_cache_enabled();
 TORCH_API void set_autocast_cache_enabled(bool enabled);
+TORCH_API void clear_cache();
 }  // namespace at::autocast
 namespace torch::profiler::impl {
 TORCH_API bool profilerEnabled();  // NOLINT(readability-identifier-naming)
@@ -110,6 +111,12 @@ bool exchange_autocast_cache(bool is_enabled) {
   at::autocast::set_autocast_cache_enabled(is_enabled);
   return earlier;
 }
+
+bool has_autocast_cache() { return at::autocast::is_autocast_cache_enabled(); }
+
+void clear_autocast_cache() { at::autocast::clear_cache(); }
+
+bool is_autocasting(c10::Device device) { return at::autocast::is_autocast_enabled(device.type()); }
 
 KernelState KernelState::current() {
   return {c10::GradMode::is_enabled(), at::NoTF32Guard::should_disable_tf32()};

@@ -36,6 +36,9 @@ struct Modes {
 
 /// Says whether autocast may keep the casts of weights, and gives the earlier answer.
 bool exchange_autocast_cache(bool is_enabled);
+bool has_autocast_cache();
+void clear_autocast_cache();
+bool is_autocasting(c10::Device device);
 
 /// A thread's state that kernels read.
 struct KernelState {

@@ -4,6 +4,7 @@
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <pthread.h>
 
+#include <algorithm>
 #include <thread>
 
 #include "launcher/error.hpp"
@@ -24,13 +25,16 @@ constexpr microseconds kSpinWithGil{20};
 constexpr microseconds kSpinForWorker{2000};
 constexpr microseconds kNap{50};
 
-// A stretch ends where the last few operators say so, which is the same place on every call.
+// A stretch ends where a hash of the last few operators is the least of the recent ones. That is
+// the same place on every call, and the same place in every round of a short loop.
 constexpr std::size_t kShortestStretch = 20;
 constexpr std::size_t kLongestStretch = 80;
 constexpr std::size_t kShortestTail = 8;
 constexpr unsigned kBitsAnOperator = 16;
 
-Unlocker without_gil = [](c10::function_ref<void()> work) { work(); };
+void just_run(c10::function_ref<void()> work) { work(); }
+
+Unlocker without_gil = just_run;
 thread_local bool is_worker = false;
 
 class KeptWarnings final : public c10::WarningHandler {
@@ -91,9 +95,10 @@ void Lane::push(bool may_be_in_stretch) {
   Deferred& call = ring_[position % kSlots];
   recent_operators_ = (recent_operators_ << kBitsAnOperator) +
                       static_cast<std::uint64_t>(call.traits - all_traits().data());
-  const bool is_boundary = (recent_operators_ * 0x9E3779B97F4A7C15U) >> 60U == 0;
+  const std::uint64_t mark = recent_operators_ * 0x9E3779B97F4A7C15U;
+  marks_[position % marks_.size()] = mark;
   if (!may_be_in_stretch || stretch_length_ == kLongestStretch ||
-      (is_boundary && stretch_length_ >= kShortestStretch)) {
+      (stretch_length_ >= kShortestStretch && mark == std::ranges::min(marks_))) {
     close_stretch();
   }
   call.stretch_length.store(0, std::memory_order_relaxed);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
@@ -76,6 +77,7 @@ class Lane {
   std::size_t stretch_start_ = 0;
   std::size_t stretch_length_ = 0;
   std::uint64_t recent_operators_ = 0;
+  std::array<std::uint64_t, 16> marks_{};
   Clock::duration waited_{};
   bool has_thread_ = false;
 

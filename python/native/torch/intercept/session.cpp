@@ -21,7 +21,6 @@ constexpr std::size_t kMaxOutcomes = std::size_t{1} << 15U;
 constexpr std::size_t kOperatorsASample = 13;
 // A function's live calls are judged in rounds of this many, and the first round not at all.
 constexpr int kReportsARound = 8;
-constexpr int kFirstRestCalls = 64;
 constexpr int kLongestRestCalls = 4096;
 // What a live call costs beyond its operators.
 constexpr std::chrono::microseconds kCallCost{8};
@@ -64,8 +63,7 @@ Habits::Habits(Mode mode, Fusion fusion, bool may_give_up)
     : stretches(mode == Mode::kAuto || mode == Mode::kReplay
                     ? std::make_unique<Stretches>(mode == Mode::kReplay, fusion)
                     : nullptr),
-      may_give_up_(may_give_up),
-      next_rest_calls_(kFirstRestCalls) {}
+      may_give_up_(may_give_up) {}
 
 Habits::~Habits() = default;
 
@@ -106,7 +104,7 @@ struct Session::Memory {
 Session* Session::current() noexcept { return running; }
 
 bool Session::is_possible() {
-  return !(running != nullptr && running->is_paused()) && !Lane::get().is_forked() &&
+  return (running == nullptr || !running->is_paused()) && !Lane::get().is_forked() &&
          !is_being_inspected() && !gpu::is_caller_capturing();
 }
 
@@ -184,7 +182,8 @@ bool Session::is_beside(std::span<const c10::IValue> arguments) const {
 void Session::intercept(const Traits& traits, Stack& stack, c10::function_ref<void()> kernel) {
   if (Listener* recorder = listener()) {
     recorder->on_kernel(traits, stack, kernel);
-  } else if (!has_lane_ || is_paused() || traits.kind == Kind::kConstant) {
+  } else if (!has_lane_ || is_paused() || traits.kind == Kind::kConstant ||
+             Lane::get().is_forked()) {
     const WithKeys none;
     kernel();
   } else {
@@ -210,6 +209,34 @@ bool Session::is_at_home(std::optional<c10::DeviceIndex> gpu) {
     lane.set_surroundings({home_, habits_.stretches.get(), at::get_num_threads()});
   }
   return true;
+}
+
+const Outcome* Session::recall(const Traits& traits, Stack& stack, const Survey& survey,
+                               const Key& settings, c10::function_ref<void()> kernel) {
+  Memory& memory = Memory::get();
+  if (const auto found = memory.outcomes.find(survey.key); found != memory.outcomes.end()) {
+    return &found->second;
+  }
+  if (memory.outcomes.size() == kMaxOutcomes) {
+    Lane::get().flush();
+    memory.outcomes.clear();
+    if (memory.rules.size() > kMaxOutcomes / 2) memory.rules.clear();
+  }
+  std::optional<Pattern> pattern;
+  if (traits.is_size_blind) pattern.emplace(traits, top_of(stack, traits.formals.size()), settings);
+  const auto rule = pattern ? memory.rules.find(pattern->key()) : memory.rules.end();
+  if (rule != memory.rules.end()) {
+    return &memory.outcomes.emplace(survey.key, pattern->apply(rule->second)).first->second;
+  }
+  ++tally_.first_sights;
+  Lane::get().flush();
+  Outcome seen = Outcome::observe(traits, stack, survey.gpu.has_value(), kernel);
+  if (auto learnt = pattern ? pattern->generalize(seen) : std::nullopt) {
+    memory.rules.emplace(pattern->key(), std::move(*learnt));
+  }
+  memory.outcomes.emplace(survey.key, std::move(seen));
+  is_lane_ready_ = false;  // It may have made a cuBLAS workspace for the worker to share.
+  return nullptr;
 }
 
 void Session::answer(const Traits& traits, Stack& stack, c10::function_ref<void()> kernel) {
@@ -247,39 +274,17 @@ void Session::answer(const Traits& traits, Stack& stack, c10::function_ref<void(
     return;
   }
 
-  Memory& memory = Memory::get();
-  auto found = memory.outcomes.find(survey.key);
-  if (found == memory.outcomes.end()) {
-    if (memory.outcomes.size() == kMaxOutcomes) {
-      Lane::get().flush();
-      memory.outcomes.clear();
-      if (memory.rules.size() > kMaxOutcomes / 2) memory.rules.clear();
-    }
-    std::optional<Pattern> pattern;
-    if (traits.is_size_blind) pattern.emplace(traits, arguments, settings);
-    const auto rule = pattern ? memory.rules.find(pattern->key()) : memory.rules.end();
-    if (rule == memory.rules.end()) {
-      ++tally_.first_sights;
-      Lane::get().flush();
-      Outcome seen = Outcome::observe(traits, stack, survey.gpu.has_value(), kernel);
-      if (auto learnt = pattern ? pattern->generalize(seen) : std::nullopt) {
-        memory.rules.emplace(pattern->key(), std::move(*learnt));
-      }
-      memory.outcomes.emplace(survey.key, std::move(seen));
-      is_lane_ready_ = false;  // It may have made a cuBLAS workspace for the worker to share.
-      return;
-    }
-    found = memory.outcomes.emplace(survey.key, pattern->apply(rule->second)).first;
-  }
-  if (!found->second.can_wait) {
+  const Outcome* outcome = recall(traits, stack, survey, settings, kernel);
+  if (outcome == nullptr) return;
+  if (!outcome->can_wait) {
     barrier(traits.name);
     run_at_once();
     return;
   }
   Deferred& call = Lane::get().next();
   call.key = survey.key;
-  call.take(traits, found->second, stack, survey.gpu.has_value());
-  Lane::get().push(suits_a_stretch(traits, found->second));
+  call.take(traits, *outcome, stack, survey.gpu.has_value());
+  Lane::get().push(suits_a_stretch(traits, *outcome));
   ++tally_.deferred;
   if (is_sampled) sampled_ += std::min<Clock::duration>(Clock::now() - start, 4 * kCallCost);
 }

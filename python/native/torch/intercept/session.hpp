@@ -9,6 +9,7 @@
 #include "torch/compat/keys.hpp"
 #include "torch/intercept/lane.hpp"
 #include "torch/intercept/listener.hpp"
+#include "torch/operators/survey.hpp"
 
 namespace launcher::pytorch {
 
@@ -49,12 +50,14 @@ class Habits {
   std::unique_ptr<Stretches> stretches;
 
  private:
+  static constexpr int kFirstRestCalls = 64;
+
   bool may_give_up_;
   int reports_ = 0;
   int losses_ = 0;
   Clock::duration gain_{};
   int rest_calls_ = 0;
-  int next_rest_calls_;
+  int next_rest_calls_ = kFirstRestCalls;
 };
 
 /// One thread's live call. The operators of that thread come here, from the dispatcher.
@@ -96,6 +99,9 @@ class Session {
   struct Memory;
 
   void answer(const Traits& traits, Stack& stack, c10::function_ref<void()> kernel);
+  /// Null if this is the first sight of such a call, which has then been run.
+  const Outcome* recall(const Traits& traits, Stack& stack, const Survey& survey,
+                        const Key& settings, c10::function_ref<void()> kernel);
   bool is_at_home(std::optional<c10::DeviceIndex> gpu);
   void leave_lane() noexcept;
 

@@ -24,9 +24,9 @@ constexpr std::size_t kReplaysBeforeFusing = 64;
 constexpr int kMostBuilds = 4;
 constexpr std::size_t kMostGraphs = 512;
 constexpr std::size_t kMostKeys = 8192;
-// The arena, and again the graphs' temporaries, may each take this part of PyTorch's own peak.
-constexpr std::size_t kPeakBytesPerByte = 9;
-constexpr std::size_t kLeastArenaBytes = std::size_t{6} << 20U;
+// The arena, and again the graphs' temporaries, may each take this part of what PyTorch has held.
+constexpr std::size_t kPeakBytesPerByte = 10;
+constexpr std::size_t kLeastAllowanceBytes = std::size_t{4} << 20U;
 constexpr std::size_t kMostArenaBytes = std::size_t{64} << 20U;
 constexpr std::chrono::microseconds kTimeOfALaunch{4};
 
@@ -36,6 +36,25 @@ void mix_values(Key& key, const Stack& values) {
   });
   for (const c10::IValue& value : values) {
     if (!may_hold_tensors(value)) mix_constant(key, {}, value);
+  }
+}
+
+void run_recorded(Deferred& call, Recorder& recorder) {
+  auto& regions = recorder.regions.all;
+  std::size_t slot = regions.size();
+  with_kernels_only(call.state, [&] {
+    call.assemble();
+    recorder.run(*call.traits, call.values, [&] { call.traits->handle.callBoxed(call.values); });
+    call.deliver();
+  });
+  call.values.clear();
+  for (const c10::Storage& output : call.outputs) {
+    const auto made = std::ranges::find(regions.begin() + slot, regions.end(), output.data(),
+                                        &Region::storage_address);
+    if (made == regions.end()) recorder.refuse("made a result in another layout");
+    if (recorder.refusal) return;
+    slot = made - regions.begin();
+    recorder.regions.rename(output, slot);
   }
 }
 
@@ -107,6 +126,25 @@ struct Stretches::Stretch {
     std::byte* address = nullptr;
   };
 
+  /// Fixes where each use is: at its offset in the arena, or else where it is now.
+  bool settle(const Reading& reading, std::span<const std::optional<std::size_t>> offsets,
+              std::byte* arena, Regions& regions) {
+    for (std::size_t i = 0; i < reading.uses.size(); ++i) {
+      const Reading::Use& use = reading.uses[i];
+      Region& region = regions[*regions.known(use.storage->unsafeGetStorageImpl())];
+      if (region.size_bytes != use.size_bytes()) return false;
+      Part& part = parts[i];
+      part.is_copied_in = offsets[i] && !use.is_made;
+      part.is_copied_out = offsets[i] && (use.is_made || region.is_written);
+      part.address = offsets[i] ? arena + *offsets[i] : nullptr;
+      if (offsets[i] || !use.is_made) {
+        region.fixed_address = offsets[i] ? part.address : use.place().address;
+      }
+      region.is_written |= use.is_made;
+    }
+    return true;
+  }
+
   std::vector<Part> parts;
   int sightings = 0;
   int builds = 0;
@@ -149,10 +187,18 @@ void Stretches::launch(Calls calls, std::optional<c10::Stream> stream, std::size
     savings_ += std::max<Clock::duration>((kTimeOfALaunch * launched) - (Clock::now() - start), {});
     return;
   }
+  if (stream && !arena_) note_memory();
   const int enough = is_patient_ ? kPatientSightingsToBuild : kSightingsToBuild;
   if (++stretch->sightings >= enough && stretch->builds < kMostBuilds && built < kMostGraphs) {
     build(*stretch, calls, reading, launched);
   }
+}
+
+// PyTorch's own figure for its peak may date from other work.
+void Stretches::note_memory() {
+  const std::size_t own_bytes = arena_ ? arena_.nbytes() : 0;
+  const std::size_t bytes = gpu::allocated_bytes(stream_->device_index());
+  peak_bytes_ = std::max(peak_bytes_, bytes - std::min(own_bytes, bytes));
 }
 
 void Stretches::replay(Stretch& stretch, const Reading& reading) {
@@ -175,7 +221,8 @@ void Stretches::replay(Stretch& stretch, const Reading& reading) {
   copies.flush();
   constexpr int kReplaysToCapture = 3;
   if (++stretch.replays == kReplaysToCapture && stream_ && !stretch.program->is_direct()) {
-    stretch.program.reset();  // It cannot be captured, and a job costs more than it saves.
+    // It cannot be captured, and a job costs more than it saves.
+    held_bytes_ -= std::exchange(stretch.program, nullptr)->held_bytes();
     stretch.builds = kMostBuilds;
     --built;
   }
@@ -189,21 +236,22 @@ void Stretches::build(Stretch& stretch, Calls calls, const Reading& reading,
   }
   const int builds = std::exchange(stretch.builds, kMostBuilds);  // Unless this one succeeds.
   const c10::Device device = stream_ ? stream_->device() : c10::Device(c10::kCPU);
+  if (stream_) note_memory();
   const std::size_t allowance =
-      stream_ ? std::max(gpu::peak_bytes(device.index()) / kPeakBytesPerByte, kLeastArenaBytes)
-              : kMostArenaBytes;
+      stream_ ? std::max(peak_bytes_ / kPeakBytesPerByte, kLeastAllowanceBytes) : kMostArenaBytes;
   const std::size_t arena_bytes = arena_ ? arena_.nbytes() : std::min(allowance, kMostArenaBytes);
   std::size_t used_bytes = 0;
+  std::size_t made_bytes = 0;  // All of it is held at once while the calls are recorded.
   std::vector<std::optional<std::size_t>> offsets(reading.uses.size());
   for (std::size_t i = 0; i < reading.uses.size(); ++i) {
     const Reading::Use& use = reading.uses[i];
     if (use.storage->device() != device) return;
+    made_bytes += use.is_made ? use.size_bytes() : 0;
     if (use.is_made ? !stretch.parts[i].is_wanted : !use.is_copied()) continue;
     offsets[i] = std::exchange(used_bytes, used_bytes + aligned(use.size_bytes()));
   }
-  if (used_bytes >= arena_bytes || held_bytes_ > allowance) return;
+  if (used_bytes >= arena_bytes || held_bytes_ > allowance || made_bytes > 2 * allowance) return;
 
-  // The calls run for real while they are recorded.
   Recorder recorder;
   for (const Reading::Use& use : reading.uses) {
     if (use.is_made) continue;
@@ -211,41 +259,12 @@ void Stretches::build(Stretch& stretch, Calls calls, const Reading& reading,
         make_tensor(*use.storage, {at::kByte, use.start, {use.size_bytes()}, {1}});
     recorder.regions.add_inputs({&bytes, 1});
   }
-  for (; launched < calls.size(); ++launched) {
-    Deferred& call = *calls[launched];
-    std::size_t slot = recorder.regions.all.size();
-    with_kernels_only(call.state, [&] {
-      call.assemble();
-      recorder.run(*call.traits, call.values, [&] { call.traits->handle.callBoxed(call.values); });
-      call.deliver();
-    });
-    call.values.clear();
-    for (const c10::Storage& output : call.outputs) {
-      const auto made =
-          std::ranges::find(recorder.regions.all.begin() + slot, recorder.regions.all.end(),
-                            output.data(), &Region::storage_address);
-      if (made == recorder.regions.all.end()) recorder.refuse("made a result in another layout");
-      if (!recorder.refusal)
-        recorder.regions.rename(output, slot = made - recorder.regions.all.begin());
-    }
-  }
+  for (; launched < calls.size(); ++launched) run_recorded(*calls[launched], recorder);
   if (recorder.refusal) return;
 
   try {
     if (!arena_) arena_ = allocate_storage(static_cast<std::int64_t>(arena_bytes), device);
-    for (std::size_t i = 0; i < reading.uses.size(); ++i) {
-      const Reading::Use& use = reading.uses[i];
-      Region& region =
-          recorder.regions[*recorder.regions.known(use.storage->unsafeGetStorageImpl())];
-      if (region.size_bytes != use.size_bytes()) return;
-      Stretch::Part& part = stretch.parts[i];
-      part.is_copied_in = offsets[i] && !use.is_made;
-      part.is_copied_out = offsets[i] && (use.is_made || region.is_written);
-      part.address = offsets[i] ? bytes_of(arena_) + *offsets[i] : nullptr;
-      if (offsets[i] || !use.is_made)
-        region.fixed_address = offsets[i] ? part.address : use.place().address;
-      region.is_written |= use.is_made;
-    }
+    if (!stretch.settle(reading, offsets, bytes_of(arena_), recorder.regions)) return;
     Placement placed = place(recorder.regions, std::move(recorder.steps), {});
     placed.trace.random_total = recorder.random_total;
     const auto is_plain_task = [](const Step& step) { return step.kind == StepKind::kDevice; };
@@ -260,6 +279,7 @@ void Stretches::build(Stretch& stretch, Calls calls, const Reading& reading,
   } catch (const std::exception&) {
     return;  // It does not fit, and its operators go on being launched one by one.
   }
+  if (held_bytes_ + stretch.program->held_bytes() > allowance) return stretch.program.reset();
   stretch.builds = builds + 1;
   stretch.replays = 0;
   held_bytes_ += stretch.program->held_bytes();

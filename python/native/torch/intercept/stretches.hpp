@@ -40,6 +40,7 @@ class Stretches {
 
   void build(Stretch& stretch, Calls calls, const Reading& reading, std::size_t& launched);
   void replay(Stretch& stretch, const Reading& reading);
+  void note_memory();
 
   bool is_patient_;
   Fusion fusion_;
@@ -47,6 +48,7 @@ class Stretches {
   c10::Storage arena_;
   void* workspace_ = nullptr;
   std::size_t held_bytes_ = 0;
+  std::size_t peak_bytes_ = 0;
   std::chrono::nanoseconds savings_{};
   std::unordered_map<Key, std::unique_ptr<Stretch>, Key::Hash> by_key_;
 };

@@ -147,6 +147,7 @@ Steps without_gradients(const Steps& steps, std::vector<std::optional<bool>>& is
     for (const std::size_t slot : step.writes)
       is_given[slot] = std::max(has_gradient, is_given[slot]);
     std::vector<View> targets;
+    targets.reserve(step.products.size());
     for (const Product& product : step.products) targets.push_back(product.view);
     if (targets.empty() && step.view_at(0) != nullptr) targets.push_back(*step.view_at(0));
     if (has_gradient != false ||

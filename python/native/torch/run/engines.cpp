@@ -30,6 +30,7 @@ std::vector<Launcher*> engines() {
   Engines& all = Engines::get();
   const std::scoped_lock lock(all.mutex);
   std::vector<Launcher*> made;
+  made.reserve(all.by_device.size());
   for (auto& [name, launcher] : all.by_device) made.push_back(&launcher);
   return made;
 }

@@ -37,7 +37,8 @@ std::optional<std::string> signature(std::span<const at::Tensor> tensors) {
   if (flushes_denormals()) return std::nullopt;
   std::string key = kernel_settings();
   const Modes modes = Modes::current();
-  append(key, modes.grad, modes.cpu_dtype, modes.gpu_dtype, c10::InferenceMode::is_enabled(),
+  append(key, modes.grad, modes.cpu_dtype, modes.gpu_dtype, has_autocast_cache(),
+         c10::InferenceMode::is_enabled(),
          (c10::impl::tls_local_dispatch_key_set().excluded_ - kOurKeys).raw_repr(),
          gpu::is_started() ? gpu::callers_stream(-1).device_index() : c10::DeviceIndex{0});
 

@@ -163,9 +163,9 @@ void adopt(c10::Stream stream) {
 
 c10::Allocator* allocator() { return c10::cuda::CUDACachingAllocator::get(); }
 
-std::size_t peak_bytes(c10::DeviceIndex device) {
+std::size_t allocated_bytes(c10::DeviceIndex device) {
   const auto stats = c10::cuda::CUDACachingAllocator::getDeviceStats(device);
-  return static_cast<std::size_t>(stats.allocated_bytes.front().peak);
+  return static_cast<std::size_t>(stats.allocated_bytes.front().current);
 }
 
 void copy_many(c10::DeviceIndex device, std::span<const Copy> copies) {
