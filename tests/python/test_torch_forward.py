@@ -35,7 +35,7 @@ def test_views_and_writes_keep_their_order(device, mode):
         total = torch.tensor(1.0, device=device)
         total += table.sum()
         torch.mul(x, 3, out=y)
-        return before, table.t(), table[1], total, x, x[1:], y.sum().unsqueeze_(0)
+        return before, table.t(), table[1].clone(), total, x, x[1:], y.sum().unsqueeze_(0)
 
     assert_as_eager(function, lambda: list(torch.randn(2, 4, 4, device=device)), mode=mode)
 

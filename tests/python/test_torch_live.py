@@ -394,3 +394,20 @@ def test_inductors_kernels_inside(gpu):
         for _ in range(5):
             x = torch.randn(8, 8, device=gpu)
             assert_close(fast(x), ((x @ x).sin() + 1) * 2)
+
+
+def test_attention_with_seeds_that_recur_is_right_in_stretches(device):
+    def step(x):
+        torch.manual_seed(0)
+        y = x
+        for _ in range(4):
+            y = nn.functional.scaled_dot_product_attention(y, y, y, dropout_p=0.1)
+            for _ in range(6):
+                y = (y + x).tanh()
+        return torch.autograd.grad(y.sum(), x)
+
+    fast = parallelize(step, mode="replay")
+    x = torch.randn(2, 2, 16, 16, device=device, requires_grad=True)
+    for _ in range(12):
+        assert_close(fast(x), step(x), rtol=1e-3, atol=1e-3)
+    assert queued(fast, x)[1] > 0

@@ -32,6 +32,10 @@ class Bank:
         return self.gain * x
 
 
+class Layer(nn.Module):
+    gain = 1
+
+
 class Scaled:
     def __init__(self, x):
         self.value = x * GAIN
@@ -150,7 +154,7 @@ ROUTES = {
         lambda function, gain: function.keywords.update(gain=gain),
     ),
     "weak reference": (
-        lambda: [bank := Bank(), weakref.ref(bank)],
+        lambda: [bank := Layer(), weakref.ref(bank)],
         lambda pair, x: x * pair[1]().gain,
         lambda pair, gain: set_attribute(pair[0], gain),
     ),

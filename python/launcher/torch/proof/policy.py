@@ -17,7 +17,8 @@ import weakref
 from typing import Any
 
 import numpy as np
-from torch.nn import Parameter
+from torch.nn import Module, Parameter
+from torch.optim import Optimizer
 
 from launcher.torch import _native
 from launcher.torch.compat import internals
@@ -321,7 +322,8 @@ def verdict_on(native: Any) -> Verdict:
     if isinstance(native, types.GetSetDescriptorType | types.MemberDescriptorType):
         return _on_field(native.__objclass__, native.__name__)
     if isinstance(native, weakref.ref):  # The guard holds what it gives, and so keeps that alive.
-        return Verdict.ASKED if isinstance(native(), Parameter | type | None) else Verdict.IMPURE
+        is_lasting = isinstance(native(), Parameter | Module | Optimizer | type | None)
+        return Verdict.ASKED if is_lasting else Verdict.IMPURE
     if isinstance(native, _CACHE):
         return Verdict.IMPURE if native.cache_info().maxsize == 0 else Verdict.ASKED
     if native is _native.is_recording or isinstance(native, np.ufunc | operator.itemgetter):

@@ -51,9 +51,16 @@ bool searches(const Traits& traits) {
   return at::globalContext().benchmarkCuDNN() && traits.name.find("conv") != std::string::npos;
 }
 
-bool suits_a_stretch(const Traits& traits, const Outcome& outcome) {
+bool suits_a_stretch(const Traits& traits, const Outcome& outcome, Values arguments) {
+  // During a capture, attention's backward pass takes its seeds on the host to be on the GPU.
+  bool has_host_seeds = false;
+  if (traits.is_attention) {
+    for_each_tensor(arguments, [&](const at::Tensor& tensor, Position /*position*/) {
+      has_host_seeds |= tensor.is_cpu() && tensor.dim() == 0;
+    });
+  }
   // An optimizer's numbers are new on each step.
-  return outcome.can_be_captured && !traits.name.starts_with("_foreach") &&
+  return outcome.can_be_captured && !has_host_seeds && !traits.name.starts_with("_foreach") &&
          !traits.name.starts_with("_fused_");
 }
 
@@ -281,10 +288,11 @@ void Session::answer(const Traits& traits, Stack& stack, c10::function_ref<void(
     run_at_once();
     return;
   }
+  const bool may_be_in_stretch = suits_a_stretch(traits, *outcome, arguments);
   Deferred& call = Lane::get().next();
   call.key = survey.key;
   call.take(traits, *outcome, stack, survey.gpu.has_value());
-  Lane::get().push(suits_a_stretch(traits, *outcome));
+  Lane::get().push(may_be_in_stretch);
   ++tally_.deferred;
   if (is_sampled) sampled_ += std::min<Clock::duration>(Clock::now() - start, 4 * kCallCost);
 }

@@ -27,6 +27,8 @@ constexpr std::size_t kMostKeys = 8192;
 // The arena, and again the graphs' temporaries, may each take this part of what PyTorch has held.
 constexpr std::size_t kPeakBytesPerByte = 10;
 constexpr std::size_t kLeastAllowanceBytes = std::size_t{4} << 20U;
+// CUDA's pool grows by this much. With a smaller allowance, temporaries go into a double arena.
+constexpr std::size_t kPoolStepBytes = std::size_t{32} << 20U;
 constexpr std::size_t kMostArenaBytes = std::size_t{64} << 20U;
 constexpr std::chrono::microseconds kTimeOfALaunch{4};
 
@@ -239,7 +241,9 @@ void Stretches::build(Stretch& stretch, Calls calls, const Reading& reading,
   if (stream_) note_memory();
   const std::size_t allowance =
       stream_ ? std::max(peak_bytes_ / kPeakBytesPerByte, kLeastAllowanceBytes) : kMostArenaBytes;
-  const std::size_t arena_bytes = arena_ ? arena_.nbytes() : std::min(allowance, kMostArenaBytes);
+  const bool may_use_pool = allowance >= kPoolStepBytes;
+  const std::size_t arena_bytes =
+      arena_ ? arena_.nbytes() : std::min(allowance * (may_use_pool ? 1 : 2), kMostArenaBytes);
   std::size_t used_bytes = 0;
   std::size_t made_bytes = 0;  // All of it is held at once while the calls are recorded.
   std::vector<std::optional<std::size_t>> offsets(reading.uses.size());
@@ -247,7 +251,7 @@ void Stretches::build(Stretch& stretch, Calls calls, const Reading& reading,
     const Reading::Use& use = reading.uses[i];
     if (use.storage->device() != device) return;
     made_bytes += use.is_made ? use.size_bytes() : 0;
-    if (use.is_made ? !stretch.parts[i].is_wanted : !use.is_copied()) continue;
+    if (use.is_made ? may_use_pool && !stretch.parts[i].is_wanted : !use.is_copied()) continue;
     offsets[i] = std::exchange(used_bytes, used_bytes + aligned(use.size_bytes()));
   }
   if (used_bytes >= arena_bytes || held_bytes_ > allowance || made_bytes > 2 * allowance) return;
