@@ -42,8 +42,9 @@ void Regions::use(std::size_t offset_bytes, std::size_t size_bytes, bool writes,
 
 void Regions::merge(Uses& uses) {
   std::ranges::sort(uses, std::greater());
-  const auto twins = std::ranges::unique(uses, {}, &Uses::value_type::first);
-  uses.erase(twins.begin(), twins.end());
+  const auto are_twins = [](const auto& a, const auto& b) { return a.first == b.first; };
+  // NOLINTNEXTLINE(modernize-use-ranges): clang 14 cannot compile libstdc++'s subrange.
+  uses.erase(std::unique(uses.begin(), uses.end(), are_twins), uses.end());
 }
 
 std::shared_ptr<Regions> SharedAllocations::find(const std::string& identity) {

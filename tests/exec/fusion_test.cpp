@@ -77,6 +77,14 @@ TEST_P(Fusing, AFailedTrialEndsTheFusedForm) {
   EXPECT_TRUE(result.settled);
 }
 
+TEST_P(Fusing, ItCanBeCompiledAheadOfAnyRun) {
+  const Program program = launcher().prepare(chain());
+  ASSERT_TRUE(eventually([&] { return launcher().fuse_ahead(program); }));
+  const JobResult result = launcher().run(program, {.fusion = Fusion::kOn});
+  EXPECT_TRUE(result.fused);
+  EXPECT_EQ(result.output("total").at(0), 16);
+}
+
 TEST_P(Fusing, TurnedOffItIsNeverTried) {
   const Program program = launcher().prepare(chain());
   ASSERT_TRUE(

@@ -9,7 +9,6 @@
 #include <torch/csrc/autograd/python_cpp_function.h>
 #include <torch/csrc/autograd/python_function.h>
 
-#include <bit>
 #include <deque>
 
 #include "bindings/tensor_caster.hpp"
@@ -177,7 +176,8 @@ constexpr auto kEntries = make_entries(std::make_index_sequence<kMaxGates>());
 
 template <typename Pointer>
 void redirect(Pointer& pointer, Role role, const std::string& cause) {
-  const auto inner = std::bit_cast<Function>(pointer);
+  using Any = void (*)();  // Through this type, the compiler allows any cast.
+  const auto inner = reinterpret_cast<Function>(reinterpret_cast<Any>(pointer));
   if (std::ranges::find(kEntries, inner) != kEntries.end()) return;
   std::deque<Gate>& all = Gates::get().all;
   // All the functions of a pybind11 module are one C function.
@@ -189,7 +189,7 @@ void redirect(Pointer& pointer, Role role, const std::string& cause) {
       throw nb::value_error("there are too many native functions to gate");
     gate = all.insert(all.end(), {inner, role, cause});
   }
-  pointer = std::bit_cast<Pointer>(kEntries[gate - all.begin()]);
+  pointer = reinterpret_cast<Pointer>(reinterpret_cast<Any>(kEntries[gate - all.begin()]));
 }
 
 // Python's own tables may be in read-only memory, so the object is given a copy of its entry.

@@ -189,7 +189,7 @@ void Stretches::launch(Calls calls, std::optional<c10::Stream> stream, std::size
     savings_ += std::max<Clock::duration>((kTimeOfALaunch * launched) - (Clock::now() - start), {});
     return;
   }
-  if (stream && !arena_) note_memory();
+  if (!arena_) measure_allowance();
   const int enough = is_patient_ ? kPatientSightingsToBuild : kSightingsToBuild;
   if (++stretch->sightings >= enough && stretch->builds < kMostBuilds && built < kMostGraphs) {
     build(*stretch, calls, reading, launched);
@@ -197,10 +197,12 @@ void Stretches::launch(Calls calls, std::optional<c10::Stream> stream, std::size
 }
 
 // PyTorch's own figure for its peak may date from other work.
-void Stretches::note_memory() {
+std::size_t Stretches::measure_allowance() {
+  if (!stream_) return kMostArenaBytes;
   const std::size_t own_bytes = arena_ ? arena_.nbytes() : 0;
   const std::size_t bytes = gpu::allocated_bytes(stream_->device_index());
   peak_bytes_ = std::max(peak_bytes_, bytes - std::min(own_bytes, bytes));
+  return std::max(peak_bytes_ / kPeakBytesPerByte, kLeastAllowanceBytes);
 }
 
 void Stretches::replay(Stretch& stretch, const Reading& reading) {
@@ -238,9 +240,7 @@ void Stretches::build(Stretch& stretch, Calls calls, const Reading& reading,
   }
   const int builds = std::exchange(stretch.builds, kMostBuilds);  // Unless this one succeeds.
   const c10::Device device = stream_ ? stream_->device() : c10::Device(c10::kCPU);
-  if (stream_) note_memory();
-  const std::size_t allowance =
-      stream_ ? std::max(peak_bytes_ / kPeakBytesPerByte, kLeastAllowanceBytes) : kMostArenaBytes;
+  const std::size_t allowance = measure_allowance();
   const bool may_use_pool = allowance >= kPoolStepBytes;
   const std::size_t arena_bytes =
       arena_ ? arena_.nbytes() : std::min(allowance * (may_use_pool ? 1 : 2), kMostArenaBytes);
@@ -283,7 +283,10 @@ void Stretches::build(Stretch& stretch, Calls calls, const Reading& reading,
   } catch (const std::exception&) {
     return;  // It does not fit, and its operators go on being launched one by one.
   }
-  if (held_bytes_ + stretch.program->held_bytes() > allowance) return stretch.program.reset();
+  if (held_bytes_ + stretch.program->held_bytes() > allowance) {
+    stretch.program.reset();
+    return;
+  }
   stretch.builds = builds + 1;
   stretch.replays = 0;
   held_bytes_ += stretch.program->held_bytes();

@@ -40,7 +40,7 @@ class Stretches {
 
   void build(Stretch& stretch, Calls calls, const Reading& reading, std::size_t& launched);
   void replay(Stretch& stretch, const Reading& reading);
-  void note_memory();
+  std::size_t measure_allowance();
 
   bool is_patient_;
   Fusion fusion_;
