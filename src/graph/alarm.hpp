@@ -4,11 +4,9 @@
 // type, and an integer `div` by a zero. A kernel cannot throw, so each run has a word in pinned
 // memory, where such a task leaves its mark. The run reads it when its tasks have ended.
 
-#include <atomic>
 #include <cstdint>
 
 #include "graph/structure.hpp"
-#include "kernels/alarm.hpp"
 
 namespace launcher::graph {
 
@@ -22,17 +20,6 @@ bool has_alarm(const Structure& structure);
 /// address so serves as the mark.
 inline std::uintptr_t mark_of(std::span<const BufferId> writes) {
   return reinterpret_cast<std::uintptr_t>(writes.data());
-}
-
-/// For such a task only.
-inline kernels::Alarm alarm_of(const TaskContext& context) {
-  return {static_cast<std::uintptr_t*>(context.addresses.back()), mark_of(context.writes)};
-}
-
-/// Raises it from the CPU device.
-inline void raise_on_cpu(const kernels::Alarm& alarm) {
-  std::uintptr_t none = 0;
-  std::atomic_ref(*alarm.word).compare_exchange_strong(none, alarm.mark);
 }
 
 /// The failure of a run that left `mark`. `structure` is the form that ran, fused or not.

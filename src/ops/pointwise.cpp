@@ -1,8 +1,8 @@
 // The operations of kernels/arithmetic.hpp, `cast` and `copy`.
 #include <cstring>
 
-#include "graph/alarm.hpp"
 #include "kernels/dispatch.hpp"
+#include "ops/alarm.hpp"
 #include "ops/builtins.hpp"
 #include "ops/call.hpp"
 #include "ops/cuda/prepare.hpp"
@@ -78,9 +78,9 @@ PreparedOp on_cpu(std::string_view name, BinaryLoop loop, const OpCall& call) {
   auto layout = std::make_shared<const BinaryLayout>(
       binary_layout(call.inputs[0], call.inputs[1], call.outputs[0]));
   return {[loop, layout, checks = graph::checks_divisor(name, call)](const TaskContext& context) {
-    const kernels::Alarm alarm = checks ? graph::alarm_of(context) : kernels::Alarm{};
+    const kernels::Alarm alarm = checks ? alarm_of(context) : kernels::Alarm{};
     context.stream.enqueue([=, in = layout->operands(context), out = context.out()] {
-      if (!loop(*layout, in, out)) graph::raise_on_cpu(alarm);
+      if (!loop(*layout, in, out)) raise_on_cpu(alarm);
     });
   }};
 }

@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "graph/alarm.hpp"
 #include "kernels/dispatch.hpp"
 #include "kernels/kernels.hpp"
+#include "ops/alarm.hpp"
 #include "ops/builtins.hpp"
 #include "ops/call.hpp"
 #include "ops/cuda/prepare.hpp"
@@ -94,8 +94,8 @@ template <typename T>
 PreparedOp exact_sum_on_cpu(const AxisLayout& layout) {
   return {[=](const TaskContext& context) {
     context.stream.enqueue(
-        [=, in = context.in<T>(0), out = context.out<T>(), alarm = graph::alarm_of(context)] {
-          if (!exact_sum_loop(layout, in, out)) graph::raise_on_cpu(alarm);
+        [=, in = context.in<T>(0), out = context.out<T>(), alarm = alarm_of(context)] {
+          if (!exact_sum_loop(layout, in, out)) raise_on_cpu(alarm);
         });
   }};
 }

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <span>
 
-#include "graph/alarm.hpp"
+#include "ops/alarm.hpp"
 #include "ops/call.hpp"
 #include "ops/cuda/prepare.hpp"
 
@@ -107,7 +107,7 @@ PreparedOp binary(std::string_view op, const OpCall& call) {
   return {[launch = BinaryLaunch(op, layout), layout,
            checks = graph::checks_divisor(op, call)](const TaskContext& context) {
     launch(context, layout.operands(context), context.out(),
-           checks ? graph::alarm_of(context) : kernels::Alarm{});
+           checks ? alarm_of(context) : kernels::Alarm{});
   }};
 }
 

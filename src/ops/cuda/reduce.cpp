@@ -4,7 +4,7 @@
 #include <cmath>
 #include <optional>
 
-#include "graph/alarm.hpp"
+#include "ops/alarm.hpp"
 #include "ops/call.hpp"
 #include "ops/cuda/launch.hpp"
 #include "ops/cuda/prepare.hpp"
@@ -86,7 +86,7 @@ PreparedOp exact_sum(DType dtype, const AxisLayout& layout) {
   return {[tiling, first, second](const TaskContext& context) {
             const kernels::ExactSumArgs args{context.in(0), context.out(),
                                              static_cast<kernels::ExactSum*>(context.scratch),
-                                             tiling, graph::alarm_of(context)};
+                                             tiling, alarm_of(context)};
             first(context, args);
             if (second) (*second)(context, args);
           },

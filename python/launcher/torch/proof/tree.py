@@ -133,7 +133,7 @@ def rebuild(structure: Any, tensors: Iterator[Tensor]) -> Any:
         parts, spec = rebuild(structure[2], tensors), structure[1].spec
         node = pytree.tree_unflatten(parts[: spec.num_leaves], spec)
         for name, position in structure[3]:
-            vars(node)[name] = parts[position]
+            node.__dict__[name] = parts[position]
         return node
     if kind == "dataclass":
         instance = object.__new__(structure[1])
