@@ -44,7 +44,8 @@ if(LAUNCHER_BUILD_TESTS)
   find_package(GTest REQUIRED)
 endif()
 
-foreach(folder IN ITEMS src/graph src/plan src/device kernels src/ops src/fuse src/exec src/format src/api
+foreach(folder IN ITEMS src/graph src/plan src/device src/disk kernels src/ops src/codegen src/passes
+                        src/tune src/runtime src/program src/trace src/job src/format src/api
                         src/explain ipc tools examples tests)
   add_subdirectory(${folder})
 endforeach()

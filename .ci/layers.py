@@ -13,12 +13,18 @@ MAY_USE: dict[str, set[str]] = {
     "src/graph": set(),
     "src/plan": {"graph"},
     "src/device": {"sync"},
+    "src/disk": set(),
     "src/ops": {"graph", "device", "kernels"},
-    "src/fuse": {"graph", "plan", "ops", "kernels"},
-    "src/exec": {"graph", "plan", "device", "sync"},
+    "src/codegen": {"ops", "disk", "kernels"},
+    "src/passes": {"graph", "plan", "ops", "codegen"},
+    "src/tune": {"plan", "disk"},
+    "src/runtime": {"graph", "device", "sync"},
+    "src/program": {"graph", "plan", "device", "passes", "tune", "runtime", "sync"},
+    "src/trace": {"runtime", "program"},
+    "src/job": {"graph", "runtime", "program", "trace", "sync"},
     "src/format": {"graph", "ops", "kernels"},
-    "src/api": {"graph", "plan", "device", "ops", "fuse", "exec", "sync"},
-    "src/explain": set(),
+    "src/api": {"graph", "plan", "device", "ops", "passes", "job", "sync"},
+    "src/explain": {"trace"},
     "ipc": {"sync"},
     "tools": {"ipc"},
     "python": {"ipc", "sync"},
@@ -47,6 +53,11 @@ def main() -> int:
         if file.startswith(f"python/native/torch/{folder}/")
         for used in re.findall(r'#include "torch/(\w+)/', Path(file).read_text())
         if used not in TORCH_LAYERS[: rank + 1]
+    ]
+    faults += [
+        f"src/{folder.name} is not in MAY_USE"
+        for folder in Path("src").iterdir()
+        if folder.is_dir() and f"src/{folder.name}" not in MAY_USE
     ]
     print("\n".join(faults), end="\n" if faults else "")
     return 1 if faults else 0

@@ -53,7 +53,9 @@ def flags_for(entry: dict[str, str]) -> list[str]:
         flags += ["-isystem", str(Path(nvcc).parent.parent / "include/cccl")]
         # CUB's half types do not parse in a host-only pass.
         flags += ["-DCCCL_DISABLE_FP16_SUPPORT", "-DCCCL_DISABLE_BF16_SUPPORT"]
-        flags.append("-D__stwb(to,word)=(*(to)=(word))")  # clang lacks this intrinsic.
+        # clang lacks this intrinsic. The extension does not use it, and includes an overload of it.
+        if "/python/native/" not in entry["file"]:
+            flags.append("-D__stwb(to,word)=(*(to)=(word))")
     return flags
 
 

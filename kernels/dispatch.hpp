@@ -11,9 +11,11 @@ namespace launcher::kernels {
 
 inline constexpr std::array kDTypes{DType::kFloat32,  DType::kFloat64, DType::kFloat16,
                                     DType::kBFloat16, DType::kInt32,   DType::kInt64,
-                                    DType::kUInt8};
+                                    DType::kUInt8,    DType::kBool,    DType::kInt8,
+                                    DType::kInt16,    DType::kUInt16,  DType::kUInt32};
 
-/// Returns visit(T{}) for the element type T that `dtype` names.
+/// Returns visit(T{}) for the element type T that `dtype` names. A `bool` is a byte here, so
+/// convert() does not make one.
 template <typename Visitor>
 auto with_type(DType dtype, const Visitor& visit) {
   switch (dtype) {
@@ -28,11 +30,32 @@ auto with_type(DType dtype, const Visitor& visit) {
     case DType::kInt64:
       return visit(std::int64_t{});
     case DType::kUInt8:
+    case DType::kBool:
       return visit(std::uint8_t{});
+    case DType::kInt8:
+      return visit(std::int8_t{});
+    case DType::kInt16:
+      return visit(std::int16_t{});
+    case DType::kUInt16:
+      return visit(std::uint16_t{});
+    case DType::kUInt32:
+      return visit(std::uint32_t{});
     case DType::kFloat32:
       break;
   }
   return visit(float{});
+}
+
+/// The same for a floating-point type. For any other it returns a null Result.
+template <typename Result, typename Visitor>
+Result with_float(DType dtype, const Visitor& visit) {
+  return with_type(dtype, [&]<typename T>([[maybe_unused]] T element) -> Result {
+    if constexpr (Integer<T>) {
+      return {};
+    } else {
+      return visit(element);
+    }
+  });
 }
 
 /// Returns visit(T{}) for an unsigned T of the size of `dtype`, for code that only moves elements.

@@ -1,6 +1,6 @@
 #pragma once
 
-// The arithmetic that only a Pointwise formula can name, having no plain kernel. It is written as
+// The rest of the arithmetic that a Pointwise formula can name. It is written as
 // in arithmetic.hpp, with up to three arguments. A struct's name is its kName in camel case.
 
 #include "kernels/arithmetic.hpp"
@@ -10,7 +10,9 @@ namespace launcher::kernels {
 #ifndef __CUDACC_RTC__
 using std::cos;
 using std::fabs;
+using std::floor;
 using std::pow;
+using std::rint;
 using std::sin;
 #endif
 
@@ -21,7 +23,31 @@ struct Abs {
     if constexpr (Real<T>) {
       return fabs(x);
     } else {
-      return x > 0 ? x : Neg::apply(x);
+      return x > 0 || !kSigned<T> ? x : Neg::apply(x);
+    }
+  }
+};
+
+struct Floor {
+  static constexpr const char* kName = "floor";
+  template <typename T>
+  static LAUNCHER_PORTABLE T apply(T x) {
+    if constexpr (Real<T>) {
+      return floor(x);
+    } else {
+      return x;
+    }
+  }
+};
+
+struct Round {
+  static constexpr const char* kName = "round";
+  template <typename T>
+  static LAUNCHER_PORTABLE T apply(T x) {
+    if constexpr (Real<T>) {
+      return rint(x);
+    } else {
+      return x;
     }
   }
 };
@@ -191,11 +217,14 @@ inline constexpr int kArity = static_cast<int>(requires(T x) { Op::apply(x); }) 
 template <typename... A, typename... B, typename... C>
 List<A..., B..., C...> joined(List<A...>, List<B...>, List<C...>);
 
+/// The operations of one argument that have a plain kernel.
+using PlainUnaryOps = decltype(joined(UnaryOps{}, List<Abs, Rsqrt, Sin, Cos, Erf, Floor, Round>{},
+                                      List<Silu, GeluTanh>{}));
+
 /// Every operation that a formula can name, apart from `cast`.
-using FormulaOps =
-    decltype(joined(UnaryOps{}, BinaryOps{},
-                    List<Abs, Less, LessEqual, Equal, NotEqual, Where, Rsqrt, Sin, Cos, Erf, Pow,
-                         Silu, GeluTanh, ThresholdBackward, SigmoidBackward, TanhBackward,
-                         SiluBackward, GeluBackward, GeluTanhBackward>{}));
+using FormulaOps = decltype(joined(
+    PlainUnaryOps{}, BinaryOps{},
+    List<Less, LessEqual, Equal, NotEqual, Where, Pow, ThresholdBackward, SigmoidBackward,
+         TanhBackward, SiluBackward, GeluBackward, GeluTanhBackward>{}));
 
 }  // namespace launcher::kernels

@@ -4,6 +4,8 @@
 
 #include "kernels/formulas.hpp"
 
+#define LAUNCHER_STATIC static __device__ __forceinline__
+
 namespace launcher::kernels {
 
 /// Lets the next kernel start, then waits for the previous one to end, as in thread.cuh.
@@ -11,6 +13,15 @@ __device__ __forceinline__ void await_inputs() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
   asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+/// The same in the other order, for a kernel that holds much of a processor while it waits: then
+/// no more than one such kernel waits in each chain.
+__device__ __forceinline__ void await_inputs_before_next() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 

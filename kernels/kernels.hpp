@@ -116,7 +116,7 @@ struct ReduceArgs {
   /// Float results are divided by it.
   double divisor;
 };
-enum class Reducer : std::uint8_t { kSum, kMax };
+enum class Reducer : std::uint8_t { kSum, kMax, kMin };
 /// `from` and `to` are equal, or else a half type and float32 in either order. Null for a sum of
 /// integers.
 Kernel reduce_kernel(Reducer reducer, DType from, DType to, bool inner_is_one);
@@ -150,6 +150,29 @@ struct SoftmaxArgs {
   Stage stage;
 };
 Kernel softmax_kernel(DType dtype, bool inner_is_one);
+
+/// Each of these two takes whole rows: its tiling has an `inner` of 1, and one segment.
+struct NormArgs {
+  const void* in;
+  /// Each is as long as a row, or null.
+  const void* scale;
+  const void* shift;
+  void* out;
+  AxisTiling tiling;
+  double eps;
+  /// Whether a row's mean is taken off first.
+  bool centers;
+};
+Kernel norm_kernel(DType dtype);
+
+/// The product of each row with one vector.
+struct RowProductArgs {
+  const void* rows;
+  const void* vector;
+  void* out;
+  AxisTiling tiling;
+};
+Kernel row_product_kernel(DType dtype);
 
 /// One pack a thread.
 struct FillArgs {

@@ -30,6 +30,10 @@ Kernel choose(Reducer reducer, bool inner_is_one) {
       return address_of(inner_is_one ? reduce<Add, From, To, true> : reduce<Add, From, To, false>);
     }
   }
+  if (reducer == Reducer::kMin) {
+    return address_of(inner_is_one ? reduce<Minimum, From, To, true>
+                                   : reduce<Minimum, From, To, false>);
+  }
   return address_of(inner_is_one ? reduce<Maximum, From, To, true>
                                  : reduce<Maximum, From, To, false>);
 }

@@ -5,15 +5,15 @@
 
 namespace launcher::kernels {
 
-/// The value that leaves others unchanged under Add or Maximum.
+/// The value that leaves others unchanged under Add, Maximum or Minimum.
 template <typename Op, typename T>
 __device__ __forceinline__ T identity() {
   if constexpr (kSame<Op, Add>) {
     return 0;
   } else if constexpr (Integer<T>) {
-    return kLowest<T>;
+    return kSame<Op, Maximum> ? kLowest<T> : kHighest<T>;
   } else {
-    return float_of(0xFF800000U);
+    return float_of(kSame<Op, Maximum> ? 0xFF800000U : 0x7F800000U);
   }
 }
 
@@ -42,6 +42,7 @@ class TeamMember {
   /// How many threads share this one's results, and its place among them.
   __device__ int peers() const { return 1 << tiling_.along_bits; }
   __device__ int rank() const { return rank_; }
+  __device__ std::int64_t outer() const { return outer_; }
   __device__ std::int64_t segment() const { return segment_; }
   /// Whether the i-th result is within the array.
   __device__ bool has_result(int i) const { return active() && column_ + i < tiling_.inner; }

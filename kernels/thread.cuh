@@ -24,12 +24,6 @@ __device__ __forceinline__ void await_inputs() {
 #endif
 }
 
-/// Threads may race, since any of their marks will do.
-__device__ __forceinline__ void raise_alarm(const Alarm& alarm) {
-  volatile std::uintptr_t* word = alarm.word;
-  if (*word == 0) *word = alarm.mark;
-}
-
 __device__ __forceinline__ std::int64_t thread_index() {
   return std::int64_t{blockIdx.x} * kBlockSize + threadIdx.x;
 }

@@ -1,4 +1,5 @@
 #include "kernels/dispatch.hpp"
+#include "kernels/formulas.hpp"
 #include "kernels/thread.cuh"
 
 namespace launcher::kernels {
@@ -30,7 +31,7 @@ __global__ void __launch_bounds__(kBlockSize) cast(UnaryArgs args) {
 }  // namespace
 
 Kernel unary_kernel(std::string_view op, DType dtype) {
-  return with_op<Kernel>(UnaryOps{}, op, [&]<typename Op>(Op) {
+  return with_op<Kernel>(PlainUnaryOps{}, op, [&]<typename Op>(Op) {
     return with_type(dtype, []<typename T>(T) -> Kernel {
       if constexpr (Takes<Op, T>) {
         return address_of(unary<Op, T>);

@@ -52,6 +52,7 @@ else()
 endif()
 
 file(GLOB proof_sources CONFIGURE_DEPENDS native/proof/*.cpp)
-launcher_extension(_native torch .. native/bindings/gates.cpp native/bindings/torch_module.cpp
-                   native/bindings/torch_recordings.cpp ${proof_sources})
+set(bindings gates hooks live substitutes torch_module torch_recordings)
+list(TRANSFORM bindings REPLACE "(.+)" "native/bindings/\\1.cpp")
+launcher_extension(_native torch .. ${bindings} ${proof_sources})
 target_link_libraries(_native PRIVATE launcher_pytorch torch_python ${CMAKE_DL_LIBS})

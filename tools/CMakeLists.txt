@@ -10,7 +10,7 @@ target_link_libraries(launcherd PRIVATE launcher_cli launcher_daemon)
 
 launcher_program(launcherctl launcherctl.cpp
   cli/console.cpp cli/explain.cpp cli/follow.cpp cli/job_printer.cpp cli/local.cpp
-  cli/plan_printer.cpp cli/progress_bar.cpp cli/remote.cpp)
+  cli/pass_printer.cpp cli/plan_printer.cpp cli/progress_bar.cpp cli/remote.cpp)
 target_link_libraries(launcherctl PRIVATE launcher_cli launcher_client launcher_service)
 
 install(FILES launcherd.service DESTINATION share/systemd/user)

@@ -27,6 +27,8 @@ ExitStatus dispatch(const ControlArguments& arguments) {
       return watch(arguments);
     case Command::kStore:
       return store(arguments);
+    case Command::kFetch:
+      return fetch(arguments);
     case Command::kRelease:
       return release(arguments);
     case Command::kCancel:

@@ -14,17 +14,18 @@ END
 fi
 
 python=${LAUNCHER_PYTHON:-$build/venv/bin/python}
-has_packages() { "$python" -c 'import nanobind, numpy, pytest, torch' 2>/dev/null; }
+has_packages() { "$python" -c 'import nanobind, numpy, pytest, torch, transformers' 2>/dev/null; }
 
 if [[ -n ${LAUNCHER_PYTHON:-} ]]; then
   python=$(command -v "$python") || fail "LAUNCHER_PYTHON names no program"
-  has_packages || fail "$python lacks one of nanobind, numpy, pytest and torch"
+  has_packages || fail "$python lacks one of nanobind, numpy, pytest, torch and transformers"
 elif ! has_packages; then
   install_programs
   python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
   say "installing PyTorch and the test tools in $build/venv"
   python3 -m venv "$build/venv"
-  "$python" -m pip install -q --no-compile jsonschema 'nanobind>=3.1' numpy pytest 'torch==2.11.*' >&2
+  "$python" -m pip install -q --no-compile jsonschema 'nanobind>=3.1' numpy pytest 'torch==2.11.*' \
+    transformers >&2
 fi
 headers=$("$python" -c 'import sysconfig; print(sysconfig.get_path("include"))')
 [[ -f $headers/Python.h ]] || install_packages python3-dev

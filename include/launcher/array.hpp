@@ -12,16 +12,28 @@
 
 namespace launcher {
 
-enum class DType : std::uint8_t { kFloat32, kFloat64, kFloat16, kBFloat16, kInt32, kInt64, kUInt8 };
+enum class DType : std::uint8_t {
+  kFloat32,
+  kFloat64,
+  kFloat16,
+  kBFloat16,
+  kInt32,
+  kInt64,
+  kUInt8,
+  kBool,
+  kInt8,
+  kInt16,
+  kUInt16,
+  kUInt32
+};
 
 /// For example "float32".
 std::string_view to_string(DType dtype) noexcept;
 /// Throws kInvalidDag, with the nearest name.
 DType parse_dtype(std::string_view name);
 std::size_t size_of(DType dtype) noexcept;
-constexpr bool is_integer(DType dtype) noexcept {
-  return dtype == DType::kInt32 || dtype == DType::kInt64 || dtype == DType::kUInt8;
-}
+/// Every type that is not floating-point. A `bool` is one byte that holds 0 or 1.
+constexpr bool is_integer(DType dtype) noexcept { return dtype >= DType::kInt32; }
 
 template <typename T>
 constexpr DType dtype_of() {
@@ -33,6 +45,16 @@ constexpr DType dtype_of() {
     return DType::kInt32;
   } else if constexpr (std::is_same_v<T, std::int64_t>) {
     return DType::kInt64;
+  } else if constexpr (std::is_same_v<T, bool>) {
+    return DType::kBool;
+  } else if constexpr (std::is_same_v<T, std::int8_t>) {
+    return DType::kInt8;
+  } else if constexpr (std::is_same_v<T, std::int16_t>) {
+    return DType::kInt16;
+  } else if constexpr (std::is_same_v<T, std::uint16_t>) {
+    return DType::kUInt16;
+  } else if constexpr (std::is_same_v<T, std::uint32_t>) {
+    return DType::kUInt32;
   } else {
     static_assert(std::is_same_v<T, std::uint8_t>, "no DType matches this type");
     return DType::kUInt8;
@@ -73,8 +95,12 @@ class Array {
   template <typename T>
   Array(Shape shape, std::vector<T> values) : type_{std::move(shape), dtype_of<T>()} {
     require_elements(values.size());
-    const auto owner = std::make_shared<const std::vector<T>>(std::move(values));
-    bytes_ = std::shared_ptr<const void>(owner, owner->data());
+    if constexpr (std::is_same_v<T, bool>) {
+      bytes_ = Array(type_.shape, std::vector<std::uint8_t>(values.begin(), values.end())).bytes_;
+    } else {
+      const auto owner = std::make_shared<const std::vector<T>>(std::move(values));
+      bytes_ = std::shared_ptr<const void>(owner, owner->data());
+    }
   }
 
   [[nodiscard]] const TensorType& type() const noexcept { return type_; }

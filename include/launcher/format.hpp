@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <functional>
 #include <initializer_list>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -88,6 +89,37 @@ Graph load_dag(const std::filesystem::path& file, const Registry& registry = {})
 
 /// Throws kInvalidDag, with the file's name and the cause.
 Array load_npy(const std::filesystem::path& file);
+
+/// Reads arrays from .npy, .npz and safetensors files, which it tells apart by their contents. Of
+/// a file with many it reads only the one named, and it keeps the last few files' lists of keys.
+/// One thread at a time may use it. Each call throws kInvalidDag, with the file and the cause.
+class ArrayFiles {
+ public:
+  /// Which array to read, and as what.
+  struct Entry {
+    std::filesystem::path file;
+    /// It may be left out if the file holds one array, or one that is called `usual_key`.
+    std::optional<std::string> key;
+    /// Another type is converted to it if no value changes, or if both are floating-point.
+    std::optional<DType> dtype;
+    std::string usual_key;
+  };
+
+  /// The type in the file, which it finds without reading the elements.
+  TensorType stored_type(const Entry& entry);
+  Array read(const Entry& entry);
+
+  class Source;
+
+ private:
+  Source& open(const std::filesystem::path& file);
+
+  std::vector<std::pair<std::filesystem::path, std::shared_ptr<Source>>> recent_;
+};
+
+/// A run's contents for a buffer of `type`, from a file. Throws kInvalidArgument, naming the input.
+Array read_input(const std::string& name, const TensorType& type, const std::filesystem::path& file,
+                 const std::optional<std::string>& key = {});
 
 /// For a file that is written on another process's behalf.
 struct SaveOptions {

@@ -2,6 +2,7 @@
 
 #include <concepts>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -13,6 +14,7 @@
 #include "launcher/array.hpp"
 #include "launcher/error.hpp"
 #include "launcher/hooks.hpp"
+#include "launcher/meaning.hpp"
 #include "launcher/operation.hpp"
 #include "launcher/pointwise.hpp"
 #include "launcher/task.hpp"
@@ -65,6 +67,8 @@ struct TaskSpec {
   TaskTraits traits;
   /// Says that the function does this and nothing else, which lets it be fused.
   std::optional<Pointwise> pointwise;
+  /// The same promise for any kind of work. Give at most one of the two.
+  Meaning meaning;
 };
 
 /// A buffer or a number.
@@ -91,6 +95,17 @@ struct OpSpec {
   std::vector<TaskId> after;
   bool notify = false;
 };
+
+/// What a `while`, an `if` or a `repeat` has in common with any other task.
+struct ControlSpec {
+  std::string id;
+  std::vector<TaskId> after;
+  bool notify = false;
+};
+
+/// Adds the tasks of a loop or a branch to the graph, in the usual ways. It is called once, at
+/// once. The temporaries and the TaskIds that it gets are its own, and end when it returns.
+using Body = std::function<void()>;
 
 namespace graph {
 struct Structure;
@@ -152,6 +167,18 @@ class Graph {
   TaskId upload(BufferId from, BufferId to, std::string id = {});
   /// The reverse: the `download` operation.
   TaskId download(BufferId from, BufferId to, std::string id = {});
+
+  // Each of these is one task to those around it, and they may nest. A condition is a buffer of one
+  // element of any type, which holds if it is not zero. If a body throws, no task is added.
+
+  /// Runs `body` for as long as `condition` holds before a round. If it still does after
+  /// `max_rounds`, the job fails.
+  TaskId add_while(BufferId condition, std::int64_t max_rounds, const Body& body,
+                   ControlSpec spec = {});
+  TaskId add_repeat(std::int64_t times, const Body& body, ControlSpec spec = {});
+  /// Either body may be empty.
+  TaskId add_if(BufferId condition, const Body& then, const Body& otherwise = {},
+                ControlSpec spec = {});
 
   /// Copies `buffer` to JobResult::outputs after each run, under `name` or else its own.
   void output(BufferId buffer, std::string name = {});

@@ -26,8 +26,13 @@ struct TaskUses {
   std::vector<TaskId> after;
 };
 
-/// Both throw kInvalidDag if the id is not of this graph.
+/// Each throws kInvalidDag if the id is not of this graph.
 BufferLayout layout_of(const Graph& graph, BufferId buffer);
 TaskUses uses_of(const Graph& graph, TaskId task);
+/// Its arrays have explicit strides, and an addend has the output's shape.
+Meaning meaning_of(const Graph& graph, TaskId task);
+/// The body of a loop, or the two of an `if`; none for any other task. Each is a graph with ids of
+/// its own, in which the buffers from around it are external.
+std::vector<Graph> bodies_of(const Graph& graph, TaskId task);
 
 }  // namespace launcher

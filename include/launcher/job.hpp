@@ -20,12 +20,13 @@
 namespace launcher {
 
 enum class Mode : std::uint8_t {
-  kAuto,     ///< Starts as kThreads; a plan that repeats keeps the fastest mode measured.
+  kAuto,     ///< Starts as kThreads, or kReplay for a loop; then keeps the fastest mode measured.
   kSerial,   ///< One task at a time on one stream: the reference.
   kThreads,  ///< Workers launch chains of tasks, each on the chain's stream.
   kReplay,   ///< The plan is recorded once, as a CUDA graph on a GPU, and launched whole.
 };
-/// Whether connected pointwise tasks run as one kernel.
+/// Whether the passes rewrite the graph, so that connected pointwise tasks run as one kernel, and
+/// identical ones once.
 enum class Fusion : std::uint8_t {
   kAuto,  ///< Under Mode::kAuto, once compiled and if that measures faster. Else not.
   kOff,
@@ -53,6 +54,16 @@ struct TaskEvent {
   int stream = -1;
   /// Why it failed.
   std::string message;
+  /// For a `while` or a `repeat`: how many rounds it ran.
+  std::optional<std::int64_t> rounds;
+};
+
+/// How far a `while` or a `repeat` has got. One inside another's body is not listed.
+struct LoopCount {
+  std::string id;
+  std::int64_t rounds = 0;
+  /// Its `max_rounds` or `times`.
+  std::int64_t limit = 0;
 };
 
 struct NamedArray {
@@ -66,7 +77,7 @@ struct JobResult {
   std::optional<Error> error;
   /// The mode that ran, never kAuto.
   Mode mode = Mode::kThreads;
-  /// Whether some tasks ran fused.
+  /// Whether it ran as some pass had rewritten it.
   bool fused = false;
   /// Under kAuto, whether the choice of mode is final.
   bool settled = false;
@@ -80,9 +91,11 @@ struct JobResult {
   /// Set under RunOptions::trace, unless nothing was launched or the device faulted.
   std::shared_ptr<const Timeline> timeline;
   /// How each task ended, which tells what a job that is not done left in the caller's memory.
-  /// Empty if none was launched or all were done. After an integer `sum` or `div` fails, all count
-  /// as failed.
+  /// Empty if none was launched or all were done. After an integer `sum` or `div` or an index
+  /// fails, all count as failed. So does a loop that was cancelled between its rounds.
   std::vector<TaskState> task_states;
+  /// Each of the graph's loops, unless nothing was launched.
+  std::vector<LoopCount> loops;
 
   /// Throws kInvalidArgument if there is no such output.
   [[nodiscard]] const Array& output(std::string_view name) const;
@@ -98,6 +111,10 @@ struct RunOptions {
   int priority = 0;
   /// This run's addresses for external buffers.
   std::vector<std::pair<BufferId, void*>> bind;
+  /// Device memory of the caller's for this run's temporaries, aligned to 256 bytes and apart from
+  /// its buffers, so that programs that never overlap can share it. It is not used if the program
+  /// has declared buffers or needs more.
+  std::span<std::byte> lent;
   /// This run's contents for declared buffers.
   std::vector<std::pair<BufferId, Array>> inputs;
   /// The job starts after the work that this stream holds at submit(). It must not be capturing.
@@ -120,14 +137,11 @@ struct RunOptions {
   bool quick_handlers = false;
 };
 
-namespace exec {
-class JobRun;
-}
-
 /// A submitted run. Any thread may use it. Dropping it neither waits nor cancels.
 class Job {
  public:
-  explicit Job(std::shared_ptr<exec::JobRun> run) noexcept : run_(std::move(run)) {}
+  class Impl;
+  explicit Job(std::shared_ptr<Impl> impl) noexcept : impl_(std::move(impl)) {}
 
   /// Counts from 1 within its launcher.
   [[nodiscard]] std::uint64_t id() const noexcept;
@@ -139,15 +153,19 @@ class Job {
   /// Whether the job ended within `timeout`.
   [[nodiscard]] bool wait_for(std::chrono::nanoseconds timeout) const;
 
-  /// Returns at once. Work already on the device finishes, and the rest is dropped.
+  /// Returns at once. Work already on the device finishes, and the rest is dropped. A loop ends
+  /// between two rounds.
   void cancel() const noexcept;
+
+  /// Returns at once, with the loops that are under way.
+  [[nodiscard]] std::vector<LoopCount> running_loops() const;
 
   /// Makes later work on `stream` wait for the job's tasks. It blocks until they are all launched,
   /// not until they finish. The stream must not be capturing.
   void order_before(Stream stream) const;
 
  private:
-  std::shared_ptr<exec::JobRun> run_;
+  std::shared_ptr<Impl> impl_;
 };
 
 }  // namespace launcher

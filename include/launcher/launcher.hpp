@@ -13,6 +13,7 @@
 #include "launcher/graph.hpp"      // IWYU pragma: export
 #include "launcher/job.hpp"        // IWYU pragma: export
 #include "launcher/kernel.hpp"     // IWYU pragma: export
+#include "launcher/meaning.hpp"    // IWYU pragma: export
 #include "launcher/operation.hpp"  // IWYU pragma: export
 #include "launcher/plan.hpp"       // IWYU pragma: export
 #include "launcher/sharing.hpp"    // IWYU pragma: export
@@ -38,6 +39,8 @@ struct LauncherOptions {
   /// About how much host memory the cached plans may take. The newest may pass it while its Graph
   /// lives.
   std::size_t max_cached_plan_bytes = std::size_t{512} << 20U;
+  /// Keep what `auto` settles on in the cache folder, and start from what is kept there.
+  bool store_choices = true;
 };
 
 struct DeviceInfo {
@@ -91,25 +94,23 @@ struct Trial {
   bool chosen = false;
 };
 
-namespace exec {
-struct Loaded;
-}
-
 /// A graph that is checked, planned and loaded on one launcher's device. Copies are cheap.
 /// It may run any number of times, also at once: each run has buffers of its own.
 class Program {
  public:
-  explicit Program(std::shared_ptr<const exec::Loaded> loaded) noexcept
-      : loaded_(std::move(loaded)) {}
+  struct Impl;
+  explicit Program(std::shared_ptr<const Impl> impl) noexcept : impl_(std::move(impl)) {}
 
   /// How many streams its first run takes.
   [[nodiscard]] std::size_t streams() const;
   /// Device and host memory for one run, with operations' scratch and without the caller's own.
   [[nodiscard]] std::size_t peak_bytes() const noexcept;
+  /// What RunOptions::lent should hold, for its fused form too once that is compiled.
+  [[nodiscard]] std::size_t lendable_bytes() const noexcept;
 
  private:
   friend class Launcher;
-  std::shared_ptr<const exec::Loaded> loaded_;
+  std::shared_ptr<const Impl> impl_;
 };
 
 /// Runs graphs on one device. Any number of threads may use it at once.
@@ -138,18 +139,18 @@ class Launcher {
   JobResult run(const Graph& graph, RunOptions options = {});
 
   /// Puts one run on the caller's `stream` as a bare replay, which costs less than a job and has no
-  /// result. That takes a program with no declared contents and no integer `sum` or `div` by a
-  /// buffer, whose way of running is settled and is one recording, made by an earlier job for these
-  /// addresses. Otherwise it does nothing and returns false. It reads `mode`, `fusion` and `bind`
-  /// only. Keep the program until the stream has finished the run. The stream must not be
-  /// capturing.
+  /// result. That takes a program with no declared contents, loop, branch or task that can fail for
+  /// its values, whose way of running is settled and is one recording, made by an earlier job for
+  /// these addresses. Otherwise it does nothing and returns false. It reads `mode`, `fusion`,
+  /// `bind` and `lent` only. Keep the program until the stream has finished the run. The stream
+  /// must not be capturing.
   bool try_replay(const Program& program, const RunOptions& options, Stream stream);
 
   /// Returns at once, and has the program's fused form compiled in the background. True once a run
   /// with Fusion::kOn would not wait for the compiler; until then, call it again now and then.
   bool fuse_ahead(const Program& program);
 
-  /// What `auto` has tried so far for the program's plan.
+  /// What `auto` has tried so far for the program's plan, here or where a stored choice was made.
   [[nodiscard]] std::vector<Trial> trials(const Program& program) const;
 
   // Memory for external buffers that outlasts jobs. Drop each pointer once no open job uses it,

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "launcher/array.hpp"
+#include "launcher/meaning.hpp"
 #include "launcher/pointwise.hpp"
 #include "launcher/task.hpp"
 #include "launcher/value.hpp"
@@ -85,6 +86,8 @@ struct Operation {
   Prepare cuda;
   /// If set, gives the formula of a checked call that has one, which lets it be fused.
   std::function<std::optional<Pointwise>(const OpCall&)> pointwise;
+  /// The same for any kind of work. It is asked only if `pointwise` gives nothing.
+  std::function<Meaning(const OpCall&)> meaning;
 };
 
 /// The operations that a graph may name. Copies are independent.
@@ -109,7 +112,7 @@ class Registry {
 };
 
 /// Raised whenever a plugin built against older headers would no longer work.
-inline constexpr int kPluginInterface = 2;
+inline constexpr int kPluginInterface = 3;
 
 }  // namespace launcher
 

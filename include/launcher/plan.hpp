@@ -58,4 +58,31 @@ struct FusionSummary {
 /// Needs no device, and compiles nothing.
 FusionSummary describe_fusion(const Graph& graph);
 
+/// A graph as it stands between two passes.
+struct PassSummary {
+  struct Task {
+    std::string id;
+    std::string op;
+    /// As kind_of() gives it.
+    std::string meaning;
+    /// Buffers, by name. A view goes by the buffer that it is part of.
+    std::vector<std::string> reads;
+    std::vector<std::string> writes;
+    /// The graph's own tasks whose work it does.
+    std::vector<TaskId> origins;
+  };
+
+  /// The pass that has just run. Empty for the graph as it was written.
+  std::string pass;
+  /// False if the pass found nothing to do. The rest is then empty.
+  bool changed = true;
+  std::vector<Task> tasks;
+  /// As in PlanSummary.
+  std::size_t peak_bytes = 0;
+};
+
+/// The graph as written, and then after each pass in turn. The last is what Fusion::kOn runs.
+/// Needs no device, and compiles nothing.
+std::vector<PassSummary> describe_passes(const Graph& graph);
+
 }  // namespace launcher

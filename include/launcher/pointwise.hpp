@@ -65,8 +65,8 @@ class Pointwise {
   /// result to `dtype`. To round only once in a longer formula, give its terms a wider type.
   ///
   /// For any type:
-  ///     cast(x), neg(x), abs(x), relu(x), add(a, b), sub, mul, div, maximum, minimum,
-  ///     less(a, b), less_equal, equal, not_equal, which give 1 or 0,
+  ///     cast(x), neg(x), abs(x), relu(x), floor, round, add(a, b), sub, mul, div, maximum,
+  ///     minimum, less(a, b), less_equal, equal, not_equal, which give 1 or 0,
   ///     where(condition, a, b), threshold_backward(gradient, x, threshold)
   /// For floating-point types:
   ///     exp(x), log, sqrt, rsqrt, sin, cos, erf, sigmoid, tanh, silu, gelu, gelu_tanh, pow(a, b),

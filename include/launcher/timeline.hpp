@@ -63,6 +63,11 @@ struct Timeline {
   double elapsed_us = 0;
   /// In the order of their meaning. Unless some are fused, by index_of(TaskId).
   std::vector<TimedTask> tasks;
+  /// The last round of each loop and branch that ran, on the same clock, named after its task.
+  /// Saved evidence leaves these out.
+  std::vector<Timeline> bodies;
+  /// For one of those: how often it ran in all.
+  std::int64_t rounds = 0;
 };
 
 }  // namespace launcher

@@ -50,7 +50,7 @@ Error Event::error() const {
 bool Event::is_last() const {
   const std::string name = kind();
   if (name == "job") return text("state") != "done" || !has("run") || at("run") == at("repeat");
-  return name != "accepted" && name != "task";
+  return name != "accepted" && name != "task" && name != "progress";
 }
 
 }  // namespace launcher::ipc

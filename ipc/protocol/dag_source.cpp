@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <system_error>
 
 #include "launcher/text.hpp"
@@ -22,6 +23,16 @@ std::string read_regular_file(const fs::path& file, std::string_view source) {
 }
 
 }  // namespace
+
+std::size_t count_tasks(const Value* list) {
+  if (list == nullptr || !list->is<Value::List>()) return 0;
+  std::size_t count = list->as_list().size();
+  for (const Value& task : list->as_list()) {
+    if (member_of(task, "condition") == nullptr && member_of(task, "times") == nullptr) continue;
+    for (const char* body : {"tasks", "then", "else"}) count += count_tasks(member_of(task, body));
+  }
+  return count;
+}
 
 std::size_t tasks_in(std::span<const OpenValue> dag) {
   return dag.size() > 1 && dag[1].name == "tasks" ? dag[1].items : 0;
@@ -60,11 +71,24 @@ const Value* member_of(const Value& value, std::string_view name) noexcept {
 }
 
 std::size_t file_bytes(const Value& buffer, const DagOrigin& origin) {
+  ArrayFiles files;
+  return file_bytes(buffer, origin, files);
+}
+
+std::size_t file_bytes(const Value& buffer, const DagOrigin& origin, ArrayFiles& files) {
   const Value* file = member_of(buffer, "file");
-  if (file == nullptr || !file->is<std::string>()) return 0;
-  std::error_code failure;
-  const std::uintmax_t size_bytes = fs::file_size(origin.directory / file->as_string(), failure);
-  return failure ? 0 : size_bytes;
+  if (file == nullptr) return 0;
+  try {
+    ArrayFiles::Entry entry{origin.directory / file->as_string()};
+    if (const Value* key = member_of(buffer, "key")) entry.key = key->as_string();
+    const TensorType stored = files.stored_type(entry);
+    const Value* dtype = member_of(buffer, "dtype");
+    return stored.elements() *
+           std::max(size_of(stored.dtype),
+                    dtype != nullptr ? size_of(parse_dtype(dtype->as_string())) : 0);
+  } catch (const Error&) {
+    return 0;  // Reading the buffer says what is wrong.
+  }
 }
 
 }  // namespace launcher::ipc

@@ -34,6 +34,8 @@ using Admit = std::function<void(std::size_t tasks, std::size_t size_bytes)>;
 /// The shape of a prepared DAG's input. It throws if there is none.
 using InputShape = std::function<Shape(std::int64_t handle, const std::string& name)>;
 
+/// Of a list of tasks, which may be null or malformed, with those in its loops and branches.
+std::size_t count_tasks(const Value* list);
 /// The tasks so far of a DAG document that is being parsed, if that is where the parser is.
 std::size_t tasks_in(std::span<const OpenValue> dag);
 
@@ -48,7 +50,9 @@ std::shared_ptr<const Value> document_of(const DagSource& source, const Admit& a
 /// The member `name` of `value`, or null, also if `value` is not an object.
 const Value* member_of(const Value& value, std::string_view name) noexcept;
 
-/// The size of the file that a buffer's declaration names, without reading it. 0 if there is none.
+/// The size of the array in the file that a buffer's declaration names, without reading its
+/// elements. 0 if there is none.
 std::size_t file_bytes(const Value& buffer, const DagOrigin& origin);
+std::size_t file_bytes(const Value& buffer, const DagOrigin& origin, ArrayFiles& files);
 
 }  // namespace launcher::ipc

@@ -52,7 +52,14 @@ void write_element(JsonWriter& json, const Array& array, std::size_t index) {
       break;
     case DType::kInt32:
     case DType::kUInt8:
+    case DType::kInt8:
+    case DType::kInt16:
+    case DType::kUInt16:
+    case DType::kUInt32:
       json.value(static_cast<std::int64_t>(array.at(index)));
+      break;
+    case DType::kBool:
+      json.value(array.at(index) != 0);
       break;
     case DType::kFloat64:
       json.value(array.at(index));
@@ -133,10 +140,18 @@ std::string task_events(const RequestId& id, std::int64_t job, std::span<const T
     append_event(lines, "task", id, [&](JsonWriter& json) {
       json.field("job", job).field("task", task.id).field("state", to_string(task.state));
       json.field("worker", task.worker).field("stream", task.stream);
+      if (task.rounds) json.field("rounds", *task.rounds);
       if (!task.message.empty()) json.field("message", task.message);
     });
   }
   return lines;
+}
+
+std::string progress_event(const RequestId& id, std::int64_t job, const LoopCount& loop) {
+  return event("progress", id, [&](JsonWriter& json) {
+    json.field("job", job).field("task", loop.id);
+    json.field("rounds", loop.rounds).field("limit", loop.limit);
+  });
 }
 
 std::string job_event(const RequestId& id, const JobLabel& label, const DeviceInfo& device,

@@ -91,6 +91,7 @@ struct DaemonStatus {
 std::string accepted_event(const RequestId& id, const JobLabel& label, const GraphLabel& graph,
                            const DeviceInfo& device);
 std::string task_events(const RequestId& id, std::int64_t job, std::span<const TaskEvent> tasks);
+std::string progress_event(const RequestId& id, std::int64_t job, const LoopCount& loop);
 std::string job_event(const RequestId& id, const JobLabel& label, const DeviceInfo& device,
                       const JobResult& result, const JobNotes& notes);
 std::string prepared_event(const RequestId& id, std::int64_t handle, const Graph& graph);

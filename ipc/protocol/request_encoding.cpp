@@ -38,6 +38,7 @@ void write(JsonWriter& json, const RunSettings& settings) {
   if (settings.after_event != 0) json.field("after_event", settings.after_event);
   if (settings.umask) json.field("umask", static_cast<int>(*settings.umask));
   if (settings.accept_partial) json.field("accept_partial", true);
+  if (settings.progress) json.field("progress", true);
 }
 
 void write(JsonWriter& json, const Place& place) {
@@ -87,6 +88,12 @@ void write_fields(JsonWriter& json, const StoreRequest& store) {
   write_exact(json, "name", store.name);
   json.field("buffer", store.buffer).field("keep", store.keep);
   if (store.from) write(json.key("from"), *store.from);
+  if (store.replace) json.field("replace", true);
+}
+void write_fields(JsonWriter& json, const FetchRequest& fetch) {
+  write_exact(json, "name", fetch.name);
+  write_exact(json, "file", fetch.file.string());
+  write(json, RunSettings{.umask = fetch.umask});
 }
 void write_fields(JsonWriter& json, const ShareRequest& share) {
   if (share.pin) json.field("pin", true);

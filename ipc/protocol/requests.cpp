@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <functional>
 #include <initializer_list>
 #include <span>
 #include <utility>
@@ -26,7 +27,7 @@ constexpr auto kDagFields =
     std::to_array<std::string_view>({"dag", "text", "file", "source", "directory"});
 constexpr auto kRunFields = std::to_array<std::string_view>(
     {"mode", "events", "repeat", "out", "trace", "fusion", "priority", "timeout_ms", "after",
-     "after_event", "umask", "accept_partial", "inputs", "bind", "outputs"});
+     "after_event", "umask", "accept_partial", "progress", "inputs", "bind", "outputs"});
 
 Error refusal(const std::string& message) { return {ErrorCode::kInvalidRequest, message}; }
 
@@ -168,15 +169,24 @@ RunSettings read_settings(const Value::Object& fields) {
   });
   read_field(fields, "accept_partial",
              [&](const Value& accept) { settings.accept_partial = accept.as_bool(); });
+  read_field(fields, "progress", [&](const Value& on) { settings.progress = on.as_bool(); });
   return settings;
+}
+
+bool names_a_file(const Fields& input) {
+  if (!read_field(input, "file", absolute_path)) return false;
+  allow_only(input, {}, {"file", "key"});
+  read_field(input, "key", std::mem_fn(&Value::as_string));
+  return true;
 }
 
 RunData read_data(const Fields& fields) {
   RunData data;
-  const auto read_into = [](auto& list) {
-    return [&list](const Value& members) {
+  const auto read_into = [](auto& list, bool takes_files) {
+    return [&list, takes_files](const Value& members) {
       for (const auto& member : members.as_object()) {
-        if (member.second.is<Fields>()) {
+        if (member.second.is<Fields>() &&
+            !(takes_files && names_a_file(member.second.as_object()))) {
           list.emplace_back(member.first, read_place(member.second));
         } else {
           list.emplace_back(member.first, member.second);
@@ -184,8 +194,8 @@ RunData read_data(const Fields& fields) {
       }
     };
   };
-  read_field(fields, "inputs", read_into(data.inputs));
-  read_field(fields, "bind", read_into(data.bind));
+  read_field(fields, "inputs", read_into(data.inputs, true));
+  read_field(fields, "bind", read_into(data.bind, false));
   read_field(fields, "outputs", [&](const Value& members) {
     for (const auto& member : members.as_object()) {
       data.outputs.emplace_back(member.first, read_place(member.second));
@@ -212,7 +222,7 @@ Request read_run(Fields& fields) {
 }
 
 Request read_store(Fields& fields) {
-  allow_only(fields, {}, {"request", "id", "name", "buffer", "from", "keep"});
+  allow_only(fields, {}, {"request", "id", "name", "buffer", "from", "keep", "replace"});
   StoreRequest store;
   require_field(fields, "name", [&](const Value& name) {
     store.name = name.as_string();
@@ -226,7 +236,16 @@ Request read_store(Fields& fields) {
   });
   read_field(fields, "from", [&](const Value& from) { store.from = read_place(from); });
   read_field(fields, "keep", [&](const Value& keep) { store.keep = keep.as_bool(); });
+  read_field(fields, "replace", [&](const Value& replace) { store.replace = replace.as_bool(); });
   return store;
+}
+
+Request read_fetch(Fields& fields) {
+  allow_only(fields, {}, {"request", "id", "name", "file", "umask"});
+  FetchRequest fetch{.umask = read_settings(fields).umask};
+  require_field(fields, "name", [&](const Value& name) { fetch.name = name.as_string(); });
+  require_field(fields, "file", [&](const Value& file) { fetch.file = absolute_path(file); });
+  return fetch;
 }
 
 Request read_share(Fields& fields) {
@@ -282,7 +301,8 @@ constexpr std::array kReaders{read_submit,
                               read_cancel,
                               read_plain<StatusRequest>,
                               read_plain<WatchRequest>,
-                              read_plain<StopRequest>};
+                              read_plain<StopRequest>,
+                              read_fetch};
 static_assert(kReaders.size() == kRequestKinds.size());
 
 Request read_request(Fields& fields) {

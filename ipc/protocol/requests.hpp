@@ -49,6 +49,8 @@ struct RunSettings {
   std::optional<std::filesystem::perms> umask;
   /// Takes named buffers that a failed job left half written as they are.
   bool accept_partial = false;
+  /// Sends the rounds so far of a long loop, a few times a second.
+  bool progress = false;
 };
 
 /// Where an array starts in shared memory.
@@ -61,7 +63,7 @@ struct Place {
 
 /// What a run's buffers hold, and where its outputs go. Each list is by the DAG's own names.
 struct RunData {
-  /// New contents: in shared host memory, or as nested lists.
+  /// New contents: in shared host memory, as nested lists, or as an object with a "file".
   std::vector<std::pair<std::string, std::variant<Place, Value>>> inputs;
   /// For external buffers: shared memory, or the name of a named buffer.
   std::vector<std::pair<std::string, std::variant<Place, Value>>> bind;
@@ -89,6 +91,15 @@ struct StoreRequest {
   std::optional<Place> from;
   /// It outlasts the connection.
   bool keep = false;
+  /// It may take the name from another buffer.
+  bool replace = false;
+};
+struct FetchRequest {
+  std::string name;
+  /// An absolute path for the .npy file.
+  std::filesystem::path file;
+  /// As in RunSettings.
+  std::optional<std::filesystem::perms> umask;
 };
 /// With neither CUDA handle, it shares the memory of the descriptor that comes with it.
 struct ShareRequest {
@@ -109,9 +120,9 @@ struct StatusRequest {};
 struct WatchRequest {};
 struct StopRequest {};
 
-using Request =
-    std::variant<SubmitRequest, PrepareRequest, RunRequest, StoreRequest, ShareRequest,
-                 ReleaseRequest, CancelRequest, StatusRequest, WatchRequest, StopRequest>;
+using Request = std::variant<SubmitRequest, PrepareRequest, RunRequest, StoreRequest, ShareRequest,
+                             ReleaseRequest, CancelRequest, StatusRequest, WatchRequest,
+                             StopRequest, FetchRequest>;
 
 /// Throws kInvalidRequest, or as guard_request() does. It sets `id` even then, if the line
 /// shows one. The DAG is not checked otherwise.

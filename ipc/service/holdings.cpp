@@ -97,11 +97,11 @@ std::shared_ptr<const Prepared> Holdings::load(const DagSource& dag, bool files_
   std::vector<LateBuffer> late;
   if (files_are_late) late = put_off_files(document, dag.origin, service_.pending_files());
   const Members buffers = buffers_of(*document);
-  const Value* listed = member_of(*document, "tasks");
-  const std::size_t tasks =
-      listed != nullptr && listed->is<Value::List>() ? listed->as_list().size() : 0;
+  const std::size_t tasks = count_tasks(member_of(*document, "tasks"));
   std::size_t size_bytes = tasks * kBytesPerItem;
-  for (const auto& buffer : buffers) size_bytes += file_bytes(buffer.second, dag.origin);
+  for (ArrayFiles arrays; const auto& buffer : buffers) {
+    size_bytes += file_bytes(buffer.second, dag.origin, arrays);
+  }
   about(dag, [&] { admit_dag(tasks, size_bytes); });
 
   InputFiles files;

@@ -49,7 +49,9 @@ std::vector<LateBuffer> put_off_files(std::shared_ptr<const Value>& document,
     if (field != "buffers") continue;
     for (auto& [name, buffer] : members_of(value)) {
       if (!typed.contains(name)) continue;
-      std::erase_if(members_of(buffer), [](const auto& member) { return member.first == "file"; });
+      std::erase_if(members_of(buffer), [](const auto& member) {
+        return member.first == "file" || member.first == "key";
+      });
     }
   }
   document = edited;

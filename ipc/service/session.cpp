@@ -1,5 +1,6 @@
 #include "ipc/service/session.hpp"
 
+#include <algorithm>
 #include <utility>
 #include <variant>
 
@@ -19,8 +20,12 @@ constexpr std::size_t kQuickExternals = 256;
 /// Whether serving it may touch files, run a compiler or wait for the device.
 bool is_slow(const Request& request, const Holdings& holdings) {
   if (const auto* run = std::get_if<RunRequest>(&request)) {
-    return !run->settings.out.empty() || !run->settings.trace.empty() ||
-           holdings.count_externals(run->handle) > kQuickExternals;
+    const auto is_file = [](const auto& input) {
+      const auto* value = std::get_if<Value>(&input.second);
+      return value != nullptr && value->template is<Value::Object>();
+    };
+    return std::ranges::any_of(run->data.inputs, is_file) || !run->settings.out.empty() ||
+           !run->settings.trace.empty() || holdings.count_externals(run->handle) > kQuickExternals;
   }
   return !std::holds_alternative<CancelRequest>(request) &&
          !std::holds_alternative<StatusRequest>(request) &&
@@ -124,9 +129,10 @@ void Session::prepare_files(Work& work, RunSettings& settings) const {
   std::vector<std::string> names;
   if (!settings.out.empty()) names = work.prepared->graph.output_names();
   std::vector<std::filesystem::path> outputs = output_files(settings.out, names);
-  work.prepared->files.require_spared_by_outputs(outputs);
+  InputFiles taken = work.prepared->files;
+  for (const std::filesystem::path& file : work.input_files) taken.add_unwatched(file);
+  taken.require_spared_by_outputs(outputs);
   if (!settings.trace.empty()) {
-    InputFiles taken = work.prepared->files;
     for (const std::filesystem::path& file : outputs) taken.add_unwatched(file);
     taken.require_spared(settings.trace);
   }
@@ -197,13 +203,23 @@ void Session::serve(const StoreRequest& request, const RequestId& id) {
   service_.require_open();
   Work work = resolve(holdings_, request);
   const std::shared_ptr<NamedBuffer> buffer = work.fills;
-  std::shared_ptr<NamedBuffer> replaced = service_.store().add(buffer);
+  std::shared_ptr<NamedBuffer> replaced = service_.store().add(buffer, request.replace);
   try {
     accept(std::move(work), {.mode = Mode::kSerial, .task_events = false}, id);
   } catch (...) {
     service_.store().restore(*buffer, std::move(replaced));
     throw;
   }
+}
+
+void Session::serve(const FetchRequest& request, const RequestId& id) {
+  if (abandoned_) return;
+  service_.require_open();
+  accept(resolve(holdings_, request),
+         {.mode = Mode::kSerial,
+          .task_events = false,
+          .umask = request.umask ? request.umask : peer_->umask()},
+         id);
 }
 
 void Session::serve(const ShareRequest& request, const RequestId& id) {

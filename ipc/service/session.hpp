@@ -62,6 +62,7 @@ class Session : public std::enable_shared_from_this<Session> {
   void serve(const PrepareRequest& request, const RequestId& id);
   void serve(const RunRequest& request, const RequestId& id);
   void serve(const StoreRequest& request, const RequestId& id);
+  void serve(const FetchRequest& request, const RequestId& id);
   void serve(const ShareRequest& request, const RequestId& id);
   void serve(const ReleaseRequest& request, const RequestId& id);
   void serve(CancelRequest request, const RequestId& id);

@@ -65,13 +65,15 @@ void Store::require_room(const Account& account, std::size_t size_bytes) const {
                           format_bytes(limits_.max_memory_bytes)));
 }
 
-std::shared_ptr<NamedBuffer> Store::add(const std::shared_ptr<NamedBuffer>& buffer) {
+std::shared_ptr<NamedBuffer> Store::add(const std::shared_ptr<NamedBuffer>& buffer, bool replace) {
   const std::scoped_lock lock(mutex_);
   std::shared_ptr<NamedBuffer>& holder = by_name_[buffer->label.name];
-  if (holder && holder->partial_since == 0) {
-    throw Error(ErrorCode::kInvalidArgument,
-                fmt::format("there is a named buffer {} already; release it, or write it in a job",
-                            quote(buffer->label.name)));
+  if (holder && holder->partial_since == 0 && !replace) {
+    throw Error(
+        ErrorCode::kInvalidArgument,
+        fmt::format(
+            R"(there is a named buffer {} already; release it, write it in a job, or store with "replace" (--replace))",
+            quote(buffer->label.name)));
   }
   ledger_.buffers.add(buffer->label.name, ledger_.restarts);
   return std::exchange(holder, buffer);

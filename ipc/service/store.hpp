@@ -56,9 +56,9 @@ class Store {
   /// Throws kOutOfMemory if that is less than `size_bytes`.
   void require_room(const Account& account, std::size_t size_bytes) const;
 
-  /// Returns the half written buffer that it replaces, if any. Throws kInvalidArgument if any other
-  /// has the name.
-  std::shared_ptr<NamedBuffer> add(const std::shared_ptr<NamedBuffer>& buffer);
+  /// Returns the buffer that it replaces, if any. Without `replace`, it throws kInvalidArgument
+  /// unless that one is half written.
+  std::shared_ptr<NamedBuffer> add(const std::shared_ptr<NamedBuffer>& buffer, bool replace);
   /// Takes an add() back.
   void restore(const NamedBuffer& added, std::shared_ptr<NamedBuffer> replaced);
   /// Throws kNotFound, which says so if a restart took the buffer.

@@ -23,6 +23,7 @@ constexpr std::size_t kMaxQuickValues = 256;
 constexpr std::size_t kMaxQuickCopyBytes = 65536;
 /// Freeing a larger DAG would hold that thread up.
 constexpr std::size_t kMaxQuickFreeTasks = 4096;
+constexpr std::chrono::milliseconds kProgressPeriod{250};
 
 bool is_quick_to_report(const JobResult& result, const Work& work) {
   const bool all_shared = work.destinations.size() == result.outputs.size();
@@ -146,6 +147,7 @@ void Submission::submit(std::int64_t run) {
     const std::scoped_lock lock(mutex_);
     if (ended_ >= run) return;
     job_ = job;
+    if (settings_.progress) watch_loops(run);
     if (timeout_.count() != 0) {
       timer_ = service_.clock().post_after(
           timeout_, [self = shared_from_this(), run] { self->on_timeout(run); });
@@ -196,6 +198,18 @@ void Submission::send_tasks(std::int64_t run, std::span<const TaskEvent> tasks) 
   owner_->send_events(format(id_));
 }
 
+void Submission::watch_loops(std::int64_t run) {
+  ticker_ = service_.clock().post_after(kProgressPeriod, [self = shared_from_this(), run] {
+    self->announce(run);
+    const std::scoped_lock lock(self->mutex_);
+    if (self->ended_ >= run || self->overdue_ || !self->job_) return;
+    for (const LoopCount& loop : self->job_->running_loops()) {
+      self->owner_->peer().send(progress_event(self->id_, self->label(run).job, loop));
+    }
+    self->watch_loops(run);
+  });
+}
+
 void Submission::send_end(std::int64_t run, const JobResult& result, const JobNotes& notes) {
   const DeviceInfo& device = service_.launcher().device();
   service_.tell_watchers([&](const RequestId& id) {
@@ -211,10 +225,12 @@ void Submission::on_done(std::int64_t run, const JobResult& result) {
     ended_ = run;
     job_.reset();
     timer_.reset();
+    ticker_.reset();
     task_sent_.clear();
   }
   const bool writes_files =
-      run == settings_.repeat && (!settings_.out.empty() || !settings_.trace.empty());
+      run == settings_.repeat &&
+      (!settings_.out.empty() || !settings_.trace.empty() || !work_.saves_to.empty());
   const bool quick =
       !writes_files && graph_.tasks <= kMaxQuickFreeTasks && is_quick_to_report(result, work_);
   if (quick && !owner_->pipelining()) {
@@ -244,6 +260,10 @@ void Submission::deliver(const JobResult& result, JobNotes& notes) const {
     notes.shared.push_back(name);
   }
   if (run_ != settings_.repeat) return;
+  if (!work_.saves_to.empty()) {
+    save_npy(work_.saves_to, result.outputs.front().array, {settings_.umask});
+    notes.files = {work_.saves_to};
+  }
   if (!settings_.out.empty()) {
     notes.files = save_outputs(settings_.out, result.outputs, {settings_.umask});
   }

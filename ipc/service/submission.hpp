@@ -47,6 +47,8 @@ class Submission final : public Scheduler::Series, public std::enable_shared_fro
   void skip(std::int64_t run, const std::optional<Error>& error);
   void on_tasks(std::int64_t run, std::span<const TaskEvent> tasks);
   void send_tasks(std::int64_t run, std::span<const TaskEvent> tasks);
+  /// Under mutex_. Sends the progress of the run's loops in a moment, and so on until it ends.
+  void watch_loops(std::int64_t run);
   void send_end(std::int64_t run, const JobResult& result, const JobNotes& notes);
   void on_done(std::int64_t run, const JobResult& result);
   void report(std::int64_t run, JobResult result);
@@ -85,10 +87,11 @@ class Submission final : public Scheduler::Series, public std::enable_shared_fro
   std::atomic<bool> overdue_{false};
 
   std::mutex mutex_;
-  std::optional<Job> job_;       // Under mutex_, while a run is in the launcher.
-  std::shared_ptr<void> timer_;  // Likewise.
-  std::int64_t announced_ = 0;   // Under mutex_: the last run with an `accepted` event.
-  std::int64_t ended_ = 0;       // Under mutex_: the last run that the launcher finished.
+  std::optional<Job> job_;        // Under mutex_, while a run is in the launcher.
+  std::shared_ptr<void> timer_;   // Likewise.
+  std::shared_ptr<void> ticker_;  // Likewise.
+  std::int64_t announced_ = 0;    // Under mutex_: the last run with an `accepted` event.
+  std::int64_t ended_ = 0;        // Under mutex_: the last run that the launcher finished.
   /// Under mutex_, and only with a timeout: by task, whether this run has sent its event.
   std::vector<bool> task_sent_;
 };

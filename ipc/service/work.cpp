@@ -60,8 +60,8 @@ std::shared_ptr<void> locate(Work& work, const Holdings& holdings, const Place& 
   return {block.bytes, address};
 }
 
-Array read_input(Work& work, const Holdings& holdings, const std::string& name,
-                 const TensorType& type, const std::variant<Place, Value>& input) {
+Array contents_of(Work& work, const Holdings& holdings, const std::string& name,
+                  const TensorType& type, const std::variant<Place, Value>& input) {
   if (const auto* place = std::get_if<Place>(&input)) {
     // With an owner of its own: the launcher does not load the same array twice.
     const auto owner = std::make_shared<std::shared_ptr<void>>(about(
@@ -69,6 +69,12 @@ Array read_input(Work& work, const Holdings& holdings, const std::string& name,
     return {type, std::shared_ptr<const void>(owner, owner->get())};
   }
   work.memory.push_back(holdings.service().store().charge(holdings.account(), type.size_bytes()));
+  if (const Value* file = member_of(std::get<Value>(input), "file")) {
+    const Value* key = member_of(std::get<Value>(input), "key");
+    work.input_files.emplace_back(file->as_string());
+    return read_input(name, type, file->as_string(),
+                      key != nullptr ? std::optional(key->as_string()) : std::nullopt);
+  }
   Value::Object fields{{"shape", Value::List(type.shape.begin(), type.shape.end())}};
   if (!work.prepared->untyped.contains(name)) {
     fields.emplace_back("dtype", std::string(to_string(type.dtype)));
@@ -172,7 +178,7 @@ Work resolve(const Holdings& holdings, std::shared_ptr<const Prepared> prepared,
     const std::string& name = input.first;
     const BufferId id = input_named(*work.prepared, name);
     work.options.inputs.emplace_back(
-        id, read_input(work, holdings, name, graph.type(id), input.second));
+        id, contents_of(work, holdings, name, graph.type(id), input.second));
   }
   std::map<BufferId, const std::variant<Place, Value>*> bound;
   for (const auto& given : data.bind) {
@@ -231,6 +237,25 @@ Work resolve(const Holdings& holdings, const StoreRequest& request) {
   });
   work.options.bind.emplace_back(BufferId{0}, work.fills->bytes.get());
   work.buffers.emplace_back(work.fills, true);
+  return work;
+}
+
+Work resolve(const Holdings& holdings, const FetchRequest& request) {
+  Service& service = holdings.service();
+  const std::shared_ptr<NamedBuffer> buffer = service.store().find(request.name);
+  require_writable(request.file);
+  Graph graph;
+  graph.set_name("fetch " + request.name);
+  const BufferId all = graph.add_buffer({request.name, buffer->label.type, External{}});
+  graph.output(all);
+  Work work{.saves_to = request.file};
+  work.prepared = std::make_shared<const Prepared>(
+      Prepared{{}, graph, service.launcher().prepare(graph), {graph.name(), 0}});
+  work.memory.push_back(
+      service.store().charge(holdings.account(), buffer->label.type.size_bytes()));
+  work.pending_outputs = service.pending_files().add({request.file});
+  work.options.bind.emplace_back(all, buffer->bytes.get());
+  work.buffers.emplace_back(buffer, false);
   return work;
 }
 

@@ -31,6 +31,10 @@ struct Work {
   std::shared_ptr<void> pending_outputs;
   /// Where outputs go in shared memory.
   std::vector<std::pair<std::string, std::shared_ptr<void>>> destinations;
+  /// The files that its inputs were read from.
+  std::vector<std::filesystem::path> input_files;
+  /// Where its one output is saved, if that is its purpose.
+  std::filesystem::path saves_to;
   /// The new named buffer that it fills, if that is its purpose.
   std::shared_ptr<NamedBuffer> fills;
 };
@@ -38,12 +42,16 @@ struct Work {
 /// The buffer that an input of this name fills. Throws kInvalidArgument.
 BufferId input_named(const Prepared& prepared, const std::string& name);
 
-/// Never blocks. Throws kNotFound or kInvalidArgument, naming the buffer.
+/// Blocks only to read the files that its inputs name. Throws kNotFound or kInvalidArgument, naming
+/// the buffer.
 Work resolve(const Holdings& holdings, std::shared_ptr<const Prepared> prepared,
              const RunSettings& settings, const RunData& data);
 
 /// Allocates a named buffer, without listing it, and gives the work that fills it. It may read a
 /// file. Throws as read_buffer(), resolve() and Store::hold() do.
 Work resolve(const Holdings& holdings, const StoreRequest& request);
+
+/// The work that saves a named buffer. Throws kNotFound, or kIoError if the file cannot be written.
+Work resolve(const Holdings& holdings, const FetchRequest& request);
 
 }  // namespace launcher::ipc

@@ -110,14 +110,17 @@ class Client:
         return self._prepare(dag, {})
 
     @_in_turn
-    def store(self, name: str, array: object, *, keep: bool = False) -> None:
-        """Copies a host array to a named buffer on the device. With `keep` it outlasts us."""
+    def store(self, name: str, array: object, *, keep: bool = False, replace: bool = False) -> None:
+        """Copies a host array to a named buffer on the device.
+
+        With `keep` it outlasts us, and with `replace` it takes the name from any other.
+        """
         array = as_array(array)
         connection, layout = self._open(), _core.describe(array)
         with self._staging([layout]) as (memory, places):
             memory.write(places[0]["offset"], array)
             request = {"name": name, "buffer": _type(layout), "from": places[0], "keep": keep}
-            connection.ask({"request": "store"} | request)
+            connection.ask({"request": "store"} | request | ({"replace": True} if replace else {}))
 
     @_in_turn
     def host_array(self, shape: Shape, dtype: object = "float32", *, pin: bool = False) -> Shared:

@@ -46,7 +46,7 @@ def _replaced(declared: Any, given: Event, directory: Path) -> Any:
         return declared
     if "data" in declared:
         declared = {"shape": list(_nesting(declared["data"]))} | declared
-    contents = ("file", "data", "fill", "random", "scale")
+    contents = ("file", "key", "data", "fill", "random", "scale")
     return given | {key: value for key, value in declared.items() if key not in contents}
 
 
@@ -73,6 +73,14 @@ def _require_read(name: str, document: Event) -> None:
 
 
 def _used(task: Event, way: str) -> list[Any]:
+    if task.get("op") in ("while", "if", "repeat"):
+        # A body may not run, so what it writes counts as read too.
+        inner = [each for body in ("tasks", "then", "else") for each in _items(task.get(body))]
+        tasks = [each for each in inner if isinstance(each, dict)]
+        return [
+            task.get("condition"),
+            *(n for it in tasks for n in _used(it, "in") + _used(it, "out")),
+        ]
     if task.get("op") != "kernel":
         return _items(task.get(way))
     # A kernel may write only a part of its buffer, so that counts as reading it too.

@@ -1,7 +1,7 @@
 """Builds or loads a DAG."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from typing import Any, Self
 
@@ -10,6 +10,7 @@ from launcher._results import Error
 from launcher._values import Shape, dtype_name, plain, shape_of, to_json
 
 Path = str | PathLike[str]
+Body = Callable[[], object]
 
 
 class Graph:
@@ -53,6 +54,14 @@ class Graph:
         self._native.add_buffer(name, shape_of(shape), declared, plain(fill), plain(random))
         return name
 
+    def file(
+        self, file: Path, key: str | None = None, *, dtype: object = None, name: str | None = None
+    ) -> str:
+        """A buffer that starts each run as an array of a .npy, .npz or safetensors file."""
+        name = name or self._new_name()
+        self._native.add_file(name, file, key, None if dtype is None else dtype_name(dtype))
+        return name
+
     def wrap(self, array: object, name: str | None = None) -> str:
         """Uses a writable DLPack array in place. It must be on the launcher's device."""
         name = name or self._new_name()
@@ -70,6 +79,25 @@ class Graph:
     def task(self, op: str, *inputs: str | float, id: str = "", **fields: Any) -> None:
         """Adds an operation that has no output, such as "delay"."""
         self._native.add_op(id, op, [plain(each) for each in inputs], None, to_json(fields))
+
+    def while_loop(self, condition: str, body: Body, *, max_rounds: int, id: str = "") -> None:
+        """Adds a loop that runs while the one element of `condition` is not zero.
+
+        `body` is called once, now, to add the tasks of a round. Buffers that its operations make
+        are its own, so it passes values on by writing to earlier ones, with `out`. The job fails if
+        the condition still holds after `max_rounds`.
+        """
+        self._native.add_while(id, condition, plain(max_rounds), body)
+
+    def repeat(self, times: int, body: Body, *, id: str = "") -> None:
+        """Adds a loop of so many rounds. `body` is as in while_loop()."""
+        self._native.add_repeat(id, plain(times), body)
+
+    def branch(
+        self, condition: str, then: Body, otherwise: Body = lambda: None, *, id: str = ""
+    ) -> None:
+        """Adds an `if`. Both bodies are as in while_loop()."""
+        self._native.add_if(id, condition, then, otherwise)
 
     def output(self, buffer: str, name: str = "") -> None:
         """Has each run's result hold a copy of `buffer`, under `name` or else its own."""

@@ -1,6 +1,6 @@
 """How a job ends."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 
@@ -28,6 +28,8 @@ class Result:
     warnings: list[str]
     #: Whether some tasks ran as one kernel.
     fused: bool
+    #: How many rounds each loop ran, by its id. A Client's result leaves this empty.
+    rounds: dict[str, int] = field(default_factory=dict)
 
     def __getitem__(self, name: str) -> Any:
         return self.outputs[name]

@@ -6,7 +6,7 @@
 #include <array>
 
 #include "device/fork.hpp"
-#include "exec/job_run.hpp"
+#include "job/job_impl.hpp"
 #include "launcher/text.hpp"
 
 namespace launcher {
@@ -16,8 +16,8 @@ constexpr std::array<std::string_view, 4> kModeNames{"auto", "serial", "threads"
 constexpr std::array<std::string_view, 3> kFusionNames{"auto", "off", "on"};
 
 // In a forked child, a job that had not ended never will.
-void require_progress(exec::JobRun& run) {
-  if (device::is_forked() && !run.wait_for(std::chrono::nanoseconds(0))) device::refuse_if_forked();
+void require_progress(Job::Impl& job) {
+  if (device::is_forked() && !job.wait_for(std::chrono::nanoseconds(0))) device::refuse_if_forked();
 }
 
 }  // namespace
@@ -68,24 +68,26 @@ const Array& JobResult::output(std::string_view name) const {
                                 to_string(state)));
 }
 
-std::uint64_t Job::id() const noexcept { return run_->id(); }
+std::uint64_t Job::id() const noexcept { return impl_->id(); }
 
 JobResult Job::wait() const {
-  require_progress(*run_);
-  run_->wait_for(std::nullopt);
-  return run_->result();
+  require_progress(*impl_);
+  impl_->wait_for(std::nullopt);
+  return impl_->result();
 }
 
 bool Job::wait_for(std::chrono::nanoseconds timeout) const {
-  require_progress(*run_);
-  return run_->wait_for(timeout);
+  require_progress(*impl_);
+  return impl_->wait_for(timeout);
 }
 
-void Job::cancel() const noexcept { run_->cancel(); }
+void Job::cancel() const noexcept { impl_->cancel(); }
+
+std::vector<LoopCount> Job::running_loops() const { return impl_->running_loops(); }
 
 void Job::order_before(Stream stream) const {
-  require_progress(*run_);
-  run_->order_before(stream);
+  require_progress(*impl_);
+  impl_->order_before(stream);
 }
 
 }  // namespace launcher

@@ -7,9 +7,9 @@
 #include <tuple>
 
 #include "device/fork.hpp"
-#include "exec/executor.hpp"
-#include "fuse/fuse.hpp"
+#include "job/executor.hpp"
 #include "ops/contents.hpp"
+#include "passes/pipeline.hpp"
 #include "sync/cores.hpp"
 
 namespace launcher {
@@ -30,25 +30,39 @@ LauncherOptions completed(LauncherOptions options) {
   return options;
 }
 
+tune::Store store_for(const LauncherOptions& options, const DeviceInfo& device) {
+  if (!options.store_choices) return {};
+  std::string setting =
+      fmt::format("version {}, {}, {} processors, {} queues, blocking {}, {} threads, passes",
+                  version(), device.description, device.processors, device.hardware_queues,
+                  device.launch_blocking, options.threads);
+  for (const passes::Pass& pass : passes::all()) setting += fmt::format(" {}", pass.name);
+  return {disk::Cache::default_folder(), std::move(setting)};
+}
+
 }  // namespace
 
 std::string_view version() noexcept { return LAUNCHER_VERSION; }
 
 std::size_t Program::streams() const {
-  return loaded_->compiled->choose(Mode::kThreads, true, true).schedule->plan.streams.rows();
+  return impl_->plan->as_written().schedule(plan::Variant::kThreads, true)->stream_count;
 }
 
 std::size_t Program::peak_bytes() const noexcept {
-  const auto& blocks = loaded_->compiled->memory().block_bytes;
+  const auto& blocks = impl_->plan->as_written().memory().block_bytes;
   return std::reduce(blocks.begin(), blocks.end());
 }
+
+std::size_t Program::lendable_bytes() const noexcept { return impl_->plan->device_bytes(); }
 
 struct Launcher::Engine {
   explicit Engine(const LauncherOptions& options) : device(device::open_device(options.device)) {
     const Scope scope(*device);
     ops::preload(device->info().kind);
-    executor.emplace(*device, options, exec::Generators{ops::write_contents, ops::enqueue_contents},
-                     fuse::fuse);
+    executor.emplace(*device, options,
+                     job::Executor::Parts{{ops::write_contents, ops::enqueue_contents},
+                                          passes::all(),
+                                          store_for(options, device->info())});
   }
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
@@ -75,7 +89,7 @@ struct Launcher::Engine {
   }
 
   std::unique_ptr<device::Device> device;
-  std::optional<exec::Executor> executor;
+  std::optional<job::Executor> executor;
 };
 
 Launcher::Launcher(const LauncherOptions& options)
@@ -93,7 +107,7 @@ Program Launcher::prepare(const Graph& graph) {
 
 Job Launcher::submit(const Program& program, RunOptions options) {
   const Scope scope = engine_->enter();
-  return Job(engine_->executor->submit(program.loaded_, std::move(options), false));
+  return Job(engine_->executor->submit(program.impl_, std::move(options), false));
 }
 
 Job Launcher::submit(const Graph& graph, RunOptions options) {
@@ -102,7 +116,7 @@ Job Launcher::submit(const Graph& graph, RunOptions options) {
 
 JobResult Launcher::run(const Program& program, RunOptions options) {
   const Scope scope = engine_->enter();
-  const auto job = engine_->executor->submit(program.loaded_, std::move(options), true);
+  const auto job = engine_->executor->submit(program.impl_, std::move(options), true);
   job->wait_for(std::nullopt);
   if (job->result().error) throw Error(*job->result().error);
   return std::move(job->result());
@@ -114,16 +128,16 @@ JobResult Launcher::run(const Graph& graph, RunOptions options) {
 
 bool Launcher::try_replay(const Program& program, const RunOptions& options, Stream stream) {
   const Scope scope = engine_->enter();
-  return engine_->executor->try_replay(program.loaded_, options, stream);
+  return engine_->executor->try_replay(program.impl_, options, stream);
 }
 
 bool Launcher::fuse_ahead(const Program& program) {
   const Scope scope = engine_->enter();
-  return engine_->executor->fuse_ahead(program.loaded_.get());
+  return engine_->executor->fuse_ahead(program.impl_.get());
 }
 
 std::vector<Trial> Launcher::trials(const Program& program) const {
-  return engine_->executor->trials(program.loaded_.get());
+  return engine_->executor->trials(program.impl_.get());
 }
 
 std::shared_ptr<void> Launcher::allocate(std::size_t size_bytes, Memory memory) {

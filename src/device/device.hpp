@@ -10,7 +10,9 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
+#include "device/rounds.hpp"
 #include "launcher/launcher.hpp"
 
 namespace launcher::device {
@@ -62,12 +64,23 @@ class Recording {
   virtual void launch(Stream stream) = 0;
 };
 
+struct ControlScript;
+
 /// What to record: nodes, each of which follows some earlier ones and nothing else.
 struct RecordingScript {
   std::size_t node_count = 0;
   std::function<std::span<const std::uint32_t>(std::size_t node)> parents;
   /// `follows_kernel` is set if the node's first kernel may be launched early.
   std::function<void(std::size_t node, Stream stream, bool follows_kernel)> enqueue;
+  /// If it is set and gives one, the node is that loop or branch, and is not enqueued.
+  std::function<std::unique_ptr<ControlScript>(std::size_t node)> control;
+};
+
+/// A loop's one body runs while decide() says so. A branch runs the first of its two if it does,
+/// and else the second.
+struct ControlScript {
+  Decision decision;
+  std::vector<RecordingScript> bodies;
 };
 
 /// Streams, events, memory and replay. Any thread may call it from inside a Scope. It must outlive

@@ -59,9 +59,22 @@ std::optional<BufferId> only_reused(const Declared& earlier, TaskId id, const De
 
 }  // namespace
 
+bool is_as_written(const Timeline& timeline, const Graph& graph) {
+  if (timeline.tasks.size() != graph.task_count()) return false;
+  for (std::uint32_t task = 0; task < graph.task_count(); ++task) {
+    const TimedTask& timed = timeline.tasks[task];
+    if (!timed.fused.empty() || timed.id != graph.task_name(TaskId{task})) return false;
+  }
+  return true;
+}
+
 void add_declared(Evidence& evidence, const Graph& graph, std::span<const BufferId> scratch) {
   const std::set<BufferId> ignored(scratch.begin(), scratch.end());
   const PlanSummary plan = describe_plan(graph);
+  std::vector<Timeline*> timelines;
+  for (Measurement* measurement : {&evidence.serial, &evidence.spread, &evidence.chosen}) {
+    if (is_as_written(measurement->timeline, graph)) timelines.push_back(&measurement->timeline);
+  }
   std::vector<Declared> tasks;
   for (std::uint32_t task = 0; task < graph.task_count(); ++task) {
     TaskUses uses = uses_of(graph, TaskId{task});
@@ -77,9 +90,8 @@ void add_declared(Evidence& evidence, const Graph& graph, std::span<const Buffer
         evidence.reuse_edges.push_back({parents.back(), task, graph.find_buffer(name) ? name : ""});
       }
     }
-    for (Measurement* measurement : {&evidence.serial, &evidence.spread, &evidence.chosen}) {
-      if (measurement->timeline.tasks.size() != graph.task_count()) continue;  // It is fused.
-      TimedTask& timed = measurement->timeline.tasks[task];
+    for (Timeline* timeline : timelines) {
+      TimedTask& timed = timeline->tasks[task];
       timed.depends_on = parents;
       timed.read_bytes = bytes_of(tasks[task].reads);
       timed.written_bytes = bytes_of(tasks[task].writes);

@@ -10,4 +10,7 @@ namespace launcher::explaining {
 /// only reuse a buffer, and each task's bytes without `scratch`.
 void add_declared(Evidence& evidence, const Graph& graph, std::span<const BufferId> scratch);
 
+/// Whether its entries are the graph's own tasks, in their order, and not what passes made of them.
+bool is_as_written(const Timeline& timeline, const Graph& graph);
+
 }  // namespace launcher::explaining

@@ -1,4 +1,4 @@
-// Evidence as JSON. Each record is a list of its fields, which are named once, here, for both ways.
+// Evidence as JSON. Each record is a list of its fields, in one order for both ways.
 #include <fmt/core.h>
 
 #include <cerrno>
@@ -10,6 +10,7 @@
 
 #include "launcher/explain.hpp"
 #include "launcher/text.hpp"
+#include "trace/schema.hpp"
 
 namespace launcher {
 namespace {
@@ -21,22 +22,12 @@ constexpr int kVersion = 1;
 template <typename T, typename Record>
 concept Is = std::same_as<std::remove_const_t<T>, Record>;
 
-auto fields(Is<Interval> auto& v) { return std::tie(v.begin_us, v.end_us); }
+auto fields(trace::HasSchema auto& v) { return trace::members_of(v); }
 auto fields(Is<ReuseEdge> auto& v) { return std::tie(v.earlier, v.later, v.buffer); }
 auto fields(Is<Measurement> auto& v) { return std::tie(v.elapsed_us, v.runs, v.timeline); }
-auto fields(Is<Trial> auto& v) {
-  return std::tie(v.mode, v.description, v.fused, v.runs, v.elapsed_us, v.chosen);
-}
 auto fields(Is<DeviceInfo> auto& v) {
   return std::tie(v.kind, v.name, v.description, v.hardware_queues, v.processors, v.memory_bytes,
                   v.memory_bytes_per_second, v.launch_blocking);
-}
-auto fields(Is<TimedTask> auto& v) {
-  return std::tie(v.id, v.op, v.fused, v.activity, v.pageable, v.read_bytes, v.written_bytes, v.ran,
-                  v.worker, v.stream, v.launch, v.run, v.depends_on, v.waits_for);
-}
-auto fields(Is<Timeline> auto& v) {
-  return std::tie(v.name, v.device, v.device_description, v.mode, v.elapsed_us, v.tasks);
 }
 auto fields(Is<Evidence> auto& v) {
   return std::tie(v.device, v.requested, v.trials, v.serial, v.spread, v.chosen, v.reuse_edges,

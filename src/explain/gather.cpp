@@ -135,7 +135,7 @@ Explanation explain(const Launcher& launcher, const Graph& graph, const Program&
   measure(runs, std::move(ways));
   // If `auto` chose serial, the two would differ only by noise.
   const Timeline& ran = evidence.chosen.timeline;
-  if (ran.mode == Mode::kSerial && ran.tasks.size() == graph.task_count())
+  if (ran.mode == Mode::kSerial && explaining::is_as_written(ran, graph))
     evidence.serial = evidence.chosen;
   if (is_spread) evidence.spread = evidence.chosen;
 

@@ -4,6 +4,7 @@
 
 #include "explain/rows.hpp"
 #include "launcher/explain.hpp"
+#include "trace/schema.hpp"
 
 namespace launcher {
 namespace {
@@ -21,7 +22,7 @@ std::string dump(const Json& json) {
 }
 
 // Events are written one by one: a tree of them would take many times the memory.
-class Trace {
+class ChromeEvents {
  public:
   void add(const Json& event) { events_ += (events_.empty() ? "" : ",") + dump(event); }
 
@@ -41,21 +42,42 @@ class Trace {
 // Perfetto takes thread ids as unique across processes, and 0 and each process's id as special.
 std::size_t thread_of(std::size_t row) { return row + 10; }
 
-Json details_of(const TimedTask& task) {
-  Json details{{"op", task.op},
-               {"worker", task.worker},
-               {"read_bytes", task.read_bytes},
-               {"written_bytes", task.written_bytes}};
-  if (!task.fused.empty()) details["fused"] = task.fused;
-  if (task.pageable) details["pageable"] = true;
-  return details;
+template <trace::HasSchema Record>
+Json by_name(const Record& record) {
+  Json object = Json::object();
+  trace::for_each_named(record, [&]<typename T>(std::string_view name, const T& value) {
+    Json& member = object[std::string(name)];
+    if constexpr (std::is_same_v<T, Mode>) {
+      member = to_string(value);
+    } else if constexpr (std::is_same_v<T, double>) {
+      member = rounded(value);
+    } else {
+      member = value;
+    }
+  });
+  return object;
 }
 
-void add_row(Trace& trace, const explaining::Row& row, const Timeline& timeline) {
+Json bodies_of(const Timeline& timeline) {
+  Json bodies = Json::array();
+  for (const Timeline& body : timeline.bodies) {
+    Json tasks = Json::array();
+    for (const TimedTask& task : body.tasks) {
+      tasks.push_back({{"id", task.id}, {"op", task.op}, {"us", rounded(task.run.length_us())}});
+    }
+    bodies.push_back({{"task", body.name},
+                      {"rounds", body.rounds},
+                      {"tasks", tasks},
+                      {"bodies", bodies_of(body)}});
+  }
+  return bodies;
+}
+
+void add_row(ChromeEvents& events, const explaining::Row& row, const Timeline& timeline) {
   const int process = row.is_worker ? kWorkers : kStreams;
   const std::size_t thread = thread_of(row.slices.front().row);
-  trace.describe("thread_name", process, thread, {{"name", row.name}});
-  trace.describe("thread_sort_index", process, thread, {{"sort_index", thread}});
+  events.describe("thread_name", process, thread, {{"name", row.name}});
+  events.describe("thread_sort_index", process, thread, {{"sort_index", thread}});
   for (const explaining::Slice& slice : row.slices) {
     const double begin_us = rounded(slice.time.begin_us);
     Json event{{"ph", "X"},
@@ -65,38 +87,36 @@ void add_row(Trace& trace, const explaining::Row& row, const Timeline& timeline)
                {"tid", thread},
                {"ts", begin_us},
                {"dur", rounded(rounded(slice.time.end_us) - begin_us)}};
-    if (!row.is_worker) event["args"] = details_of(timeline.tasks[slice.task]);
-    trace.add(event);
+    if (!row.is_worker) event["args"] = by_name(timeline.tasks[slice.task]);
+    events.add(event);
   }
 }
 
 }  // namespace
 
 std::string chrome_trace(const Timeline& timeline) {
-  const explaining::Rows rows = explaining::rows_of(timeline);
-  Trace trace;
-  trace.describe("process_name", kWorkers, 0, {{"name", "launches"}});
-  trace.describe("process_name", kStreams, 0, {{"name", timeline.device}});
-  for (const explaining::Row& row : rows.rows) add_row(trace, row, timeline);
+  const Timeline whole = explaining::with_bodies(timeline);
+  const explaining::Rows rows = explaining::rows_of(whole);
+  ChromeEvents events;
+  events.describe("process_name", kWorkers, 0, {{"name", "launches"}});
+  events.describe("process_name", kStreams, 0, {{"name", whole.device}});
+  for (const explaining::Row& row : rows.rows) add_row(events, row, whole);
   for (std::size_t id = 0; id < rows.waits.size(); ++id) {
     // Each end binds to the slice that encloses its time.
     const auto add_end = [&](const char* phase, const explaining::Slice& slice) {
-      trace.add({{"ph", phase},
-                 {"bp", "e"},
-                 {"name", "wait"},
-                 {"cat", "wait"},
-                 {"id", id + 1},
-                 {"pid", kStreams},
-                 {"tid", thread_of(slice.row)},
-                 {"ts", rounded((slice.time.begin_us + slice.time.end_us) / 2)}});
+      events.add({{"ph", phase},
+                  {"bp", "e"},
+                  {"name", "wait"},
+                  {"cat", "wait"},
+                  {"id", id + 1},
+                  {"pid", kStreams},
+                  {"tid", thread_of(slice.row)},
+                  {"ts", rounded((slice.time.begin_us + slice.time.end_us) / 2)}});
     };
     add_end("s", rows.waits[id].from);
     add_end("f", rows.waits[id].to);
   }
-  return trace.text({{"name", timeline.name},
-                     {"device", timeline.device_description},
-                     {"mode", to_string(timeline.mode)},
-                     {"elapsed_us", rounded(timeline.elapsed_us)}});
+  return events.text(by_name(whole));
 }
 
 std::string report_json(const Explanation& explanation) {
@@ -114,14 +134,7 @@ std::string report_json(const Explanation& explanation) {
     path.push_back(evidence.serial.timeline.tasks[index_of(task)].id);
   }
   Json trials = Json::array();
-  for (const Trial& trial : evidence.trials) {
-    trials.push_back({{"mode", to_string(trial.mode)},
-                      {"description", trial.description},
-                      {"fused", trial.fused},
-                      {"runs", trial.runs},
-                      {"elapsed_us", rounded(trial.elapsed_us)},
-                      {"chosen", trial.chosen}});
-  }
+  for (const Trial& trial : evidence.trials) trials.push_back(by_name(trial));
   Json fused = Json::array();
   for (const TimedTask& task : evidence.chosen.timeline.tasks) {
     if (!task.fused.empty()) fused.push_back(task.fused);
@@ -140,6 +153,7 @@ std::string report_json(const Explanation& explanation) {
                {"critical_path", path},
                {"trials", trials},
                {"fused", fused},
+               {"bodies", bodies_of(evidence.chosen.timeline)},
                {"warnings", explanation.warnings}}) +
          '\n';
 }

@@ -71,6 +71,30 @@ void add_fused(std::string& report, const Measurement& chosen) {
                   largest.fused.size(), quote(largest.fused.front()), quote(largest.fused.back())));
 }
 
+void add_bodies(std::string& report, const Timeline& timeline, const std::string& around) {
+  constexpr std::size_t kMostNamed = 3;
+  for (const Timeline& body : timeline.bodies) {
+    std::vector<const TimedTask*> tasks;
+    double work_us = 0;
+    for (const TimedTask& task : body.tasks) {
+      tasks.push_back(&task);
+      work_us += task.run.length_us();
+    }
+    std::ranges::stable_sort(tasks, std::greater(),
+                             [](const TimedTask* task) { return task->run.length_us(); });
+    std::string text =
+        fmt::format("{} ran {}; the last had {} of work in {}; longest:", quote(around + body.name),
+                    count_of(static_cast<std::size_t>(body.rounds), "round"), format_time(work_us),
+                    count_of(tasks.size(), "task"));
+    for (std::size_t i = 0; i < std::min(tasks.size(), kMostNamed); ++i) {
+      text += fmt::format("{} {} {}", i == 0 ? "" : ",", quote(tasks[i]->id),
+                          format_time(tasks[i]->run.length_us()));
+    }
+    add_entry(report, "body", text);
+    add_bodies(report, body, around + body.name + '/');
+  }
+}
+
 void add_finding(std::string& report, const Finding& finding) {
   report += fmt::format("\n{}\n", to_string(finding.code));
   add_entry(report, "  evidence", finding.evidence);
@@ -106,6 +130,7 @@ std::string report_text(const Explanation& explanation) {
   add_entry(report, "", path_of(explanation));
   add_mode(report, evidence);
   add_fused(report, evidence.chosen);
+  add_bodies(report, evidence.chosen.timeline, "");
   for (const Finding& finding : explanation.findings) add_finding(report, finding);
   if (!explanation.warnings.empty()) report += '\n';
   for (const std::string& warning : explanation.warnings) add_entry(report, "warning", warning);

@@ -72,6 +72,24 @@ std::vector<Arrow> waits_of(const Timeline& timeline, const std::vector<Row>& ro
 
 }  // namespace
 
+Timeline with_bodies(const Timeline& timeline) {
+  Timeline whole = timeline;
+  whole.bodies.clear();
+  int streams = 0;
+  for (const TimedTask& task : whole.tasks) streams = std::max(streams, task.stream + 1);
+  for (const Timeline& body : timeline.bodies) {
+    const auto first = static_cast<std::uint32_t>(whole.tasks.size());
+    for (TimedTask& task : with_bodies(body).tasks) {
+      task.id = body.name + '/' + task.id;
+      if (task.ran) task.stream += streams;
+      for (std::uint32_t& parent : task.depends_on) parent += first;
+      for (std::uint32_t& parent : task.waits_for) parent += first;
+      whole.tasks.push_back(std::move(task));
+    }
+  }
+  return whole;
+}
+
 Rows rows_of(const Timeline& timeline) {
   Rows result{
       .title = fmt::format(

@@ -39,4 +39,7 @@ struct Rows {
 
 Rows rows_of(const Timeline& timeline);
 
+/// With the tasks of its bodies after its own, each called "LOOP/TASK", on further streams.
+Timeline with_bodies(const Timeline& timeline);
+
 }  // namespace launcher::explaining

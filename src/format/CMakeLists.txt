@@ -1,6 +1,11 @@
 find_package(nlohmann_json 3.11 REQUIRED)
+include(${PROJECT_SOURCE_DIR}/cmake/Zip.cmake)
+if(NOT TARGET launcher_zip)
+  message(FATAL_ERROR "libzip was not found; on Debian and Ubuntu, install libzip-dev")
+endif()
 
-launcher_layer(format array_guard.cpp atomic_file.cpp buffers.cpp dag.cpp dag_file.cpp dag_guard.cpp
-                      encoding.cpp json.cpp json_parts.cpp kernel_task.cpp npy_header.cpp
-                      npy_load.cpp npy_save.cpp order.cpp section.cpp text_file.cpp)
-target_link_libraries(launcher_format PRIVATE nlohmann_json::nlohmann_json)
+launcher_layer(format array_files.cpp array_guard.cpp atomic_file.cpp buffers.cpp dag.cpp dag_file.cpp
+                      dag_guard.cpp elements.cpp encoding.cpp json.cpp json_parts.cpp kernel_task.cpp
+                      npy_header.cpp npy_load.cpp npy_save.cpp npz.cpp order.cpp safetensors.cpp
+                      section.cpp task_list.cpp text_file.cpp)
+target_link_libraries(launcher_format PRIVATE launcher_zip nlohmann_json::nlohmann_json)

@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <array>
 
+#include "format/buffers.hpp"
 #include "format/section.hpp"
 #include "graph/numbers.hpp"
-#include "kernels/numbers.hpp"
 #include "launcher/text.hpp"
 
 namespace launcher::format {
@@ -11,7 +11,7 @@ namespace {
 
 constexpr DType kDefaultDType = DType::kFloat32;
 constexpr auto kFields = std::to_array<std::string_view>(
-    {"shape", "dtype", "memory", "file", "data", "fill", "random", "scale", "external"});
+    {"shape", "dtype", "memory", "file", "key", "data", "fill", "random", "scale", "external"});
 
 Shape shape_of(const Value& value) {
   Shape shape;
@@ -48,6 +48,9 @@ void require_one_source(const Section& buffer, bool external) {
   if (const Value* scale = buffer.find("scale"); scale != nullptr && first != "random") {
     buffer.fail(*scale, R"("scale" goes only with "random")");
   }
+  if (const Value* key = buffer.find("key"); key != nullptr && first != "file") {
+    buffer.fail(*key, R"("key" goes only with "file")");
+  }
 }
 
 // The shape of nested lists, going by the first item of each.
@@ -60,8 +63,16 @@ Shape nesting_of(const Value& data) {
   return shape;
 }
 
+bool starts_with_bool(const Value* data) {
+  while (data != nullptr && data->is<Value::List>()) {
+    data = data->as_list().empty() ? nullptr : &data->as_list().front();
+  }
+  return data != nullptr && data->is<bool>();
+}
+
 // `dtype` is the declared one, if any.
 ops::Number number_for(std::optional<DType> dtype, const Value& value) {
+  if (value.is<bool>() && dtype == DType::kBool) return std::int64_t{value.as_bool() ? 1 : 0};
   const ops::Number number = number_of(value);
   graph::require_storable(dtype.value_or(kDefaultDType), number);
   if (!dtype) graph::require_whole_in_float32(number);
@@ -109,47 +120,51 @@ Array read_data(const Section& buffer, const Value& data, const std::optional<Sh
   });
 }
 
-Array to_bfloat16(const Array& array) {
-  const TensorType type{array.type().shape, DType::kBFloat16};
-  const std::shared_ptr<void> bytes = allocate_host(type.size_bytes());
-  std::ranges::transform(array.values<float>(), static_cast<kernels::BFloat16*>(bytes.get()),
-                         kernels::convert<kernels::BFloat16, float>);
-  return {type, bytes};
-}
-
-Array read_file(const Section& buffer, const Value& file, std::optional<DType> dtype) {
-  const std::filesystem::path path =
-      buffer.origin().directory / buffer.read("file", file, &Value::as_string);
+Array read_file(const Section& buffer, const Value& file, const std::optional<Shape>& shape,
+                std::optional<DType> dtype, ArrayFiles& files) {
+  const ArrayFiles::Entry entry{
+      buffer.origin().directory / buffer.read("file", file, &Value::as_string),
+      buffer.get("key", &Value::as_string), dtype};
+  TensorType stored;
   try {
-    const Array array = load_npy(path);
-    const bool widened = dtype == DType::kBFloat16 && array.type().dtype == DType::kFloat32;
-    return widened ? to_bfloat16(array) : array;
+    stored = files.stored_type(entry);
+    if (!shape || shape == stored.shape) return files.read(entry);
   } catch (const Error& error) {
     fail(buffer.origin(), file, buffer.subject() + ": " + error.what(), error.code());
   }
+  buffer.fail(
+      buffer.value(),
+      fmt::format("it is declared as {}, but its file holds {}",
+                  to_string(TensorType{shape.value_or(Shape{}), dtype.value_or(stored.dtype)}),
+                  to_string(stored)));
 }
 
-BufferSpec read_spec(const DagOrigin& origin, const std::string& name, const Value& value) {
+}  // namespace
+
+BufferSpec read_spec(const DagOrigin& origin, const std::string& name, const Value& value,
+                     ArrayFiles& files) {
   const Section buffer(origin, value, "buffer " + quote(name));
   if (name.empty()) buffer.fail(value, "a name cannot be empty");
   buffer.allow_only(kFields);
   const bool external = buffer.get("external", &Value::as_bool).value_or(false);
   require_one_source(buffer, external);
   const std::optional<Shape> shape = buffer.get("shape", shape_of);
-  const std::optional<DType> dtype = buffer.get("dtype", dtype_of);
+  std::optional<DType> dtype = buffer.get("dtype", dtype_of);
+  if (!dtype && (starts_with_bool(buffer.find("data")) || starts_with_bool(buffer.find("fill")))) {
+    dtype = DType::kBool;
+  }
   BufferSpec spec{.name = name,
                   .memory = buffer.get("memory", memory_of).value_or(Memory::kDevice)};
 
   const Value* file = buffer.find("file");
   const Value* data = buffer.find("data");
   if (file != nullptr || data != nullptr) {
-    Array array =
-        file != nullptr ? read_file(buffer, *file, dtype) : read_data(buffer, *data, shape, dtype);
+    Array array = file != nullptr ? read_file(buffer, *file, shape, dtype, files)
+                                  : read_data(buffer, *data, shape, dtype);
     spec.type = {shape.value_or(array.type().shape), dtype.value_or(array.type().dtype)};
     if (spec.type != array.type()) {
-      buffer.fail(value,
-                  fmt::format("it is declared as {}, but its {} holds {}", to_string(spec.type),
-                              file != nullptr ? "file" : "data", to_string(array.type())));
+      buffer.fail(value, fmt::format("it is declared as {}, but its data holds {}",
+                                     to_string(spec.type), to_string(array.type())));
     }
     spec.contents = std::move(array);
     return spec;
@@ -169,10 +184,10 @@ BufferSpec read_spec(const DagOrigin& origin, const std::string& name, const Val
   return spec;
 }
 
-}  // namespace
 }  // namespace launcher::format
 
 launcher::BufferSpec launcher::read_buffer(const DagOrigin& origin, const std::string& name,
                                            const Value& value) {
-  return format::read_spec(origin, name, value);
+  ArrayFiles files;
+  return format::read_spec(origin, name, value, files);
 }

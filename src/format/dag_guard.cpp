@@ -46,11 +46,22 @@ void guard_named_buffer(Open open) {
   }
 }
 
+/// A plugin's operation may have a field of such a name too, which then holds no objects.
+bool is_body(const OpenValue& field) {
+  return (field.name == "tasks" || field.name == "then" || field.name == "else") &&
+         field.non_numbers != 0;
+}
+
 void guard_task(Open open) {
   require_few_fields(open.front());
   if (open.size() < 2 || open.front().is_list) return;
   const OpenValue& field = open[1];
   if (field.name == "id" || field.name == "op" || field.name == "notify") require_short(field);
+  if (is_body(field)) {
+    require_objects(field, /*is_list=*/true);
+    if (open.size() > 2) guard_task(open.subspan(2));
+    return;
+  }
   require_at_most(
       field, field.name == "out" || field.name == "args" ? format::kMaxOutputs : kMaxListItems);
 }

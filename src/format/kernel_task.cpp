@@ -10,7 +10,8 @@ constexpr auto kFields =
     std::to_array<std::string_view>({"id", "op", "after", "notify", "module", "source", "entry",
                                      "grid", "block", "shared_bytes", "args"});
 constexpr auto kArgumentKinds = std::to_array<std::string_view>(
-    {"in", "out", "inout", "int32", "int64", "uint8", "float32", "float64", "float16", "bfloat16"});
+    {"in", "out", "inout", "int32", "int64", "uint8", "float32", "float64", "float16", "bfloat16",
+     "bool", "int8", "int16", "uint16", "uint32"});
 
 std::array<std::int64_t, 3> extents_of(const Value& value) {
   std::array<std::int64_t, 3> extents{1, 1, 1};

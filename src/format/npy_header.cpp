@@ -20,7 +20,12 @@ constexpr auto kTypeCodes = std::to_array<TypeCode>({{"f4", DType::kFloat32},
                                                      {"i4", DType::kInt32},
                                                      {"i8", DType::kInt64},
                                                      {"u1", DType::kUInt8},
-                                                     {"b1", DType::kUInt8}});
+                                                     {"b1", DType::kBool},
+                                                     {"i1", DType::kInt8},
+                                                     {"i2", DType::kInt16},
+                                                     {"u2", DType::kUInt16},
+                                                     {"u4", DType::kUInt32},
+                                                     {"u8", DType::kInt64}});
 
 [[noreturn]] void damaged() { ops::refuse("its header is damaged"); }
 
@@ -94,8 +99,8 @@ DType dtype_of(std::string_view descr) {
   const auto* found = std::ranges::find(kTypeCodes, code, &TypeCode::first);
   if (found == kTypeCodes.end()) {
     ops::refuse(
-        "its type {} is not supported; save it as float16, float32, float64, int32, int64, "
-        "uint8 or bool",
+        "its type {} is not supported; save it as float16, float32, float64, an integer type "
+        "or bool",
         quote(descr));
   }
   return found->second;
@@ -103,7 +108,7 @@ DType dtype_of(std::string_view descr) {
 
 }  // namespace
 
-NpyHeader parse_npy_header(std::string_view dictionary) {
+StoredArray parse_npy_header(std::string_view dictionary) {
   std::optional<std::string_view> descr;
   std::optional<bool> fortran_order;
   std::optional<Shape> shape;
@@ -124,7 +129,8 @@ NpyHeader parse_npy_header(std::string_view dictionary) {
     }
   });
   if (!descr || !fortran_order || !shape) damaged();
-  return {{*shape, dtype_of(*descr)}, descr->starts_with('>'), *fortran_order};
+  return {
+      {*shape, dtype_of(*descr)}, descr->starts_with('>'), *fortran_order, descr->ends_with("u8")};
 }
 
 std::string npy_preamble(const TensorType& type) {

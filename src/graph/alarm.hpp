@@ -1,8 +1,9 @@
 #pragma once
 
 // Some tasks fail the job for the values that they meet: an integer `sum` that does not fit its
-// type, and an integer `div` by a zero. A kernel cannot throw, so each run has a word in pinned
-// memory, where such a task leaves its mark. The run reads it when its tasks have ended.
+// type, an integer `div` by a zero, an index out of range, a loop at its limit. A kernel cannot
+// throw, so each run has a word in pinned memory, where such a task leaves its mark. The run reads
+// it when its tasks have ended.
 
 #include <cstdint>
 
@@ -22,7 +23,13 @@ inline std::uintptr_t mark_of(std::span<const BufferId> writes) {
   return reinterpret_cast<std::uintptr_t>(writes.data());
 }
 
-/// The failure of a run that left `mark`. `structure` is the form that ran, fused or not.
+inline std::uintptr_t mark_of(const Control& loop) {
+  return reinterpret_cast<std::uintptr_t>(&loop);
+}
+
+std::string cause_of_overrun(const Structure& structure, const Control& loop);
+
+/// The failure of a run that left `mark`. `structure` is the form that ran, rewritten or not.
 Error alarm_error(const Structure& structure, std::uintptr_t mark);
 
 }  // namespace launcher::graph

@@ -16,8 +16,9 @@
 namespace launcher {
 namespace {
 
-constexpr auto kDTypeNames = std::to_array<std::string_view>(
-    {"float32", "float64", "float16", "bfloat16", "int32", "int64", "uint8"});
+constexpr auto kDTypeNames =
+    std::to_array<std::string_view>({"float32", "float64", "float16", "bfloat16", "int32", "int64",
+                                     "uint8", "bool", "int8", "int16", "uint16", "uint32"});
 
 template <typename T>
 T load(const std::byte* address) {
@@ -54,7 +55,7 @@ DType parse_dtype(std::string_view name) {
 }
 
 std::size_t size_of(DType dtype) noexcept {
-  constexpr std::array<std::size_t, kDTypeNames.size()> kSizes{4, 8, 2, 2, 4, 8, 1};
+  constexpr std::array<std::size_t, kDTypeNames.size()> kSizes{4, 8, 2, 2, 4, 8, 1, 1, 1, 2, 2, 4};
   return kSizes[static_cast<std::size_t>(dtype)];
 }
 
@@ -115,7 +116,16 @@ double Array::at(std::size_t index) const {
       return load<std::int32_t>(address);
     case DType::kInt64:
       return static_cast<double>(load<std::int64_t>(address));
+    case DType::kInt8:
+      return load<std::int8_t>(address);
+    case DType::kInt16:
+      return load<std::int16_t>(address);
+    case DType::kUInt16:
+      return load<std::uint16_t>(address);
+    case DType::kUInt32:
+      return load<std::uint32_t>(address);
     case DType::kUInt8:
+    case DType::kBool:
       break;
   }
   return load<std::uint8_t>(address);

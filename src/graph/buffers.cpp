@@ -81,6 +81,18 @@ BufferId graph::Access::append(Graph& graph, Buffer buffer, Contents contents) {
   return id;
 }
 
+Graph graph::Access::show(const Graph& around, const Structure& body) {
+  Graph graph(around.registry_);
+  Structure& structure = edit(graph) = body;
+  for (std::uint32_t i = 0; i < body.buffers.size(); ++i) {
+    const Buffer& buffer = body.buffers[i];
+    if (!buffer.name.empty()) structure.buffers_by_name.add(buffer.name, i);
+    graph.contents_->push_back(buffer.storage == Storage::kExternal ? Contents(External{})
+                                                                    : Contents(Temporary{}));
+  }
+  return graph;
+}
+
 Graph::Graph(Registry registry)
     : registry_(std::move(registry)),
       structure_(std::make_shared<graph::Structure>()),
@@ -102,7 +114,7 @@ BufferId Graph::buffer(const Array& array) {
 }
 
 BufferId Graph::view(BufferId base, std::size_t offset_bytes, TensorType type) {
-  const graph::Buffer& whole = structure_->checked(base);
+  const graph::Buffer& whole = structure_->usable(base);
   graph::Buffer part =
       graph::make_buffer(*structure_, {}, std::move(type), whole.memory, Storage::kView);
   if (offset_bytes > whole.size_bytes || part.size_bytes > whole.size_bytes - offset_bytes) {
@@ -132,7 +144,7 @@ void Graph::set_contents(BufferId buffer, Contents contents) {
 }
 
 void Graph::output(BufferId buffer, std::string name) {
-  const graph::Buffer& root = structure_->buffer(structure_->checked(buffer).root);
+  const graph::Buffer& root = structure_->buffer(structure_->usable(buffer).root);
   if (root.storage == Storage::kTemporary && !root.written) {
     refuse(buffer_name(buffer), "it cannot be an output before a task writes it");
   }

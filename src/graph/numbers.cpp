@@ -15,8 +15,11 @@ bool fits_integer(DType dtype, const Number& number) {
   // Numbers below the range round to -2^63, so that one counts only when given as an integer.
   if (real != nullptr && (std::trunc(*real) != *real || std::abs(*real) >= 0x1p63)) return false;
   const auto whole = std::visit([](auto x) { return static_cast<std::int64_t>(x); }, number);
-  if (dtype == DType::kUInt8) return std::in_range<std::uint8_t>(whole);
-  return dtype == DType::kInt64 || std::in_range<std::int32_t>(whole);
+  if (dtype == DType::kInt64) return true;
+  const std::int64_t values = dtype == DType::kBool ? 2 : std::int64_t{1} << (8 * size_of(dtype));
+  const bool is_signed = dtype == DType::kInt8 || dtype == DType::kInt16 || dtype == DType::kInt32;
+  const std::int64_t lowest = is_signed ? -values / 2 : 0;
+  return whole >= lowest && whole < lowest + values;
 }
 
 // Each limit is half a step past the type's largest value.

@@ -13,7 +13,9 @@ void mix(std::size_t& seed, std::size_t value) {
   seed = (std::rotl(seed, 23) ^ value) * 0x9e3779b97f4a7c15U;
 }
 
-void mix(std::size_t& seed, const std::string& text) { mix(seed, std::hash<std::string>{}(text)); }
+void mix(std::size_t& seed, std::string_view text) {
+  mix(seed, std::hash<std::string_view>{}(text));
+}
 
 void mix(std::size_t& seed, const TensorType& type) {
   mix(seed, static_cast<std::size_t>(type.dtype));
@@ -23,6 +25,8 @@ void mix(std::size_t& seed, const TensorType& type) {
 void mix_value(std::size_t& seed, const Value& value) {
   if (value.is_number()) {
     mix(seed, std::bit_cast<std::size_t>(value.as_number()));
+  } else if (value.is<bool>()) {
+    mix(seed, value.as_bool() ? 1 : 0);
   } else if (value.is<std::string>()) {
     mix(seed, value.as_string());
   } else if (value.is<Value::List>()) {
@@ -30,6 +34,26 @@ void mix_value(std::size_t& seed, const Value& value) {
   } else if (value.is<Value::Object>()) {
     for (const auto& member : value.as_object()) mix_value(seed, member.second);
   }
+}
+
+void mix(std::size_t& seed, const OpCall& call) {
+  for (const OpCall::Input& input : call.inputs) {
+    if (const auto* type = std::get_if<TensorType>(&input)) {
+      mix(seed, *type);
+    } else if (const auto* number = std::get_if<double>(&input)) {
+      mix(seed, std::bit_cast<std::size_t>(*number));
+    } else {
+      mix(seed, static_cast<std::size_t>(std::get<std::int64_t>(input)));
+    }
+  }
+  for (const TensorType& type : call.outputs) mix(seed, type);
+  for (const auto& field : call.fields) mix_value(seed, field.second);
+}
+
+template <typename Id>
+void mix_ids(std::size_t& seed, const std::vector<Id>& ids) {
+  mix(seed, ids.size());
+  for (const Id id : ids) mix(seed, index_of(id));
 }
 
 std::size_t host_bytes(const Value& value) {
@@ -58,6 +82,18 @@ bool Call::operator==(const Call& other) const {
          std::ranges::equal(arguments.inputs, other.arguments.inputs, same_input);
 }
 
+bool Nested::operator==(const Nested& other) const {
+  return imports == other.imports && same(*structure, *other.structure);
+}
+
+const Buffer& Structure::usable(BufferId id) const {
+  if (!checked(id).is_ended) return buffer(id);
+  throw Error(ErrorCode::kInvalidDag,
+              fmt::format("buffer #{} was made inside a loop or a branch, and ended with it; "
+                          "declare it before",
+                          index_of(id)));
+}
+
 const Buffer& Structure::checked(BufferId id) const {
   if (index_of(id) < buffers.size()) return buffer(id);
   throw Error(ErrorCode::kInvalidDag, fmt::format("buffer #{} is not of this graph", index_of(id)));
@@ -77,24 +113,14 @@ std::string Structure::buffer_name(BufferId id) const {
 }
 
 bool same(const Structure& a, const Structure& b) {
-  return &a == &b ||
-         (a.functions.empty() && b.functions.empty() && a.hooks == b.hooks && a.tasks == b.tasks &&
-          a.buffers == b.buffers && a.calls == b.calls && a.outputs == b.outputs);
+  return &a == &b || (a.functions.empty() && b.functions.empty() && a.hooks == b.hooks &&
+                      a.tasks == b.tasks && a.buffers == b.buffers && a.calls == b.calls &&
+                      a.controls == b.controls && a.outputs == b.outputs);
 }
 
 std::size_t hash(const Call& call) {
   std::size_t seed = std::hash<const Operation*>{}(call.operation.get());
-  for (const OpCall::Input& input : call.arguments.inputs) {
-    if (const auto* type = std::get_if<TensorType>(&input)) {
-      mix(seed, *type);
-    } else if (const auto* number = std::get_if<double>(&input)) {
-      mix(seed, std::bit_cast<std::size_t>(*number));
-    } else {
-      mix(seed, static_cast<std::size_t>(std::get<std::int64_t>(input)));
-    }
-  }
-  for (const TensorType& type : call.arguments.outputs) mix(seed, type);
-  for (const auto& field : call.arguments.fields) mix_value(seed, field.second);
+  mix(seed, call.arguments);
   return seed;
 }
 
@@ -106,6 +132,41 @@ std::size_t hash(const Structure& structure) {
     mix(seed, task.call);
     for (const BufferId buffer : task.reads) mix(seed, index_of(buffer));
   }
+  return seed;
+}
+
+std::uint64_t fingerprint(const Structure& structure) {
+  std::size_t seed = structure.tasks.size();
+  for (const Buffer& buffer : structure.buffers) {
+    mix(seed, buffer.type);
+    mix(seed, static_cast<std::size_t>(buffer.memory));
+    mix(seed, static_cast<std::size_t>(buffer.storage));
+    mix(seed, index_of(buffer.root));
+    mix(seed, buffer.offset_bytes);
+  }
+  for (const Call& call : structure.calls) {
+    mix(seed, call.operation->name);
+    mix(seed, call.arguments);
+  }
+  for (const TaskFunction& function : structure.functions) mix(seed, function.target_type().name());
+  for (const Meaning& meaning : structure.meanings) mix(seed, meaning.index());
+  for (const Task& task : structure.tasks) {
+    mix(seed, task.id);
+    mix_ids(seed, task.reads);
+    mix_ids(seed, task.writes);
+    mix_ids(seed, task.after);
+    mix(seed, task.call);
+    mix(seed, task.meaning);
+    mix(seed, static_cast<std::size_t>(task.kind));
+    for (const bool flag : {task.notify, task.traits.replayable, task.traits.early_launch}) {
+      mix(seed, flag ? 1 : 0);
+    }
+  }
+  for (const Control& control : structure.controls) {
+    mix(seed, static_cast<std::size_t>(control.limit));
+    for (const Nested& body : control.bodies) mix(seed, fingerprint(*body.structure));
+  }
+  for (const Output& output : structure.outputs) mix(seed, index_of(output.buffer));
   return seed;
 }
 

@@ -29,6 +29,8 @@ struct Buffer {
   /// Whether some task writes it, or a view of it. Kept for roots only.
   bool written = false;
   bool has_views = false;
+  /// A body made it for its own use, and has ended. No task here may use it.
+  bool is_ended = false;
 
   bool operator==(const Buffer&) const = default;
 };
@@ -51,8 +53,11 @@ struct Task {
   std::uint32_t call = kNone;
   /// An index into Structure::functions, or kNone.
   std::uint32_t function = kNone;
-  /// For a function, an index into Structure::formulas, or kNone.
-  std::uint32_t formula = kNone;
+  /// For a function, an index into Structure::meanings, or kNone.
+  std::uint32_t meaning = kNone;
+  /// For a `while`, `if` or `repeat`, an index into Structure::controls; else kNone. Such a task
+  /// has a call of its own, and reads all that it may write.
+  std::uint32_t control = kNone;
 
   bool operator==(const Task&) const = default;
 };
@@ -64,6 +69,30 @@ struct Call {
 
   /// Numbers compare by their bits: 0.0 is not -0.0.
   bool operator==(const Call& other) const;
+};
+
+/// The tasks that a loop or a branch runs: a graph of their own.
+struct Nested {
+  std::shared_ptr<const Structure> structure;
+  /// For each of its external buffers in turn, the one that it is in the graph around it.
+  std::vector<BufferId> imports;
+
+  bool operator==(const Nested& other) const;
+};
+
+struct Control {
+  enum class Kind : std::uint8_t { kWhile, kIf, kRepeat };
+
+  Kind kind = Kind::kWhile;
+  /// Not for a `repeat`.
+  std::optional<BufferId> condition;
+  /// Its `max_rounds` or `times`.
+  std::int64_t limit = 0;
+  /// One; an `if` has `then` and `else`.
+  std::vector<Nested> bodies;
+
+  [[nodiscard]] bool is_loop() const noexcept { return kind != Kind::kIf; }
+  bool operator==(const Control&) const = default;
 };
 
 struct Output {
@@ -79,25 +108,32 @@ struct Structure {
   std::vector<Task> tasks;
   std::vector<Call> calls;
   std::vector<TaskFunction> functions;
-  std::vector<Pointwise> formulas;
+  std::vector<Meaning> meanings;
+  std::vector<Control> controls;
   std::vector<Output> outputs;
   /// Null if there are none.
   std::shared_ptr<const Hooks> hooks;
-  /// If this is the fused form of a structure, that one; else null. The two have the same buffers
-  /// at the same positions, and the same outputs.
+  /// If passes made this, the structure that the user built; else null. Its buffers come first
+  /// here, at the same positions, and its outputs are the same.
   std::shared_ptr<const Structure> origin;
-  /// With an origin: for each task, the origin's tasks that it stands for, in order.
+  /// With an origin: for each task, the origin's tasks that it does some work of, ascending.
   Adjacency stands_for;
+  /// Those of them that are finished when it is. Each of the origin's tasks is in one row.
+  Adjacency completes;
   NameIndex buffers_by_name;
   std::unordered_map<std::string, BufferId> outputs_by_name;
   std::unordered_multimap<std::size_t, std::uint32_t> calls_by_hash;
   /// The size of the device code that each of its `kernel` operations holds.
   std::unordered_map<const Operation*, std::size_t> code_bytes;
 
+  /// The structure that the user built.
+  [[nodiscard]] const Structure& as_written() const { return origin ? *origin : *this; }
   [[nodiscard]] const Buffer& buffer(BufferId id) const { return buffers[index_of(id)]; }
   [[nodiscard]] const Buffer& root(BufferId id) const { return buffer(buffer(id).root); }
   /// Throws kInvalidDag if `id` is not of this graph.
   [[nodiscard]] const Buffer& checked(BufferId id) const;
+  /// The same, and for one that only a body could use.
+  [[nodiscard]] const Buffer& usable(BufferId id) const;
   [[nodiscard]] std::string_view op_name(std::size_t task) const;
   [[nodiscard]] std::string task_name(std::size_t task) const;
   [[nodiscard]] std::string buffer_name(BufferId id) const;
@@ -107,13 +143,13 @@ struct Structure {
 Buffer make_buffer(const Structure& structure, std::string name, TensorType type, Memory memory,
                    Storage storage);
 
-/// Throws kInvalidDag unless the formula has a result and stays within the task's buffers.
-void check_formula(const Structure& structure, const Task& task, const Pointwise& formula);
-
 /// Functions cannot be compared, so a structure that holds any is the same only as itself.
 bool same(const Structure& a, const Structure& b);
 std::size_t hash(const Structure& structure);
 std::size_t hash(const Call& call);
+/// Equal in every process for graphs that look alike. Of a function it sees only the type, so
+/// nothing but speed may rest on it.
+std::uint64_t fingerprint(const Structure& structure);
 /// About what it takes of the host's memory, apart from its origin.
 std::size_t host_bytes(const Structure& structure);
 
@@ -133,6 +169,8 @@ struct Access {
   }
   /// The structure, first copied if it is shared.
   static Structure& edit(Graph& graph);
+  /// A graph to look at, with no data.
+  static Graph show(const Graph& around, const Structure& body);
   static BufferId append(Graph& graph, Buffer buffer, Contents contents);
 };
 

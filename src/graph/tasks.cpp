@@ -5,38 +5,24 @@
 
 #include <algorithm>
 
-#include "graph/structure.hpp"
+#include "graph/meaning.hpp"
+#include "graph/refuse.hpp"
 #include "launcher/text.hpp"
 
 namespace launcher {
 namespace {
 
 using graph::Buffer;
+using graph::refuse;
 using graph::Storage;
 using graph::Structure;
 using graph::Task;
 using graph::TaskKind;
 
-template <typename... Args>
-[[noreturn]] void refuse(fmt::format_string<Args...> problem, Args&&... args) {
-  throw Error(ErrorCode::kInvalidDag, fmt::format(problem, std::forward<Args>(args)...));
-}
-
 void check_task(const Structure& structure, TaskId task) {
   if (index_of(task) >= structure.tasks.size()) {
     refuse("task #{} is not of this graph", index_of(task));
   }
-}
-
-void check_uses(const Structure& structure, const Task& task) {
-  for (const BufferId id : task.reads) {
-    const Buffer& root = structure.buffer(structure.checked(id).root);
-    if (root.storage == Storage::kTemporary && !root.written) {
-      refuse("it reads {} before any task writes it", quote(structure.buffer_name(id)));
-    }
-  }
-  for (const BufferId id : task.writes) static_cast<void>(structure.checked(id));
-  for (const TaskId earlier : task.after) check_task(structure, earlier);
 }
 
 TaskId append(Structure& structure, Task task) {
@@ -60,13 +46,18 @@ TaskId append_function(Graph& owner, TaskSpec spec, TaskFunction function, TaskK
   try {
     if (!function) refuse("its function is empty");
     check_uses(structure, task);
-    if (spec.pointwise) graph::check_formula(structure, task, *spec.pointwise);
+    if (spec.pointwise) {
+      if (!graph::is_opaque(spec.meaning)) refuse("give it a formula or a meaning, not both");
+      spec.meaning = std::move(*spec.pointwise);
+    }
+    graph::complete(spec.meaning);
+    graph::check_within(structure, task, spec.meaning);
   } catch (...) {
     graph::blame_new_task(owner, task.id, kind == TaskKind::kHost ? "host" : "function");
   }
-  if (spec.pointwise) {
-    task.formula = static_cast<std::uint32_t>(structure.formulas.size());
-    structure.formulas.push_back(std::move(*spec.pointwise));
+  if (!graph::is_opaque(spec.meaning)) {
+    task.meaning = static_cast<std::uint32_t>(structure.meanings.size());
+    structure.meanings.push_back(std::move(spec.meaning));
   }
   structure.functions.push_back(std::move(function));
   return append(structure, std::move(task));
@@ -176,41 +167,30 @@ OpCall gather(const Structure& structure, OpSpec& spec, Task& task) {
   return call;
 }
 
-void check_within(const Structure& structure, const Strided& array, std::span<const BufferId> ids,
-                  std::string_view verb) {
-  if (array.buffer >= ids.size()) {
-    refuse("its formula {0} the buffer at position {1}, but the task {0} only {2}", verb,
-           array.buffer, ids.size());
-  }
-  if (array.type.elements() == 0) return;
-  std::int64_t last = array.offset;
-  for (std::size_t d = 0; d < array.strides.size(); ++d) {
-    last += array.strides[d] * (array.type.shape[d] - 1);
-  }
-  const Buffer& buffer = structure.buffer(ids[array.buffer]);
-  const std::size_t element_bytes = size_of(array.type.dtype);
-  const std::size_t end_bytes = static_cast<std::size_t>(last + 1) * element_bytes;
-  if (end_bytes > buffer.size_bytes) {
-    refuse("its formula {} up to byte {} of {}, which has {}", verb, end_bytes,
-           quote(structure.buffer_name(ids[array.buffer])), buffer.size_bytes);
-  }
-  if (buffer.offset_bytes % element_bytes != 0) {
-    refuse("its formula {} {} as {}, for which it is not aligned", verb,
-           quote(structure.buffer_name(ids[array.buffer])), to_string(array.type.dtype));
-  }
-}
-
 }  // namespace
 
-void graph::check_formula(const Structure& structure, const Task& task, const Pointwise& formula) {
-  if (task.kind != TaskKind::kDevice) refuse("a host task cannot have a formula");
-  if (formula.terms().empty()) refuse("its formula is empty");
-  check_within(structure, formula.output(), task.writes, "writes");
-  for (const Pointwise::Definition& term : formula.terms()) {
-    if (const auto* input = std::get_if<Strided>(&term)) {
-      check_within(structure, *input, task.reads, "reads");
+void graph::check_uses(const Structure& structure, const Task& task) {
+  for (const BufferId id : task.reads) {
+    const Buffer& root = structure.buffer(structure.usable(id).root);
+    if (root.storage == Storage::kTemporary && !root.written) {
+      refuse("it reads {} before any task writes it", quote(structure.buffer_name(id)));
     }
   }
+  for (const BufferId id : task.writes) static_cast<void>(structure.usable(id));
+  for (const TaskId earlier : task.after) check_task(structure, earlier);
+}
+
+std::string_view graph::why_unrecordable(const Structure& structure, const Task& task) {
+  if (task.kind == TaskKind::kHost) return "runs on the host";
+  if (task.notify) return "has notify set";
+  if (task.kind == TaskKind::kDevice) {
+    if (task.traits.replayable) return "";
+    return task.control == kNone ? "is not declared replayable"
+                                 : "needs the host, for its condition or a task of its body";
+  }
+  const bool pageable = structure.buffer(task.reads[0]).memory == Memory::kHost ||
+                        structure.buffer(task.writes[0]).memory == Memory::kHost;
+  return pageable ? "copies pageable memory" : "";
 }
 
 void graph::blame_new_task(const Graph& graph, const std::string& id, std::string_view op) {

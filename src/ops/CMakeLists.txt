@@ -1,8 +1,9 @@
 find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 
 launcher_layer(ops
-  builtins.cpp call.cpp contents.cpp delay.cpp formula.cpp geometry.cpp input_file.cpp matmul.cpp
-  matmul_cpu.cpp plugin.cpp pointwise.cpp rearrange.cpp reduce.cpp shared_library.cpp
+  builtins.cpp call.cpp contents.cpp delay.cpp formula.cpp geometry.cpp indexing.cpp input_file.cpp
+  logic.cpp matmul.cpp matmul_cpu.cpp norm.cpp plugin.cpp points.cpp pointwise.cpp rearrange.cpp
+  reduce.cpp shared_library.cpp
   kernel/image.cpp kernel/module.cpp kernel/operation.cpp kernel/parameters.cpp kernel/snapshot.cpp)
 target_link_libraries(launcher_ops PRIVATE Eigen3::Eigen ${CMAKE_DL_LIBS})
 # Random contents are the same bits on every device only if no multiply and add are fused.

@@ -30,8 +30,8 @@ std::vector<Operation> builtin_operations() {
   std::vector<Operation> all{ops::matmul_operation(), ops::delay_operation(),
                              ops::kernel_operation({}), transfer_operation("upload"),
                              transfer_operation("download")};
-  for (auto* family :
-       {ops::pointwise_operations, ops::reduce_operations, ops::rearrange_operations}) {
+  for (auto* family : {ops::pointwise_operations, ops::reduce_operations, ops::rearrange_operations,
+                       ops::logic_operations, ops::indexing_operations, ops::norm_operations}) {
     std::ranges::move(family(), std::back_inserter(all));
   }
   for (Operation& operation : all) {
@@ -42,6 +42,16 @@ std::vector<Operation> builtin_operations() {
 }
 
 }  // namespace
+
+Operation ops::on_both(Operation operation,
+                       std::function<PreparedOp(const OpCall&, DeviceKind)> prepare) {
+  operation.cuda = LAUNCHER_IF_CUDA(
+      [prepare](const OpCall& call, PrepareContext&) { return prepare(call, DeviceKind::kCuda); });
+  operation.cpu = [prepare = std::move(prepare)](const OpCall& call, PrepareContext&) {
+    return prepare(call, DeviceKind::kCpu);
+  };
+  return operation;
+}
 
 Registry::Registry() {
   // Plans are found again by the identity of their operations, so all registries share these.

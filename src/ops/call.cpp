@@ -43,15 +43,64 @@ void require_float(std::string_view op, const TensorType& type) {
          to_string(type.dtype));
 }
 
+void require_arithmetic(std::string_view op, DType dtype) {
+  if (dtype == DType::kBool) refuse("{} needs numbers, not bool; convert it with \"cast\"", op);
+}
+
 void require_operand(DType dtype, const Number& number) {
   if (is_integer(dtype)) graph::require_storable(dtype, number);
 }
 
-std::size_t axis_of(const OpCall& call, const TensorType& type, std::int64_t fallback) {
-  const std::int64_t axis = field(call, "axis", &Value::as_integer).value_or(fallback);
+namespace {
+
+std::size_t from_front(std::int64_t axis, const TensorType& type) {
   const std::int64_t rank = std::ssize(type.shape);
   if (axis < -rank || axis >= rank) refuse("{} has no axis {}", to_string(type), axis);
   return static_cast<std::size_t>(axis < 0 ? axis + rank : axis);
+}
+
+}  // namespace
+
+std::size_t axis_of(const OpCall& call, const TensorType& type, std::int64_t fallback) {
+  return from_front(field(call, "axis", &Value::as_integer).value_or(fallback), type);
+}
+
+std::optional<Shape> integers_field(const OpCall& call, std::string_view name) {
+  return field(call, name, [](const Value& value) {
+    if (!value.is<Value::List>()) return Shape{value.as_integer()};
+    if (value.as_list().size() > kMaxDimensions) {
+      refuse("it has {} items; the limit is {}", value.as_list().size(), kMaxDimensions);
+    }
+    Shape numbers(value.as_list().size());
+    std::ranges::transform(value.as_list(), numbers.begin(), &Value::as_integer);
+    return numbers;
+  });
+}
+
+std::optional<std::vector<std::size_t>> axes_field(const OpCall& call, std::string_view name,
+                                                   const TensorType& type) {
+  const std::optional<Shape> given = integers_field(call, name);
+  if (!given) return std::nullopt;
+  std::vector<std::size_t> axes;
+  for (const std::int64_t axis : *given) {
+    axes.push_back(from_front(axis, type));
+    if (std::ranges::count(axes, axes.back()) > 1)
+      refuse("\"{}\" names axis {} twice", name, axes.back());
+  }
+  return axes;
+}
+
+std::vector<Pointwise::Argument> read_inputs(Pointwise& formula, const OpCall& call) {
+  std::vector<Pointwise::Argument> arguments;
+  std::size_t buffers = 0;
+  for (const OpCall::Input& input : call.inputs) {
+    if (const auto* type = std::get_if<TensorType>(&input)) {
+      arguments.emplace_back(formula.read({.buffer = buffers++, .type = *type}));
+    } else {
+      std::visit([&](auto number) { arguments.emplace_back(number); }, number_of(input));
+    }
+  }
+  return arguments;
 }
 
 float estimate_us(double bytes, double flops, double flops_per_us) {

@@ -10,17 +10,14 @@
 #include <utility>
 
 #include "graph/numbers.hpp"
+#include "graph/refuse.hpp"
 #include "launcher/error.hpp"
 #include "launcher/operation.hpp"
 
 namespace launcher::ops {
 
 using graph::Number;
-
-template <typename... Args>
-[[noreturn]] void refuse(fmt::format_string<Args...> problem, Args&&... args) {
-  throw Error(ErrorCode::kInvalidDag, fmt::format(problem, std::forward<Args>(args)...));
-}
+using graph::refuse;
 
 /// Refuses a call with fewer than `least` or more than `most` inputs. `wanted` says so in words.
 void require_inputs(std::string_view op, const OpCall& call, std::size_t least, std::size_t most,
@@ -33,6 +30,8 @@ Number number_of(const OpCall::Input& input);
 const TensorType& only_input(std::string_view op, const OpCall& call);
 void require_same_dtype(std::string_view op, const TensorType& a, const TensorType& b);
 void require_float(std::string_view op, const TensorType& type);
+/// Refuses `bool`.
+void require_arithmetic(std::string_view op, DType dtype);
 /// Refuses a fraction, or a number out of range, for arithmetic on an integer type.
 void require_operand(DType dtype, const Number& number);
 
@@ -51,6 +50,16 @@ auto field(const OpCall& call, std::string_view name, Convert convert)
 
 /// The "axis" field, else `fallback`, counted from the front. Refuses one that `type` lacks.
 std::size_t axis_of(const OpCall& call, const TensorType& type, std::int64_t fallback);
+
+/// The field as a list of whole numbers, for which one number may stand; or nothing if it is
+/// absent.
+std::optional<Shape> integers_field(const OpCall& call, std::string_view name);
+/// The same as axes of `type`, counted from the front. Refuses one that it lacks, or a repeat.
+std::optional<std::vector<std::size_t>> axes_field(const OpCall& call, std::string_view name,
+                                                   const TensorType& type);
+
+/// Each of the call's inputs, as an argument for `formula`.
+std::vector<Pointwise::Argument> read_inputs(Pointwise& formula, const OpCall& call);
 
 /// One output, written by our own kernels at the speed of memory.
 OpSignature memory_bound(TensorType output, std::size_t bytes_read);

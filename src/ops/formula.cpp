@@ -1,40 +1,17 @@
 // The class Pointwise, which is here because it knows the arithmetic by name.
 #include <algorithm>
 
+#include "graph/strides.hpp"
 #include "kernels/dispatch.hpp"
 #include "kernels/formulas.hpp"
 #include "launcher/pointwise.hpp"
 #include "launcher/text.hpp"
 #include "ops/call.hpp"
-#include "ops/geometry.hpp"
 
 namespace launcher {
 namespace {
 
 using ops::refuse;
-
-// Leaves the strides explicit, and the offsets of all elements far from overflowing.
-void complete(Strided& array) {
-  const Shape& shape = array.type.shape;
-  const bool empty = array.type.elements() == 0;
-  if (array.strides.empty())
-    array.strides = empty ? Shape(shape.size()) : ops::dense_strides(shape);
-  if (array.strides.size() != shape.size()) {
-    refuse("{} cannot have the strides {}", to_string(array.type), to_string(array.strides));
-  }
-  const auto in_range = [](std::int64_t step, std::int64_t count) {
-    return step >= 0 && step <= static_cast<std::int64_t>(kMaxBufferBytes) / count;
-  };
-  bool fits = in_range(array.offset, 1);
-  for (std::size_t d = 0; d < shape.size(); ++d) {
-    if (empty || shape[d] == 1) array.strides[d] = 0;
-    fits = fits && (empty || in_range(array.strides[d], shape[d]));
-  }
-  if (!fits) {
-    refuse("the offset {} or one of the strides {} is negative or too large", array.offset,
-           to_string(array.strides));
-  }
-}
 
 void check_operation(const std::string& op, DType dtype, std::size_t argument_count) {
   std::vector<std::string_view> names{"cast"};
@@ -56,21 +33,11 @@ void check_operation(const std::string& op, DType dtype, std::size_t argument_co
 }  // namespace
 
 Pointwise::Pointwise(Strided output) : output_(std::move(output)) {
-  complete(output_);
-  if (output_.type.elements() != 0 && !ops::is_one_to_one(output_.type.shape, output_.strides)) {
-    refuse("an output of {} with the strides {} may overlap itself", to_string(output_.type),
-           to_string(output_.strides));
-  }
+  graph::complete_output(output_);
 }
 
 Pointwise::Term Pointwise::read(Strided input) {
-  complete(input);
-  const Shape& shape = output_.type.shape;
-  if (ops::broadcast_shapes(input.type.shape, shape) != shape) {
-    refuse("cannot broadcast {} to {}", to_string(input.type.shape), to_string(shape));
-  }
-  input.strides.insert(input.strides.begin(), shape.size() - input.strides.size(), 0);
-  input.type.shape = shape;
+  graph::broadcast(input, output_.type.shape);
   terms_.emplace_back(std::move(input));
   return static_cast<Term>(terms_.size() - 1);
 }

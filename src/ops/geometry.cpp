@@ -5,41 +5,8 @@
 #include "ops/call.hpp"
 
 namespace launcher::ops {
-namespace {
 
-std::int64_t extent_from_back(const Shape& shape, std::size_t position) {
-  return position < shape.size() ? shape[shape.size() - 1 - position] : 1;
-}
-
-}  // namespace
-
-std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b) {
-  Shape shape(std::max(a.size(), b.size()));
-  for (std::size_t i = 0; i < shape.size(); ++i) {
-    const std::int64_t x = extent_from_back(a, i);
-    const std::int64_t y = extent_from_back(b, i);
-    if (x != y && x != 1 && y != 1) return std::nullopt;
-    shape[shape.size() - 1 - i] = x == 1 ? y : x;
-  }
-  return shape;
-}
-
-Shape dense_strides(const Shape& shape) {
-  Shape strides(shape.size(), 1);
-  for (std::size_t d = shape.size(); d-- > 1;) strides[d - 1] = strides[d] * shape[d];
-  return strides;
-}
-
-bool is_one_to_one(const Shape& shape, const Shape& strides) {
-  for (std::size_t d = 0; d < shape.size(); ++d) {
-    std::int64_t reach = 0;
-    for (std::size_t other = 0; other < shape.size(); ++other) {
-      if (other != d && strides[other] <= strides[d]) reach += strides[other] * (shape[other] - 1);
-    }
-    if (shape[d] > 1 && strides[d] <= reach) return false;
-  }
-  return true;
-}
+using graph::extent_from_back;
 
 BinaryLayout binary_layout(const OpCall::Input& a, const OpCall::Input& b, const TensorType& out) {
   BinaryLayout layout{.dtype = out.dtype};
@@ -79,6 +46,32 @@ BinaryLayout binary_layout(const OpCall::Input& a, const OpCall::Input& b, const
   layout.outer.assign(merged.begin() + 1, merged.end());
   for (const BinaryLayout::Dimension& dimension : layout.outer) layout.rows *= dimension.extent;
   return layout;
+}
+
+std::array<std::int64_t, 2> BinaryLayout::offsets_of(std::int64_t index) const {
+  std::array<std::int64_t, 2> offsets{};
+  for (const Dimension& dimension : outer) {
+    offsets[0] += index % dimension.extent * dimension.stride[0];
+    offsets[1] += index % dimension.extent * dimension.stride[1];
+    index /= dimension.extent;
+  }
+  return offsets;
+}
+
+std::int64_t MatmulLayout::products() const {
+  std::int64_t count = 1;
+  for (const Dimension& dimension : batch) count *= dimension.extent;
+  return count;
+}
+
+std::array<std::int64_t, 2> MatmulLayout::offsets(std::int64_t product) const {
+  std::array<std::int64_t, 2> result{};
+  for (const auto& [extent, a_stride, b_stride] : batch) {
+    result[0] += product % extent * a_stride;
+    result[1] += product % extent * b_stride;
+    product /= extent;
+  }
+  return result;
 }
 
 AxisLayout axis_layout(const Shape& shape, std::size_t axis) {

@@ -51,45 +51,45 @@ const kernels::Compute<T>* widened(const void* data, std::int64_t count,
   }
 }
 
-// The product goes to scratch first, so the output may be any of the inputs.
+// The products go to scratch first, so the output may be any of the inputs.
 template <typename T>
-void matmul_loop(const MatmulLayout& layout, const Addresses& at) {
+void matmul_loop(const MatmulLayout& layout, const std::optional<BinaryLayout>& bias_walk,
+                 const Addresses& at) {
   using Wide = kernels::Compute<T>;
-  auto* product = static_cast<Wide*>(at.scratch);
-  Wide* spare = product + layout.m * layout.n;
-  const Wide* a = widened<T>(at.a, layout.m * layout.k, spare);
-  const Wide* b = widened<T>(at.b, layout.k * layout.n, spare);
-  multiply(layout, a, b, product);
-
-  std::int64_t bias_row_stride = 0;
-  std::int64_t bias_column_stride = 0;
-  if (layout.bias && !layout.bias->shape.empty()) {
-    const Shape& shape = layout.bias->shape;
-    bias_column_stride = shape.back() == 1 ? 0 : 1;
-    bias_row_stride = shape.size() == 1 || shape.front() == 1 ? 0 : shape.back();
+  auto* result = static_cast<Wide*>(at.scratch);
+  const std::int64_t count = layout.products() * layout.m * layout.n;
+  for (std::int64_t product = 0; product < layout.products(); ++product) {
+    const auto [in_a, in_b] = layout.offsets(product);
+    Wide* spare = result + count;
+    const Wide* a = widened<T>(static_cast<const T*>(at.a) + in_a, layout.m * layout.k, spare);
+    const Wide* b = widened<T>(static_cast<const T*>(at.b) + in_b, layout.k * layout.n, spare);
+    multiply(layout, a, b, result + product * layout.m * layout.n);
   }
-  const auto* bias = static_cast<const T*>(at.bias);
-  for (std::int64_t row = 0; row < layout.m; ++row) {
-    for (std::int64_t column = 0; column < layout.n; ++column) {
-      Wide value = product[row * layout.n + column];
-      if (bias != nullptr) {
-        value += convert<Wide>(bias[row * bias_row_stride + column * bias_column_stride]);
-      }
-      static_cast<T*>(at.out)[row * layout.n + column] = convert<T>(value);
+  for (std::int64_t row = 0; bias_walk && row < bias_walk->rows; ++row) {
+    const T* bias = static_cast<const T*>(at.bias) + bias_walk->offsets_of(row)[0];
+    const auto [extent, stride] = bias_walk->row;
+    for (std::int64_t i = 0; i < extent; ++i) {
+      result[row * extent + i] += convert<Wide>(bias[i * stride[0]]);
     }
   }
+  std::transform(result, result + count, static_cast<T*>(at.out), convert<T, Wide>);
 }
 
 template <typename T>
 PreparedOp prepare(const MatmulLayout& layout) {
-  std::int64_t scratch_elements = layout.m * layout.n;
+  std::int64_t scratch_elements = layout.products() * layout.m * layout.n;
   if (kernels::Half<T>) scratch_elements += (layout.m + layout.n) * layout.k;
-  return {[shared = std::make_shared<const MatmulLayout>(layout)](const TaskContext& context) {
-            const Addresses at{context.in(0), context.in(1), shared->bias ? context.in(2) : nullptr,
-                               context.out(), context.scratch};
-            context.stream.enqueue([shared, at] { matmul_loop<T>(*shared, at); });
-          },
-          static_cast<std::size_t>(scratch_elements) * sizeof(kernels::Compute<T>)};
+  std::optional<BinaryLayout> bias_walk;
+  if (layout.bias) bias_walk = binary_layout(*layout.bias, layout.output, layout.output);
+  const auto shared = std::make_shared<const std::pair<MatmulLayout, std::optional<BinaryLayout>>>(
+      layout, std::move(bias_walk));
+  return {
+      [shared](const TaskContext& context) {
+        const Addresses at{context.in(0), context.in(1), shared->second ? context.in(2) : nullptr,
+                           context.out(), context.scratch};
+        context.stream.enqueue([shared, at] { matmul_loop<T>(shared->first, shared->second, at); });
+      },
+      static_cast<std::size_t>(scratch_elements) * sizeof(kernels::Compute<T>)};
 }
 
 }  // namespace

@@ -2,11 +2,13 @@
 #include <cstring>
 
 #include "kernels/dispatch.hpp"
+#include "launcher/text.hpp"
 #include "ops/alarm.hpp"
 #include "ops/builtins.hpp"
 #include "ops/call.hpp"
 #include "ops/cuda/prepare.hpp"
 #include "ops/geometry.hpp"
+#include "ops/points.hpp"
 
 namespace launcher::ops {
 namespace {
@@ -34,16 +36,6 @@ void cast_loop(const void* in, void* out, std::size_t count) {
   }
 }
 
-std::array<std::int64_t, 2> row_offsets(const BinaryLayout& layout, std::int64_t row) {
-  std::array<std::int64_t, 2> offsets{};
-  for (const BinaryLayout::Dimension& dimension : layout.outer) {
-    offsets[0] += row % dimension.extent * dimension.stride[0];
-    offsets[1] += row % dimension.extent * dimension.stride[1];
-    row /= dimension.extent;
-  }
-  return offsets;
-}
-
 template <typename Op, typename T>
 bool binary_loop(const BinaryLayout& layout, std::array<const void*, 2> in, void* out) {
   Compute<T> number{};
@@ -52,7 +44,7 @@ bool binary_loop(const BinaryLayout& layout, std::array<const void*, 2> in, void
   T* to = static_cast<T*>(out);
   bool defined = true;
   for (std::int64_t row = 0; row < layout.rows; ++row, to += run.extent) {
-    const std::array<std::int64_t, 2> first = row_offsets(layout, row);
+    const std::array<std::int64_t, 2> first = layout.offsets_of(row);
     const auto operand = [&](std::size_t side, std::int64_t i) {
       const auto* from = static_cast<const T*>(in[side]);
       return from == nullptr ? number
@@ -80,7 +72,7 @@ PreparedOp on_cpu(std::string_view name, BinaryLoop loop, const OpCall& call) {
   return {[loop, layout, checks = graph::checks_divisor(name, call)](const TaskContext& context) {
     const kernels::Alarm alarm = checks ? alarm_of(context) : kernels::Alarm{};
     context.stream.enqueue([=, in = layout->operands(context), out = context.out()] {
-      if (!loop(*layout, in, out)) raise_on_cpu(alarm);
+      if (!loop(*layout, in, out)) kernels::raise_alarm(alarm);
     });
   }};
 }
@@ -88,16 +80,7 @@ PreparedOp on_cpu(std::string_view name, BinaryLoop loop, const OpCall& call) {
 auto formula_of(const char* name) {
   return [name](const OpCall& call) {
     Pointwise formula({.type = call.outputs[0]});
-    std::vector<Pointwise::Argument> arguments;
-    std::size_t buffers = 0;
-    for (const OpCall::Input& input : call.inputs) {
-      if (const auto* type = std::get_if<TensorType>(&input)) {
-        arguments.emplace_back(formula.read({.buffer = buffers++, .type = *type}));
-      } else {
-        std::visit([&](auto number) { arguments.emplace_back(number); }, number_of(input));
-      }
-    }
-    formula.apply(name, call.outputs[0].dtype, std::move(arguments));
+    formula.apply(name, call.outputs[0].dtype, read_inputs(formula, call));
     return formula;
   };
 }
@@ -109,6 +92,7 @@ Operation unary_operation(const char* name, UnaryLoop (*loop_for)(DType)) {
               [=](const OpCall& call) {
                 const TensorType& in = only_input(name, call);
                 if (loop_for(in.dtype) == nullptr) require_float(name, in);
+                if (name == std::string_view("neg")) require_arithmetic(name, in.dtype);
                 return memory_bound(in, in.size_bytes());
               },
           .cpu = [=](const OpCall& call,
@@ -123,6 +107,9 @@ OpSignature infer_binary(std::string_view name, const OpCall& call) {
   const auto* a = std::get_if<TensorType>(&call.inputs.front());
   const auto* b = std::get_if<TensorType>(&call.inputs.back());
   if (a == nullptr && b == nullptr) refuse("{} needs a buffer, but both inputs are numbers", name);
+  if (name == "add" || name == "sub" || name == "div") {
+    require_arithmetic(name, (a != nullptr ? a : b)->dtype);
+  }
   if (a == nullptr || b == nullptr) {
     const TensorType& buffer = a != nullptr ? *a : *b;
     const Number number = number_of(call.inputs[a != nullptr ? 1 : 0]);
@@ -180,7 +167,24 @@ OpSignature infer_cast(const OpCall& call) {
   return memory_bound({in.shape, parse_dtype(*dtype)}, in.size_bytes());
 }
 
+// A cast to bool is a comparison with zero.
+std::optional<Stages> truth_stages(const OpCall& call) {
+  const DType from = std::get<TensorType>(call.inputs[0]).dtype;
+  if (call.outputs[0].dtype != DType::kBool || from == DType::kBool) return std::nullopt;
+  Stage stage(kernels::PointWork::kLogic, from, call.outputs[0].shape);
+  stage.read_input(0, call, 0, from).args.option = 0b10;
+  return Stages{{std::move(stage)}};
+}
+
+#if LAUNCHER_HAS_CUDA
+PreparedOp cast_on_gpu(const OpCall& call, PrepareContext& context) {
+  const std::optional<Stages> stages = truth_stages(call);
+  return stages ? prepare_stages(*stages, DeviceKind::kCuda) : cuda::cast(call, context);
+}
+#endif
+
 PreparedOp cast_on_cpu(const OpCall& call, PrepareContext& /*context*/) {
+  if (const auto stages = truth_stages(call)) return prepare_stages(*stages, DeviceKind::kCpu);
   return on_cpu(with_type(std::get<TensorType>(call.inputs[0]).dtype,
                           [&]<typename From>(From) {
                             return with_type(call.outputs[0].dtype, []<typename To>(To) {
@@ -188,6 +192,34 @@ PreparedOp cast_on_cpu(const OpCall& call, PrepareContext& /*context*/) {
                             });
                           }),
                 call);
+}
+
+bool is_approximate(const OpCall& call) {
+  const std::string form = field(call, "approximate", &Value::as_string).value_or("none");
+  if (form != "none" && form != "tanh") {
+    refuse(R"("approximate": expected "none" or "tanh", found {})", quote(form));
+  }
+  return form == "tanh";
+}
+
+Operation gelu_operation() {
+  const Operation exact = unary_operation("gelu", unary_loop_for<kernels::Gelu>);
+  const Operation rough = unary_operation("gelu_tanh", unary_loop_for<kernels::GeluTanh>);
+  const auto either = [&](auto part) {
+    return [first = exact.*part, second = rough.*part](const OpCall& call, auto&... rest) {
+      return (is_approximate(call) ? second : first)(call, rest...);
+    };
+  };
+  return {.name = "gelu",
+          .fields = {"approximate"},
+          .infer =
+              [infer = exact.infer](const OpCall& call) {
+                is_approximate(call);
+                return infer(call);
+              },
+          .cpu = either(&Operation::cpu),
+          .cuda = LAUNCHER_IF_CUDA(either(&Operation::cuda)),
+          .pointwise = either(&Operation::pointwise)};
 }
 
 }  // namespace
@@ -199,11 +231,14 @@ std::vector<Operation> pointwise_operations() {
        {"dtype"},
        infer_cast,
        cast_on_cpu,
-       LAUNCHER_IF_CUDA(cuda::cast),
+       LAUNCHER_IF_CUDA(cast_on_gpu),
        formula_of("cast")}};
-  kernels::for_each_op(kernels::UnaryOps{}, [&]<typename Op>(Op) {
-    all.push_back(unary_operation(Op::kName, unary_loop_for<Op>));
+  kernels::for_each_op(kernels::PlainUnaryOps{}, [&]<typename Op>(Op) {
+    if constexpr (!kernels::kSame<Op, kernels::Gelu> && !kernels::kSame<Op, kernels::GeluTanh>) {
+      all.push_back(unary_operation(Op::kName, unary_loop_for<Op>));
+    }
   });
+  all.push_back(gelu_operation());
   kernels::for_each_op(kernels::BinaryOps{}, [&]<typename Op>(Op) {
     all.push_back(binary_operation(Op::kName, binary_loop_for<Op>));
   });

@@ -1,6 +1,7 @@
-// The operations along an axis: `sum`, `mean`, `max` and `softmax`.
+// The operations along an axis: `sum`, `mean`, `max`, `min` and `softmax`.
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "kernels/dispatch.hpp"
 #include "kernels/kernels.hpp"
@@ -9,6 +10,7 @@
 #include "ops/call.hpp"
 #include "ops/cuda/prepare.hpp"
 #include "ops/geometry.hpp"
+#include "ops/points.hpp"
 
 namespace launcher::ops {
 namespace {
@@ -55,7 +57,9 @@ constexpr auto kItself = [](auto value, std::size_t /*column*/) { return value; 
 
 template <Reduction kReduction, typename T>
 void reduce_loop(const AxisLayout& layout, const void* in, void* out) {
-  using Op = std::conditional_t<kReduction == Reduction::kMax, kernels::Maximum, kernels::Add>;
+  using Op = std::conditional_t<
+      kReduction == Reduction::kMax, kernels::Maximum,
+      std::conditional_t<kReduction == Reduction::kMin, kernels::Minimum, kernels::Add>>;
   for_each_tile(layout, [&](std::int64_t outer, std::int64_t column, std::size_t count) {
     const T* first = static_cast<const T*>(in) + outer * layout.length * layout.inner + column;
     Columns<T> results = fold<Op>(layout, first, count, kItself);
@@ -93,10 +97,10 @@ bool exact_sum_loop(const AxisLayout& layout, const T* in, T* out) {
 template <typename T>
 PreparedOp exact_sum_on_cpu(const AxisLayout& layout) {
   return {[=](const TaskContext& context) {
-    context.stream.enqueue(
-        [=, in = context.in<T>(0), out = context.out<T>(), alarm = alarm_of(context)] {
-          if (!exact_sum_loop(layout, in, out)) raise_on_cpu(alarm);
-        });
+    context.stream.enqueue([=, in = static_cast<const T*>(layout.input(context)),
+                            out = context.out<T>(), alarm = alarm_of(context)] {
+      if (!exact_sum_loop(layout, in, out)) kernels::raise_alarm(alarm);
+    });
   }};
 }
 
@@ -120,51 +124,132 @@ void softmax_loop(const AxisLayout& layout, const void* in, void* out) {
 
 PreparedOp on_cpu(AxisLoop loop, const AxisLayout& layout) {
   return {[=](const TaskContext& context) {
-    context.stream.enqueue([=, in = context.in(0), out = context.out()] { loop(layout, in, out); });
+    context.stream.enqueue(
+        [=, in = layout.input(context), out = context.out()] { loop(layout, in, out); });
   }};
 }
 
-AxisLayout reduce_layout(const OpCall& call) {
+// Ascending.
+std::vector<std::size_t> reduced_axes(const OpCall& call) {
   const auto& in = std::get<TensorType>(call.inputs[0]);
-  if (find(call.fields, "axis") != nullptr) return axis_layout(in.shape, axis_of(call, in, 0));
-  return {.length = static_cast<std::int64_t>(in.elements())};
+  std::vector<std::size_t> all(in.shape.size());
+  std::iota(all.begin(), all.end(), 0);
+  std::vector<std::size_t> axes = axes_field(call, "axis", in).value_or(all);
+  std::ranges::sort(axes);
+  return axes;
+}
+
+// Also adds to `stages` a copy that puts the axes side by side, or counts bool as int64, if need
+// be.
+AxisLayout reduce_layout(const OpCall& call, Stages& stages) {
+  const auto& in = std::get<TensorType>(call.inputs[0]);
+  const std::vector<std::size_t> axes = reduced_axes(call);
+  const auto is_reduced = [&](std::size_t axis) { return std::ranges::binary_search(axes, axis); };
+  std::vector<std::size_t> order(in.shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  const bool are_apart = !axes.empty() && axes.back() - axes.front() >= axes.size();
+  if (are_apart) std::ranges::stable_sort(order, {}, is_reduced);
+
+  AxisLayout layout;
+  bool is_past = false;
+  for (const std::size_t axis : order) {
+    is_past = is_past || is_reduced(axis);
+    std::int64_t& kept = is_past ? layout.inner : layout.outer;
+    (is_reduced(axis) ? layout.length : kept) *= in.shape[axis];
+  }
+  const DType dtype = call.outputs[0].dtype;
+  if (!are_apart && dtype == in.dtype) return layout;
+
+  const Shape dense = dense_strides(in.shape);
+  Shape shape;
+  Shape strides;
+  for (const std::size_t axis : order) {
+    shape.push_back(in.shape[axis]);
+    strides.push_back(dense[axis]);
+  }
+  Stage copy(dtype == in.dtype ? kernels::PointWork::kCopy : kernels::PointWork::kWiden, dtype,
+             shape);
+  copy.read(0, input_place(call, 0), in.dtype, strides).out =
+      stages.reserve(in.elements() * size_of(dtype));
+  stages.all.push_back(std::move(copy));
+  layout.staged_bytes = stages.scratch_bytes;
+  return layout;
 }
 
 OpSignature infer_reduce(std::string_view name, Reduction reduction, const OpCall& call) {
   const TensorType& in = only_input(name, call);
   if (reduction == Reduction::kMean) require_float(name, in);
-  TensorType out{{}, in.dtype};
-  std::size_t length = in.elements();
-  if (find(call.fields, "axis") != nullptr) {
-    const std::size_t axis = axis_of(call, in, 0);
-    length = static_cast<std::size_t>(in.shape[axis]);
-    out.shape = in.shape;
-    out.shape.erase(out.shape.begin() + static_cast<std::ptrdiff_t>(axis));
-  }
-  if (reduction == Reduction::kMax && length == 0) {
-    refuse("max of no elements has no value: the input is {}", to_string(in));
+  const bool counts = reduction == Reduction::kSum && in.dtype == DType::kBool;
+  const bool keeps_axes = field(call, "keepdims", &Value::as_bool).value_or(false);
+  const std::vector<std::size_t> axes = reduced_axes(call);
+  TensorType out{{}, counts ? DType::kInt64 : in.dtype};
+  for (std::size_t axis = 0; axis < in.shape.size(); ++axis) {
+    if (!std::ranges::binary_search(axes, axis)) {
+      out.shape.push_back(in.shape[axis]);
+      continue;
+    }
+    if (keeps_axes) out.shape.push_back(1);
+    if (in.shape[axis] == 0 && (reduction == Reduction::kMax || reduction == Reduction::kMin)) {
+      refuse("{} of no elements has no value: the input is {}", name, to_string(in));
+    }
   }
   return memory_bound(std::move(out), in.size_bytes());
 }
 
+using Kind = means::Reduction::Kind;
+
+Meaning meaning_of(Kind kind, const OpCall& call) {
+  const auto& in = std::get<TensorType>(call.inputs[0]);
+  if (in.dtype != call.outputs[0].dtype) return {};
+  means::Reduction reduction{.kind = kind, .axes = reduced_axes(call)};
+  reduction.input.type = reduction.output.type = in;
+  if (kind == Kind::kSoftmax) {
+    if (!in.shape.empty()) reduction.axes = {axis_of(call, in, -1)};
+    return reduction;
+  }
+  Shape& shape = reduction.output.type.shape;
+  for (std::size_t i = reduction.axes.size(); i-- > 0;) {
+    shape.erase(shape.begin() + static_cast<std::ptrdiff_t>(reduction.axes[i]));
+  }
+  return reduction;
+}
+
 template <Reduction kReduction>
-Operation reduce_operation(const char* name) {
-  return {.name = name,
-          .fields = {"axis"},
-          .infer = [name](const OpCall& call) { return infer_reduce(name, kReduction, call); },
-          .cpu =
-              [](const OpCall& call, PrepareContext&) {
-                return with_type(call.outputs[0].dtype, [&]<typename T>(T) {
-                  if constexpr (kReduction == Reduction::kSum && kernels::Integer<T>) {
-                    return exact_sum_on_cpu<T>(reduce_layout(call));
-                  } else {
-                    return on_cpu(reduce_loop<kReduction, T>, reduce_layout(call));
-                  }
-                });
-              },
-          .cuda = LAUNCHER_IF_CUDA([](const OpCall& call, PrepareContext&) {
-            return cuda::reduce(kReduction, call.outputs[0].dtype, reduce_layout(call));
-          })};
+PreparedOp reduce_on([[maybe_unused]] DeviceKind device, DType dtype, const AxisLayout& layout) {
+#if LAUNCHER_HAS_CUDA
+  if (device == DeviceKind::kCuda) return cuda::reduce(kReduction, dtype, layout);
+#endif
+  return with_type(dtype, [&]<typename T>(T) {
+    if constexpr (kReduction == Reduction::kSum && kernels::Integer<T>) {
+      return exact_sum_on_cpu<T>(layout);
+    } else {
+      return on_cpu(reduce_loop<kReduction, T>, layout);
+    }
+  });
+}
+
+template <Reduction kReduction>
+PreparedOp prepare_reduce(const OpCall& call, DeviceKind device) {
+  Stages stages;
+  PreparedOp reduce =
+      reduce_on<kReduction>(device, call.outputs[0].dtype, reduce_layout(call, stages));
+  if (stages.all.empty()) return reduce;
+  return {[first = prepare_stages(stages, device).launch,
+           second = std::move(reduce.launch)](const TaskContext& context) {
+            first(context);
+            second(context);
+          },
+          stages.scratch_bytes + reduce.scratch_bytes};
+}
+
+template <Reduction kReduction>
+Operation reduce_operation(const char* name, Kind kind) {
+  return on_both(
+      {.name = name,
+       .fields = {"axis", "keepdims"},
+       .infer = [name](const OpCall& call) { return infer_reduce(name, kReduction, call); },
+       .meaning = [kind](const OpCall& call) { return meaning_of(kind, call); }},
+      prepare_reduce<kReduction>);
 }
 
 OpSignature infer_softmax(const OpCall& call) {
@@ -193,16 +278,18 @@ PreparedOp softmax_on_cpu(const OpCall& call, PrepareContext& /*context*/) {
 }  // namespace
 
 std::vector<Operation> reduce_operations() {
-  return {reduce_operation<Reduction::kSum>("sum"),
-          reduce_operation<Reduction::kMean>("mean"),
-          reduce_operation<Reduction::kMax>("max"),
-          {"softmax",
-           {"axis"},
-           infer_softmax,
-           softmax_on_cpu,
-           LAUNCHER_IF_CUDA([](const OpCall& call, PrepareContext&) {
+  return {reduce_operation<Reduction::kSum>("sum", Kind::kSum),
+          reduce_operation<Reduction::kMean>("mean", Kind::kMean),
+          reduce_operation<Reduction::kMax>("max", Kind::kMax),
+          reduce_operation<Reduction::kMin>("min", Kind::kMin),
+          {.name = "softmax",
+           .fields = {"axis"},
+           .infer = infer_softmax,
+           .cpu = softmax_on_cpu,
+           .cuda = LAUNCHER_IF_CUDA([](const OpCall& call, PrepareContext&) {
              return cuda::softmax(call.outputs[0].dtype, softmax_layout(call));
-           })}};
+           }),
+           .meaning = [](const OpCall& call) { return meaning_of(Kind::kSoftmax, call); }}};
 }
 
 }  // namespace launcher::ops

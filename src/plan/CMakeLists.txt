@@ -1,1 +1,1 @@
-launcher_layer(plan dag.cpp memory.cpp placement.cpp plan.cpp segments.cpp)
+launcher_layer(plan aliases.cpp dag.cpp memory.cpp placement.cpp plan.cpp schedule.cpp segments.cpp)

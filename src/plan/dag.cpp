@@ -64,7 +64,7 @@ std::vector<Weight> guess_weights(const graph::Structure& structure) {
           static_cast<float>(structure.buffer(task.reads[0]).size_bytes) / kTransferBytesPerUs;
     }
     weights.push_back({cost_us > kSmallKernelUs ? cost_us : kSmallKernelUs,
-                       task.kind != graph::TaskKind::kDevice});
+                       task.kind != graph::TaskKind::kDevice || task.control != kNone});
   }
   return weights;
 }

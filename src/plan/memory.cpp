@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "graph/edges.hpp"
+
 namespace launcher::plan {
 namespace {
 
@@ -51,6 +53,11 @@ class MemoryPlanner {
     for (std::size_t i = 0; i < shareable_.size(); ++i) {
       shareable_[i] = structure.buffers[i].storage == Storage::kTemporary;
     }
+    plan_.aliases = find_aliases(structure);
+    if (!plan_.aliases.all.empty()) source_of_.assign(structure.buffers.size(), kNone);
+    for (const Alias& alias : plan_.aliases.all) {
+      source_of_[index_of(alias.buffer)] = static_cast<std::uint32_t>(alias.source);
+    }
     for (const graph::Output& output : structure.outputs)
       shareable_[root_of(output.buffer)] = false;
     for (const graph::Task& task : structure.tasks) {
@@ -94,8 +101,10 @@ class MemoryPlanner {
     std::size_t offset = 0;
   };
 
+  // A use of an alias is a use of its source.
   [[nodiscard]] std::uint32_t root_of(BufferId id) const {
-    return static_cast<std::uint32_t>(structure_.buffer(id).root);
+    const auto root = static_cast<std::uint32_t>(structure_.buffer(id).root);
+    return source_of_.empty() || source_of_[root] == kNone ? root : source_of_[root];
   }
 
   void visit(std::uint32_t task, std::size_t scratch_bytes) {
@@ -191,6 +200,7 @@ class MemoryPlanner {
   const graph::Structure& structure_;
   const Dag& dag_;
   std::vector<bool> shareable_;
+  std::vector<std::uint32_t> source_of_;
   Adjacency uses_;   // Task to shareable buffers.
   Adjacency users_;  // The reverse, without the users that others imply.
   std::vector<Slot> slots_;
@@ -206,6 +216,24 @@ class MemoryPlanner {
 MemoryPlan plan_memory(const graph::Structure& structure, const Dag& dag,
                        std::span<const std::size_t> scratch_bytes) {
   return MemoryPlanner(structure, dag).plan(scratch_bytes);
+}
+
+std::vector<std::size_t> scratch_of_bodies(const graph::Structure& structure) {
+  std::vector<std::size_t> scratch_bytes(structure.controls.empty() ? 0 : structure.calls.size());
+  for (const graph::Task& task : structure.tasks) {
+    if (task.control == kNone) continue;
+    for (const graph::Nested& body : structure.controls[task.control].bodies) {
+      scratch_bytes[task.call] =
+          std::max(scratch_bytes[task.call], peak_device_bytes(*body.structure));
+    }
+  }
+  return scratch_bytes;
+}
+
+std::size_t peak_device_bytes(const graph::Structure& structure) {
+  const Dag dag(graph::infer_edges(structure));
+  return plan_memory(structure, dag, scratch_of_bodies(structure))
+      .block_bytes[block_of(Memory::kDevice)];
 }
 
 }  // namespace launcher::plan

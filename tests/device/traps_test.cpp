@@ -1,7 +1,7 @@
 // Ways in which streams, events and flow graphs catch out those who drive them.
 #include <ctime>
 
-#include "exec/scene.hpp"
+#include "support/scene.hpp"
 
 namespace launcher::testing {
 namespace {

@@ -55,8 +55,9 @@ TEST_F(Npy, ReadsEveryVersionAndLayout) {
 
 TEST_F(Npy, IsRefusedWithTheCause) {
   EXPECT_EQ(refusal("1,2,3"),
-            "it is not a .npy file; convert safetensors, CSV and the like with numpy.save");
-  EXPECT_EQ(refusal("PK\3\4 archive"), "it is a zip archive, such as .npz, not a .npy file");
+            "it is not a .npy, .npz or safetensors file; convert CSV and the like with numpy.save");
+  EXPECT_EQ(refusal("PK\3\4 archive"),
+            "it is a zip archive that is cut short or damaged (Not a zip archive)");
   EXPECT_EQ(refusal(npy("'<f4'", "()", "", false, 4)), "it is of .npy version 4, not 1 to 3");
   EXPECT_EQ(refusal(npy("'|O'", "(1,)", "")), "it holds pickled Python objects, not numbers");
   EXPECT_EQ(refusal(npy("[('a', '<f4')]", "(1,)", "")),

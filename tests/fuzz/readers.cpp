@@ -17,10 +17,16 @@ void read_dag(std::string_view text) {
   static_cast<void>(launcher::describe_fusion(graph));
 }
 
-void read_npy(std::string_view bytes) {
-  static const std::string path = "/proc/self/fd/" + std::to_string(memfd_create("npy", 0));
+// The file's first bytes choose among .npy, .npz and safetensors, and its length a type to ask for.
+void read_arrays(std::string_view bytes) {
+  static const std::string path = "/proc/self/fd/" + std::to_string(memfd_create("arrays", 0));
   std::ofstream(path, std::ios::binary) << bytes;
-  const launcher::Array array = launcher::load_npy(path);
+  launcher::ArrayFiles::Entry entry{.file = path, .usual_key = "a"};
+  if (const std::size_t type = bytes.size() % 16;
+      type <= static_cast<std::size_t>(launcher::DType::kUInt32)) {
+    entry.dtype = static_cast<launcher::DType>(type);
+  }
+  const launcher::Array array = launcher::ArrayFiles().read(entry);
   if (!array.bytes().empty()) static_cast<void>(array.at(array.type().elements() - 1));
 }
 
@@ -33,7 +39,7 @@ void read_request(std::string_view line) {
 auto* chosen_reader() {
   const char* variable = std::getenv("LAUNCHER_FUZZ");
   const std::string_view name = variable == nullptr ? "dag" : variable;
-  if (name == "npy") return read_npy;
+  if (name == "npy") return read_arrays;
   return name == "protocol" ? read_request : read_dag;
 }
 

@@ -15,7 +15,10 @@ case $reader in
       python3 examples/workloads/generate.py $workload --small >"$corpus/$workload.json"
     done
     ;;
-  npy) build/bin/launcherctl run examples/two-branches.json --device cpu --out "$corpus" ;;
+  npy)
+    build/bin/launcherctl run examples/two-branches.json --device cpu --out "$corpus"
+    python3 tests/fuzz/archives.py "$corpus"
+    ;;
   protocol) sed -n 's/^> //p' docs/protocol.md | split -l 1 - "$corpus/line-" ;;
   *) echo "there is no reader $reader: name dag, npy or protocol" >&2 && exit 2 ;;
 esac

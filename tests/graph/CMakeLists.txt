@@ -1,1 +1,1 @@
-launcher_test(graph_tests graph_test.cpp)
+launcher_test(graph_tests graph_test.cpp meaning_test.cpp)

@@ -1,4 +1,5 @@
-launcher_test(ops_test checks_test.cpp kernel_test.cpp structured_test.cpp values_test.cpp)
+launcher_test(ops_test checks_test.cpp kernel_test.cpp points_test.cpp structured_test.cpp
+              values_test.cpp)
 target_compile_definitions(ops_test PRIVATE
   LAUNCHER_HAS_EXAMPLES=$<TARGET_EXISTS:launcher_cumsum>
   SOURCE_DIR="${PROJECT_SOURCE_DIR}" PLUGIN_DIR="${CMAKE_LIBRARY_OUTPUT_DIRECTORY}")

@@ -93,8 +93,8 @@ TEST(Checks, MatmulAndDelayAreRefusedWithTheCause) {
   const TensorType x{{2, 3}};
   EXPECT_EQ(refusal("matmul", {x, x}),
             "matmul cannot multiply [2, 3] by [2, 3]: 3 columns against 2 rows");
-  EXPECT_EQ(refusal("matmul", {x, TensorType{{3}}}),
-            "input 2 of matmul must have 2 dimensions, but it is float32[3]");
+  EXPECT_EQ(refusal("matmul", {x, TensorType{}}),
+            "input 2 of matmul must have a dimension, but it is float32[]");
   EXPECT_EQ(refusal("matmul", {x, x, x}, {{"transpose_b", true}}),
             "matmul cannot broadcast the bias [2, 3] to [2, 2]");
   EXPECT_EQ(refusal("delay", {}), "delay needs \"us\", a time in microseconds");

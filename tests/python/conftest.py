@@ -1,4 +1,5 @@
 import importlib.util
+import os
 
 import pytest
 
@@ -40,6 +41,19 @@ def gpu():
 @pytest.fixture(params=["auto", "serial", "threads", "replay"])
 def mode(request):
     return request.param
+
+
+@pytest.fixture(scope="module", params=["cpu", "cuda:0"])
+def each_engine(request):
+    """A launcher on each device in turn."""
+    import launcher
+
+    try:
+        return launcher.Launcher(request.param)
+    except launcher.Error as error:
+        if error.code != "no_device" or "LAUNCHER_REQUIRE_GPU" in os.environ:
+            raise
+        pytest.skip(str(error))
 
 
 @pytest.fixture(scope="module")

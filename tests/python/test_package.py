@@ -125,7 +125,7 @@ def test_a_job_keeps_the_arrays_that_the_caller_dropped():
         ({"x": [1, 2]}, "this list is not an array"),
         ({"x": X.astype(">f4")}, "byte order"),
         ({"x": Elsewhere(X, Elsewhere.CUDA)}, "must be in host memory"),
-        ({"x": X.astype(np.int16)}, "type must be"),
+        ({"x": X.astype(np.uint64)}, "type must be"),
         ({"x": X[:1]}, r"is float32\[2, 3\], but its input is float32\[1, 3\]"),
     ],
 )

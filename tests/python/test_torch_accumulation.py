@@ -44,11 +44,11 @@ def of_the_input(model, call, x):
 
 
 def hooked(model, call, x):
-    seen, (*_, first, second) = [], model.parameters()
+    seen, (*_, last) = [], model.parameters()
     loss = call(x).square().sum()
     with (
-        first.register_hook(lambda grad: grad * 3),
-        second.register_post_accumulate_grad_hook(lambda p: seen.append(p.grad.clone())),
+        last.register_hook(lambda grad: grad * 3),
+        last.register_post_accumulate_grad_hook(lambda p: seen.append(p.grad.clone())),
     ):
         loss.backward()
     return seen

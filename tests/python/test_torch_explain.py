@@ -66,7 +66,7 @@ def test_explaining_has_the_effect_of_one_call(device, earlier_calls, zeroes):
 
 def test_a_live_function_is_called_once_and_says_why():
     total = torch.zeros(())
-    fast = parallelize(lambda: total.add_(1).item())
+    fast = parallelize(lambda: total.add_(1).item() + 1)
     reports = [fast.explain(), fast.explain()]
     assert total.item() == 2
     assert all("reads a tensor's value" in report and not report.verdict for report in reports)

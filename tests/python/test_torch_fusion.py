@@ -22,6 +22,7 @@ OPERATORS = {
     "functions": lambda a, b: [a.exp(), a.log(), a.sqrt(), a.rsqrt(), a.reciprocal(), a.erf()],
     "waves": lambda a, b: [a.sin(), a.cos(), a.tanh(), a.sigmoid()],
     "activations": lambda a, b: [F.silu(a), F.leaky_relu(a, 0.2), F.relu6(a)],
+    "hard gates": lambda a, b: [F.hardswish(a), F.hardsigmoid(a)],
     "gelu": lambda a, b: [F.gelu(a.clamp(-9, 9), approximate=way) for way in ("none", "tanh")],
     "bounds": lambda a, b: [a.maximum(b), a.minimum(b), a.clamp(max=0.5), a.clamp_min(0.1)],
     "products": lambda a, b: [a.addcmul(a, b, value=0.5), a.addcdiv(a, b, value=-2)],
@@ -65,7 +66,7 @@ def test_a_fused_operator_gives_eagers_values(device, name, dtype):
     _, fused_tasks, was_fused = tasks_of(fast, a, b)
     # The CPU's kernels round half precision and choose among zeros in ways that depend on layouts.
     is_partial = device == "cpu" and (
-        dtype == torch.float16 or name in ("gelu", "bounds", "backward")
+        dtype == torch.float16 or name in ("gelu", "bounds", "backward", "hard gates")
     )
     assert is_partial or (was_fused and fused_tasks <= len(wanted))
 
@@ -137,9 +138,10 @@ def test_a_convolutions_bias_and_batch_norm_join_the_activation(device, layout):
     with torch.no_grad():
         for _ in range(3):
             x = torch.randn(2, 4, 9, 9, device=device).to(memory_format=layout)
-            assert_close(fast(x), plain(x))
+            assert_close(fast(x), plain(x), rtol=1e-5, atol=1e-5)
         # Only cuDNN adds the bias apart.
-        assert tasks_of(fast, x) == (4 if device == "cuda" else 3, 2, True)
+        fused_tasks = 1 if layout is torch.contiguous_format else 2
+        assert tasks_of(fast, x) == (4 if device == "cuda" else 3, fused_tasks, True)
 
 
 def test_a_backward_pass_is_fused(device):

@@ -302,7 +302,7 @@ def test_the_profiler_and_modes_see_every_operator(is_inside):
 
 
 def test_auto_runs_eagerly_where_there_is_nothing_to_gain():
-    fast = parallelize(lambda x: x.item())
+    fast = parallelize(lambda x: x.item() + 1)
     for _ in range(60):
         fast(torch.ones(()))
     assert fast.stats.eager > 30 and "measured faster" in fast.describe(torch.ones(()))

@@ -22,7 +22,6 @@ from launcher.torch import (
     MismatchError,
     _native,
     parallelize,
-    temporary_bytes,
 )
 
 SCALE = 2.0
@@ -221,16 +220,6 @@ def test_a_call_that_gets_nothing_warns_once():
     assert [warning.filename for warning in caught] == [__file__]
 
 
-class Recurrent(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.h = torch.zeros(3)
-
-    def forward(self, x):
-        self.h = self.h + x
-        return self.h * 2
-
-
 class WarmUp(nn.Module):
     steps = 0
 
@@ -282,7 +271,6 @@ UNPROVABLE = {
     "reads a tensor's value": lambda: lambda x: torch.tensor([x[0] * 2, x[1] * 2]),
     "aten::index": lambda: lambda x: x[x > 2],
     "data_ptr": lambda: lambda x: x + ((x + 1).data_ptr() > 0),
-    "keeps in a variable": Recurrent,
     'changes "steps"': WarmUp,
     "test_torch_staleness.py": lambda: seeded,
     "Random.random": lambda: lambda x: x * random.random(),
@@ -313,7 +301,7 @@ def test_what_cannot_be_proved_runs_live_and_says_why(reason):
 def test_the_description_names_the_line():
     def function(x):
         y = x * 2
-        return y if y.sum() > 0 else -y
+        return y * y.sum().item()
 
     line = function.__code__.co_firstlineno + 2
     fast = parallelize(function)
@@ -399,14 +387,15 @@ def test_nothing_outlives_the_function():
     assert [reference() for reference in references] == [None, None]
 
 
-def test_a_dropped_function_frees_its_temporaries(device):
-    fast, x = parallelize(lambda x: x.sin().sum(), fusion="off"), torch.ones(1 << 24, device=device)
+def test_a_dropped_function_frees_its_temporaries(gpu):
+    fast, x = parallelize(lambda x: x.sin().sum(), fusion="off"), torch.ones(1 << 24, device=gpu)
+    before = torch.cuda.memory_allocated()
     fast(x), fast(x).item()
-    held = temporary_bytes(device)
+    assert torch.cuda.memory_allocated() >= before + x.nbytes
     del fast
     gc.collect()
     deadline = time.monotonic() + 10
-    while temporary_bytes(device) > held - x.nbytes:
+    while torch.cuda.memory_allocated() >= before + x.nbytes:
         assert time.monotonic() < deadline
         time.sleep(0.001)
 

@@ -157,7 +157,7 @@ def train_both(device, make_optimizer, zero_first=True, decay=0.7, **options):
 @pytest.mark.parametrize("kind", [torch.optim.SGD, torch.optim.AdamW])
 def test_a_whole_step_follows_a_schedule(device, mode, kind, zero_first):
     stats = train_both(device, lambda p: kind(p, lr=0.05), zero_first, mode=mode)
-    assert stats.replayed == 0  # The rate is a new number each time.
+    assert stats.replayed >= 5
 
 
 @pytest.mark.parametrize("check", [False, True])

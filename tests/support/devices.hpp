@@ -35,10 +35,11 @@ class OnEachDevice : public ::testing::TestWithParam<std::string> {
 
   static bool on_gpu() { return GetParam() != "cpu"; }
 
-  /// This test's launcher, with 4 workers.
+  /// This test's launcher, with 4 workers, and no choices from earlier tests.
   Launcher& launcher() {
     if (!launcher_) {
-      launcher_ = std::make_unique<Launcher>(LauncherOptions{.device = GetParam(), .threads = 4});
+      launcher_ = std::make_unique<Launcher>(
+          LauncherOptions{.device = GetParam(), .threads = 4, .store_choices = false});
     }
     return *launcher_;
   }

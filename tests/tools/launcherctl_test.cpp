@@ -130,6 +130,15 @@ TEST_P(RunOrSubmit, ALongJobShowsABarOnATerminalAndCtrlCCancelsIt) {
   EXPECT_THAT(outcome.err, EndsWith("\r\x1b[K"));
 }
 
+TEST_P(RunOrSubmit, ALongLoopShowsItsRoundsOnATerminal) {
+  const std::string dag = R"({"tasks": [{"id": "spin", "op": "repeat", "times": 9000,
+                                         "tasks": [{"op": "delay", "us": 1000}]}]})";
+  Process process(command({"-"}), folder_, {.input = dag, .terminal = true});
+  await("the bar", [&] { return process.err().find("/9000 rounds of spin") != std::string::npos; });
+  process.signal(SIGINT);
+  EXPECT_THAT(process.wait().out, ContainsRegex("cancelled +spin .* rounds\n"));
+}
+
 TEST_P(RunOrSubmit, HardwareQueuesAreRaisedUnlessTheUserChose) {
   const std::string name = "CUDA_DEVICE_MAX_CONNECTIONS";
   const std::string dag = R"({"tasks": [{"op": "fail_with_variable", "text": ")" + name + "\"}]}";
@@ -337,6 +346,19 @@ TEST(Launcherctl, ShowsThePlanThreeWays) {
                           HasSubstr(R"("unstored":["l","r"])")));
 }
 
+TEST(Launcherctl, ShowsTheGraphAfterEachPass) {
+  const TempFolder folder;
+  folder.write("dag.json", small_dag());
+  EXPECT_THAT(
+      launcherctl(folder, {"plan", "dag.json", "--passes"}).out,
+      AllOf(StartsWith("as written: 3 tasks"), HasSubstr("pointwise l, r -> "),
+            HasSubstr("after fuse_pointwise: 1 task"), HasSubstr("; for left, right, join\n"),
+            HasSubstr("after merge_duplicates: no change\n")));
+  const std::string json = launcherctl(folder, {"plan", "dag.json", "--passes", "--json"}).out;
+  EXPECT_EQ(to_json(parse_json(json, "plan")) + '\n', json);
+  EXPECT_THAT(json, HasSubstr(R"("origins":["left","right","join"])"));
+}
+
 TEST(Launcherctl, NamesStayTextInDot) {
   const TempFolder folder;
   const Outcome outcome =
@@ -419,7 +441,7 @@ TEST(Launcherctl, ADagPastALimitIsRefusedBeforeItIsRead) {
       {"op": "delay", "us": 0}]})";
   EXPECT_EQ(refusal(two_tasks), "");
 
-  folder.write("large.npy", std::string(2 << 20, ' '));
+  save_npy(folder / "large.npy", Array({2 << 20}, std::vector<std::uint8_t>(2 << 20)));
   for (const std::string buffer : {R"("file": "large.npy")", R"("shape": 1e6, "memory": "host")"}) {
     EXPECT_THAT(refusal(R"({"tasks": [], "buffers": {"x": {)" + buffer + "}}}"),
                 HasSubstr("--max-memory-mib"));

@@ -2,15 +2,17 @@ if(NOT LAUNCHER_BUILD_EXAMPLES)
   return()
 endif()
 
-launcher_program(launcher-bench main.cpp planning.cpp report.cpp)
+launcher_program(launcher-bench child.cpp main.cpp planning.cpp report.cpp settling.cpp)
 target_link_libraries(launcher-bench PRIVATE fmt::fmt)
 launcher_program(launcher-bench-plan plan_once.cpp)
-add_dependencies(launcher-bench launcher-bench-plan)
+launcher_program(launcher-bench-settle settle_once.cpp)
+add_dependencies(launcher-bench launcher-bench-plan launcher-bench-settle)
 if(NOT LAUNCHER_HAS_CUDA)
   return()
 endif()
-target_sources(launcher-bench PRIVATE fusion.cpp launching.cpp repeated.cpp systems.cpp transfers.cpp
-                                      workload.cpp workload_kernels.cu)
+target_sources(launcher-bench PRIVATE fusion.cpp launching.cpp loop_baselines.cpp loop_kernels.cu
+                                      loops.cpp repeated.cpp systems.cpp transfers.cpp workload.cpp
+                                      workload_kernels.cu)
 target_link_libraries(launcher-bench PRIVATE CUDA::cudart CUDA::cublas)
 
 set(LAUNCHER_PEERS "" CACHE PATH "A prefix with Taskflow 4.0 and CCCL 3.2, to compare against")

@@ -38,7 +38,7 @@ double half_way_us(const Curve& busy) {
 
 void first_run() {
   heading("The first run of a new DAG in a warm process, building and planning included");
-  Launcher launcher({.device = "cuda:0", .threads = 8});
+  Launcher launcher({.device = "cuda:0", .threads = 8, .store_choices = false});
   const Workload workload = Workload::chains(8, 256);
   const auto times = race({workload.contender(launcher_first_run(launcher, workload)),
                            workload.contender(cudastf_streams(workload)),
@@ -57,7 +57,7 @@ void granularity() {
   fmt::print("shape;system;half as busy as ideal at (us)");
   for (const double kernel_us : kKernelsUs) fmt::print(";{}", kernel_us);
   fmt::print("\n");
-  Launcher launcher({.device = "cuda:0", .threads = 8});
+  Launcher launcher({.device = "cuda:0", .threads = 8, .store_choices = false});
   for (Workload& workload : Workload::all_shapes(64)) {
     std::array<Curve, kSystems.size()> busy{};
     for (std::size_t k = 0; k < kKernelsUs.size(); ++k) {

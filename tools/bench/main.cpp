@@ -16,13 +16,14 @@ struct Section {
 };
 
 std::vector<Section> all_sections() {
-  std::vector<Section> sections{{"planning", bench::planning}};
+  std::vector<Section> sections{{"planning", bench::planning}, {"settling", bench::settling}};
 #if LAUNCHER_HAS_CUDA
   sections.insert(sections.end(), {{"launching", bench::launching},
                                    {"bandwidth", bench::bandwidth},
                                    {"repeated", bench::repeated},
                                    {"builtins", bench::builtins},
                                    {"fusion", bench::fusion},
+                                   {"loops", bench::loops},
                                    {"transfers", bench::transfers},
                                    {"memory", bench::chain_memory}});
 #endif

@@ -1,14 +1,12 @@
 // Reading and planning large DAG files, each time in a process of its own.
 #include <fmt/core.h>
-#include <spawn.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include <array>
 #include <filesystem>
 #include <fstream>
 #include <stdexcept>
 
+#include "child.hpp"
 #include "report.hpp"
 #include "sections.hpp"
 
@@ -39,17 +37,12 @@ void write_dag(const std::string& file, std::string_view shape, std::size_t task
   }
 }
 
-Cost run_child(std::string file) {
-  std::string program = std::filesystem::read_symlink("/proc/self/exe").string() + "-plan";
-  const std::array<char*, 3> words{program.data(), file.data(), nullptr};
-  pid_t child = 0;
-  int status = 0;
+Cost plan_in_child(const std::string& file) {
+  run_child("-plan", file);
   Cost cost;
-  if (posix_spawn(&child, words[0], nullptr, nullptr, words.data(), environ) != 0 ||
-      waitpid(child, &status, 0) != child || status != 0 ||
-      !(std::ifstream(file + ".cost") >> cost.time_us >> cost.peak_mb >> cost.start_mb >>
+  if (!(std::ifstream(file + ".cost") >> cost.time_us >> cost.peak_mb >> cost.start_mb >>
         cost.tasks)) {
-    throw std::runtime_error("planning in a child process failed");
+    throw std::runtime_error("the child process gave no figures");
   }
   return cost;
 }
@@ -63,7 +56,7 @@ std::array<Cost, 2> measure(const std::string& folder, std::string_view shape) {
   for (std::size_t turn = 0; turn < 18; ++turn) {
     const std::size_t i = turn % 2;
     if (turn < 2) write_dag(file(i), shape, kTasks[i]);
-    costs[i] = run_child(file(i));
+    costs[i] = plan_in_child(file(i));
     if (costs[i].tasks != kTasks[i]) throw std::runtime_error("the plan has the wrong size");
     times_us[i].push_back(costs[i].time_us);
   }
@@ -81,8 +74,7 @@ std::array<Cost, 2> measure(const std::string& folder, std::string_view shape) {
 
 void planning() {
   heading("Reading and planning (memory: at start + added)");
-  std::string folder = std::filesystem::temp_directory_path() / "launcher-bench-XXXXXX";
-  if (mkdtemp(folder.data()) == nullptr) throw std::runtime_error("cannot make a temporary folder");
+  const std::string folder = make_folder();
   for (const std::string shape : {"deep", "wide", "one buffer"}) {
     const auto [small, large] = measure(folder, shape);
     at_most(shape + ": time, 100,000 over 10,000", large.time_us / small.time_us, 12);

@@ -51,7 +51,7 @@ void race_by_hand(const std::string& name, Launcher& launcher, const Workload& w
 
 void repeated() {
   heading("Repeated work, opaque kernels");
-  Launcher launcher({.device = "cuda:0", .threads = 8});
+  Launcher launcher({.device = "cuda:0", .threads = 8, .store_choices = false});
   race_by_hand("1 chain of 256", launcher, Workload::chains(1, 256));
   for (const Workload& workload : Workload::all_shapes(256))
     race_by_hand(workload.name, launcher, workload);
@@ -62,7 +62,7 @@ void repeated() {
 
 void builtins() {
   heading("Repeated work, built-in operations");
-  Launcher launcher({.device = "cuda:0", .threads = 8});
+  Launcher launcher({.device = "cuda:0", .threads = 8, .store_choices = false});
   for (const std::size_t width : {1, 2, 4}) {
     // The same values as the plain kernels give, reached by adding.
     const Workload plain = Workload::chains(width, 256);
@@ -87,7 +87,7 @@ void builtins() {
 void dag_files(const std::vector<std::string>& files) {
   heading("DAG files (whole calls, unfused, without reading outputs)");
   for (const std::string& file : files) {
-    Launcher launcher({.device = "cuda:0", .threads = 8});
+    Launcher launcher({.device = "cuda:0", .threads = 8, .store_choices = false});
     const Graph graph = launcher::load_dag(file);
     const launcher::JobResult reference = launcher.run(graph, {.mode = Mode::kSerial});
     const bool is_long = launcher.run(graph, {.mode = Mode::kSerial}).elapsed.count() > 50'000;

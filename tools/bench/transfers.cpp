@@ -167,7 +167,7 @@ void bandwidth() {
 
 void transfers() {
   heading("A 200 MB upload beside a 10000^3 float16 matmul");
-  Launcher launcher({.device = "cuda:0", .threads = 8});
+  Launcher launcher({.device = "cuda:0", .threads = 8, .store_choices = false});
   CopyAndCompute work(launcher);
   std::vector<std::uint32_t> pageable(kMatrixBytes / 4);
   std::iota(pageable.begin(), pageable.end(), 0U);

@@ -6,6 +6,7 @@
 #include <charconv>
 #include <chrono>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "launcher/text.hpp"
@@ -99,10 +100,38 @@ void add_choice(CLI::App& app, const std::string& name, Choice& choice,
   app.add_option_function<std::string>(name, read, help)->type_name(kind);
 }
 
+/// An option that may be repeated, once for each NAME.
+template <typename Store>
+void add_pairs(CLI::App& app, const std::string& name, const std::string& kind, Store store,
+               const std::string& help) {
+  const auto read = [=](const std::vector<std::string>& pairs) {
+    std::set<std::string> seen;
+    for (const std::string& pair : pairs) {
+      const std::size_t sign = pair.find('=');
+      if (sign == 0 || sign == std::string::npos || sign + 1 == pair.size()) {
+        throw CLI::ValidationError(name, fmt::format("{} is not {}", quote(pair), kind));
+      }
+      const std::string buffer = pair.substr(0, sign);
+      if (!seen.insert(buffer).second)
+        throw CLI::ValidationError(name, quote(buffer) + " is given twice");
+      store(buffer, pair.substr(sign + 1));
+    }
+  };
+  app.add_option_function<std::vector<std::string>>(name, read, help + "; may be repeated")
+      ->type_name(kind)
+      ->allow_extra_args(false);
+}
+
 void add_run_options(CLI::App& app, ControlArguments& arguments) {
   ipc::RunSettings& settings = arguments.settings;
   add_dag(app, arguments);
   app.add_flag("--json", arguments.json, "Print JSON, one object a line");
+  add_pairs(
+      app, "--input", "NAME=FILE[:KEY]",
+      [&arguments](const std::string& name, const std::string& file) {
+        arguments.inputs.push_back(input_from(name, file));
+      },
+      "A buffer's contents for this run");
   add_path(app, "--out", arguments.out, "DIR", "Write each output as DIR/<name>.npy");
   add_path(app, "--trace", arguments.trace, "FILE", "Write a run's timeline, for Perfetto");
   add_choice(app, "--mode", settings.mode, parse_mode, "MODE",
@@ -164,6 +193,18 @@ std::optional<ExitStatus> parse(CLI::App& app, int argc, char** argv) {
 
 }  // namespace
 
+InputArgument input_from(std::string name, const std::string& text) {
+  namespace fs = std::filesystem;
+  std::error_code ignored;
+  const auto is_file = [&](const std::string& path) { return fs::is_regular_file(path, ignored); };
+  for (std::size_t colon = text.find(':'); colon != std::string::npos && !is_file(text);
+       colon = text.find(':', colon + 1)) {
+    if (!is_file(text.substr(0, colon))) continue;
+    return {std::move(name), fs::absolute(text.substr(0, colon), ignored), text.substr(colon + 1)};
+  }
+  return {std::move(name), fs::absolute(text, ignored)};
+}
+
 std::variant<DaemonArguments, ExitStatus> parse_daemon_arguments(int argc, char** argv) {
   DaemonArguments arguments;
   ipc::ServerOptions& server = arguments.server;
@@ -204,6 +245,12 @@ std::variant<ControlArguments, ExitStatus> parse_control_arguments(int argc, cha
   CLI::App& submit = add(Command::kSubmit, "submit", "Run a DAG through the daemon");
   add_run_options(submit, arguments);
   add_sharing_options(submit, arguments.settings);
+  add_pairs(
+      submit, "--bind", "NAME=KEPT",
+      [&](const std::string& name, const std::string& kept) {
+        arguments.bindings.emplace_back(name, kept);
+      },
+      "The named buffer that is an external buffer's memory");
   add_socket(submit, arguments.socket);
 
   CLI::App& run = add(Command::kRun, "run", "Run a DAG in this process");
@@ -220,6 +267,8 @@ std::variant<ControlArguments, ExitStatus> parse_control_arguments(int argc, cha
   add_dag(plan, arguments);
   CLI::Option* dot = plan.add_flag("--dot", arguments.dot, "Print it for Graphviz");
   plan.add_flag("--json", arguments.json, "Print it as one JSON object")->excludes(dot);
+  plan.add_flag("--passes", arguments.passes, "Show the graph after each pass instead")
+      ->excludes(dot);
   add_plugins(plan, arguments.engine);
 
   CLI::App& check = add(Command::kCheck, "check", "Validate a DAG without running it");
@@ -237,10 +286,19 @@ std::variant<ControlArguments, ExitStatus> parse_control_arguments(int argc, cha
       ->required();
   add_query_options(cancel, arguments);
 
-  CLI::App& store = add(Command::kStore, "store", "Keep a .npy file on the daemon's device");
+  CLI::App& store = add(Command::kStore, "store", "Keep an array on the daemon's device");
   store.add_option("NAME", arguments.name, "What DAGs call it")->type_name("")->required();
-  store.add_option("FILE", arguments.file, "Its contents")->type_name("")->required();
+  store.add_option("FILE", arguments.file, "Its contents, as FILE or FILE:KEY")
+      ->type_name("")
+      ->required();
+  store.add_option("--dtype", arguments.dtype, "Convert it to this type")->type_name("TYPE");
+  store.add_flag("--replace", arguments.replace, "Take the name even if a buffer has it");
   add_query_options(store, arguments);
+
+  CLI::App& fetch = add(Command::kFetch, "fetch", "Save a named buffer as a .npy file");
+  fetch.add_option("NAME", arguments.name, "From store or status")->type_name("")->required();
+  fetch.add_option("FILE", arguments.file, "Where to save it")->type_name("")->required();
+  add_query_options(fetch, arguments);
 
   CLI::App& release = add(Command::kRelease, "release", "Free a named buffer in the daemon");
   release.add_option("NAME", arguments.name, "From store or status")->type_name("")->required();

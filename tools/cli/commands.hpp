@@ -17,6 +17,7 @@ ExitStatus submit(const ControlArguments& arguments);
 ExitStatus status(const ControlArguments& arguments);
 ExitStatus watch(const ControlArguments& arguments);
 ExitStatus store(const ControlArguments& arguments);
+ExitStatus fetch(const ControlArguments& arguments);
 ExitStatus release(const ControlArguments& arguments);
 ExitStatus cancel(const ControlArguments& arguments);
 ExitStatus stop(const ControlArguments& arguments);

@@ -84,6 +84,15 @@ ExitStatus explain(const ControlArguments& arguments) {
   Launcher engine(arguments.engine.launcher);
   const ipc::RunSettings& settings = arguments.settings;
   RunOptions options{.mode = settings.mode, .fusion = settings.fusion};
+  for (const InputArgument& input : arguments.inputs) {
+    const std::optional<BufferId> id = graph.find_buffer(input.name);
+    if (!id) {
+      throw Error(ErrorCode::kInvalidArgument,
+                  "input " + quote(input.name) + ": the DAG has no such buffer");
+    }
+    options.inputs.emplace_back(*id,
+                                read_input(input.name, graph.type(*id), input.file, input.key));
+  }
   std::vector<std::shared_ptr<void>> stand_ins;
   for (const BufferId id : externals) {
     stand_ins.push_back(allocate_zeros(engine, layout_of(graph, id)));

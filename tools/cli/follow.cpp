@@ -44,7 +44,14 @@ ipc::InputFiles files_named_by(const ControlArguments& arguments) {
   ipc::InputFiles files;
   files.add_unwatched(arguments.dag == "-" ? "/dev/stdin" : arguments.dag);
   for (const std::string& plugin : arguments.engine.plugins) files.add_unwatched(plugin);
+  for (const InputArgument& input : arguments.inputs) files.add_unwatched(input.file);
   return files;
+}
+
+Value::Object fields_of(const InputArgument& input) {
+  Value::Object fields{{"file", input.file.string()}};
+  if (input.key) fields.emplace_back("key", *input.key);
+  return fields;
 }
 
 ipc::SubmitRequest make_request(const ControlArguments& arguments) {
@@ -53,7 +60,12 @@ ipc::SubmitRequest make_request(const ControlArguments& arguments) {
   settings.task_events = arguments.json || settings.repeat == 1;
   if (!arguments.trace.empty()) settings.trace = std::filesystem::absolute(arguments.trace);
   if (!arguments.out.empty()) settings.out = std::filesystem::absolute(arguments.out);
-  return {ipc::dag_from_argument(arguments.dag), std::move(settings)};
+  settings.progress = !arguments.json && settings.repeat == 1 && can_redraw();
+  ipc::RunData data;
+  for (const InputArgument& input : arguments.inputs)
+    data.inputs.emplace_back(input.name, Value(fields_of(input)));
+  for (const auto& [name, kept] : arguments.bindings) data.bind.emplace_back(name, Value(kept));
+  return {ipc::dag_from_argument(arguments.dag), std::move(settings), std::move(data)};
 }
 
 ExitStatus follow(Channel& channel, ipc::SubmitRequest request, bool json) {

@@ -24,8 +24,11 @@ class Channel {
   virtual std::optional<std::string> receive_for(std::chrono::milliseconds timeout) = 0;
 };
 
-/// The DAG and the plugins of a command line.
+/// The DAG, the inputs and the plugins of a command line.
 ipc::InputFiles files_named_by(const ControlArguments& arguments);
+
+/// The input's "file" and "key", as a request has them.
+Value::Object fields_of(const InputArgument& input);
 
 /// The request that `run` and `submit` make. Throws kInvalidDag if the DAG cannot be read.
 ipc::SubmitRequest make_request(const ControlArguments& arguments);

@@ -74,6 +74,8 @@ void JobPrinter::show(const ipc::Event& event) {
   const std::string kind = event.kind();
   if (kind == "accepted") show_accepted(event);
   if (kind == "task") show_task(event);
+  if (kind == "progress")
+    loop_ = {event.text("task"), event.integer("rounds"), event.integer("limit")};
   if (kind == "job") show_job(event);
   if (event.is_last()) {
     bar_.hide();
@@ -83,7 +85,11 @@ void JobPrinter::show(const ipc::Event& event) {
 }
 
 void JobPrinter::show_progress() {
-  if (repeat_ > 1) {
+  if (!is_accepted_) {
+    bar_.update("loading");
+  } else if (loop_) {
+    bar_.update(loop_->rounds, loop_->limit, "rounds of " + printable(loop_->id));
+  } else if (repeat_ > 1) {
     bar_.update(runs_done_, repeat_, "runs");
   } else {
     bar_.update(tasks_ended_, tasks_, "tasks");
@@ -92,6 +98,7 @@ void JobPrinter::show_progress() {
 
 void JobPrinter::show_accepted(const ipc::Event& event) {
   if (runs_done_ > 0) return;
+  is_accepted_ = true;
   tasks_ = event.integer("tasks");
   bar_.hide();
   print_line(fmt::format("job {}: {}{}", event.integer("job"),
@@ -102,6 +109,7 @@ void JobPrinter::show_accepted(const ipc::Event& event) {
 
 void JobPrinter::show_task(const ipc::Event& event) {
   const std::string state = event.text("state");
+  if (loop_ && loop_->id == event.text("task")) loop_.reset();
   const bool among_first = ++tasks_ended_ <= kMaxListedTasks;
   if (!among_first && (state != "failed" || ++failures_listed_ > kMaxListedTasks)) {
     ++unlisted_tasks_[state];
@@ -112,6 +120,7 @@ void JobPrinter::show_task(const ipc::Event& event) {
     const std::int64_t number = event.integer(place);
     if (number >= 0) details.push_back(fmt::format("{} {}", place, number));
   }
+  if (event.has("rounds")) details.push_back(count_of(event.integer("rounds"), "round"));
   if (event.has("message")) details.push_back(printable(event.text("message")));
   std::string line = fmt::format("  {:<9} {:<16} {}", state, printable(event.text("task")),
                                  fmt::join(details, ", "));

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -32,6 +33,9 @@ class JobPrinter {
   Mode asked_mode_;
   std::int64_t repeat_;
   ProgressBar bar_;
+  bool is_accepted_ = false;
+  /// The loop that the last `progress` event was about, until its own event.
+  std::optional<LoopCount> loop_;
   std::int64_t tasks_ = 0;
   std::int64_t tasks_ended_ = 0;
   std::int64_t failures_listed_ = 0;

@@ -15,6 +15,7 @@
 #include "tools/cli/commands.hpp"
 #include "tools/cli/console.hpp"
 #include "tools/cli/follow.hpp"
+#include "tools/cli/pass_printer.hpp"
 #include "tools/cli/plan_printer.hpp"
 
 namespace launcher::cli {
@@ -116,6 +117,10 @@ ExitStatus run(const ControlArguments& arguments) {
 
 ExitStatus plan(const ControlArguments& arguments) {
   const Graph graph = load(ipc::dag_from_argument(arguments.dag), arguments.engine);
+  if (arguments.passes) {
+    print((arguments.json ? passes_as_json : passes_as_text)(graph, describe_passes(graph)));
+    return kDone;
+  }
   auto* format = plan_as_text;
   if (arguments.dot) format = plan_as_dot;
   if (arguments.json) format = plan_as_json;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "ipc/protocol/json.hpp"
+#include "launcher/inspect.hpp"
 #include "launcher/text.hpp"
 
 namespace launcher::cli {
@@ -78,7 +79,27 @@ std::string describe_groups(const Graph& graph, const PlanSummary& plan,
   return text;
 }
 
+void write_bodies(ipc::JsonWriter& json, const std::vector<Graph>& bodies) {
+  if (bodies.empty()) return;
+  json.key("bodies").open_list();
+  for (const Graph& body : bodies) {
+    std::string text = plan_as_json(body, describe_plan(body), describe_fusion(body));
+    text.pop_back();
+    json.raw(text);
+  }
+  json.close_list();
+}
+
 }  // namespace
+
+std::string indented(std::string_view lines) {
+  std::string text;
+  for (const char character : lines) {
+    if (!text.empty() && text.back() == '\n') text += "  ";
+    text += character;
+  }
+  return text;
+}
 
 std::string plan_as_text(const Graph& graph, const PlanSummary& plan, const FusionSummary& fusion) {
   const std::string& name = graph.name();
@@ -90,7 +111,14 @@ std::string plan_as_text(const Graph& graph, const PlanSummary& plan, const Fusi
   for (std::size_t stream = 0; stream < streams.size(); ++stream) {
     text += fmt::format("stream {}\n{}", stream, streams[stream]);
   }
-  return text + describe_groups(graph, plan, fusion);
+  text += describe_groups(graph, plan, fusion);
+  for (std::uint32_t task = 0; task < graph.task_count(); ++task) {
+    for (const Graph& body : bodies_of(graph, TaskId{task})) {
+      if (body.task_count() == 0) continue;
+      text += indented("body of " + plan_as_text(body, describe_plan(body), describe_fusion(body)));
+    }
+  }
+  return text;
 }
 
 std::string plan_as_dot(const Graph& graph, const PlanSummary& plan, const FusionSummary& fusion) {
@@ -134,6 +162,7 @@ std::string plan_as_json(const Graph& graph, const PlanSummary& plan, const Fusi
     json.field("stream", task.stream).field("chain", task.chain);
     write_ids(json.key("depends_on"), task.depends_on, plan);
     write_ids(json.key("waits_for"), task.waits_for, plan);
+    write_bodies(json, bodies_of(graph, static_cast<TaskId>(&task - plan.tasks.data())));
     json.close_object();
   }
   json.close_list().key("fusion").open_object().field("tasks", fusion.tasks);

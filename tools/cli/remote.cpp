@@ -77,8 +77,11 @@ fs::perms own_umask() {
 ExitStatus ask(ipc::Client& client, const ipc::Request& request, bool json,
                void (*describe)(const ipc::Event&)) {
   client.send(request);
-  std::string line = client.receive();
-  while (!ipc::Event(line).is_last()) line = client.receive();
+  std::string line;
+  for (ProgressBar bar; line.empty() || !ipc::Event(line).is_last();) {
+    line = client.receive_for(std::chrono::milliseconds(100)).value_or("");
+    bar.update("waiting for the daemon");
+  }
   const ipc::Event reply(line);
   if (json) print_line(line);
   if (reply.kind() == "error") {
@@ -196,10 +199,22 @@ ExitStatus watch(const ControlArguments& arguments) {
 }
 
 ExitStatus store(const ControlArguments& arguments) {
-  const Value::Object buffer{{"file", fs::absolute(arguments.file).string()}};
+  Value::Object buffer = fields_of(input_from(arguments.name, arguments.file));
+  if (!arguments.dtype.empty()) buffer.emplace_back("dtype", arguments.dtype);
   ipc::Client client = connect_or_start(arguments);
-  return ask(client, ipc::StoreRequest{.name = arguments.name, .buffer = buffer, .keep = true},
-             arguments.json, [](const ipc::Event& /*reply*/) { print_line("stored"); });
+  return ask(
+      client,
+      ipc::StoreRequest{
+          .name = arguments.name, .buffer = buffer, .keep = true, .replace = arguments.replace},
+      arguments.json, [](const ipc::Event& /*reply*/) { print_line("stored"); });
+}
+
+ExitStatus fetch(const ControlArguments& arguments) {
+  const ipc::FetchRequest request{arguments.name, fs::absolute(arguments.file), own_umask()};
+  require_shared_meaning(request.file);
+  ipc::Client client = connect(arguments);
+  return ask(client, request, arguments.json,
+             [](const ipc::Event& /*reply*/) { print_line("saved"); });
 }
 
 ExitStatus release(const ControlArguments& arguments) {

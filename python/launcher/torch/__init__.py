@@ -1,31 +1,23 @@
 """Launches the operators of PyTorch code from native threads. See docs/pytorch.md."""
 
-from launcher.torch.compat.build import require_matching_torch
+import importlib
+import sys
+from typing import TYPE_CHECKING, Any
 
-require_matching_torch()
+if TYPE_CHECKING:
+    from launcher.torch.names import *  # noqa: F403
+else:
 
-from launcher.torch.calls.check import MismatchError  # noqa: E402
-from launcher.torch.calls.engines import temporary_bytes  # noqa: E402
-from launcher.torch.calls.explain import Explanation, Finding  # noqa: E402
-from launcher.torch.calls.forks import Pending  # noqa: E402
-from launcher.torch.calls.parallel import parallel  # noqa: E402
-from launcher.torch.calls.runner import EagerFallbackWarning, Stats  # noqa: E402
-from launcher.torch.calls.wrappers import (  # noqa: E402
-    ParallelFunction,
-    ParallelModule,
-    parallelize,
-)
+    def __getattr__(name: str) -> Any:
+        if name == "_native" or (name.startswith("__") and name != "__all__"):
+            raise AttributeError(name)
+        names = importlib.import_module("launcher.torch.names")
+        globals().update({it: getattr(names, it) for it in names.__all__}, __all__=names.__all__)
+        if name not in globals():
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return globals()[name]
 
-__all__ = [
-    "EagerFallbackWarning",
-    "Explanation",
-    "Finding",
-    "MismatchError",
-    "ParallelFunction",
-    "ParallelModule",
-    "Pending",
-    "Stats",
-    "parallel",
-    "parallelize",
-    "temporary_bytes",
-]
+    # While `python -m` looks for its module, this is the first argument. A script that we run may
+    # set PyTorch's environment variables before it imports that.
+    if sys.argv[:1] != ["-m"] or "launcher.torch" not in sys.orig_argv:
+        __getattr__("__all__")

@@ -16,7 +16,9 @@ constexpr std::array kTypes{
     std::pair(DType::kFloat32, Code::Float), std::pair(DType::kFloat64, Code::Float),
     std::pair(DType::kFloat16, Code::Float), std::pair(DType::kBFloat16, Code::Bfloat),
     std::pair(DType::kInt32, Code::Int),     std::pair(DType::kInt64, Code::Int),
-    std::pair(DType::kUInt8, Code::UInt)};
+    std::pair(DType::kUInt8, Code::UInt),    std::pair(DType::kBool, Code::Bool),
+    std::pair(DType::kInt8, Code::Int),      std::pair(DType::kInt16, Code::Int),
+    std::pair(DType::kUInt16, Code::UInt),   std::pair(DType::kUInt32, Code::UInt)};
 
 nb::dlpack::dtype dlpack_type(const std::pair<DType, Code>& type) {
   return {static_cast<std::uint8_t>(type.second),
@@ -59,9 +61,9 @@ bool is_on_host(const AnyArray& array) {
 TensorType type_of(const AnyArray& array) {
   const auto* type = std::ranges::find(kTypes, array.dtype(), dlpack_type);
   if (type == kTypes.end()) {
-    throw Error(
-        ErrorCode::kInvalidArgument,
-        "an array's type must be float32, float64, float16, bfloat16, int32, int64 or uint8");
+    throw Error(ErrorCode::kInvalidArgument,
+                "an array's type must be float32, float64, float16, bfloat16, bool, or an integer "
+                "type other than uint64");
   }
   Shape shape(array.ndim());
   std::int64_t dense_stride = 1;

@@ -1,6 +1,7 @@
 // launcher._core. The classes of the package wrap it, and document it.
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -103,8 +104,32 @@ void add_op(PyGraph& self, std::string id, std::string op,
   self.graph.add_op(std::move(spec));
 }
 
+void add_file(PyGraph& self, std::string name, const Path& file, std::optional<std::string> key,
+              const std::optional<std::string>& dtype) {
+  const Array array = ArrayFiles().read(
+      {file, std::move(key), dtype ? std::optional(parse_dtype(*dtype)) : std::nullopt});
+  self.graph.add_buffer({std::move(name), array.type(), array});
+}
+
 void bind_graph(nb::module_& module) {
   nb::class_<PyGraph>(module, "Graph")
+      .def("add_file", &add_file, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none())
+      .def("add_while",
+           [](PyGraph& self, std::string id, const std::string& condition, std::int64_t max_rounds,
+              const Body& body) {
+             self.graph.add_while(buffer_named(self.graph, condition), max_rounds, body,
+                                  {std::move(id)});
+           })
+      .def("add_repeat",
+           [](PyGraph& self, std::string id, std::int64_t times, const Body& body) {
+             self.graph.add_repeat(times, body, {std::move(id)});
+           })
+      .def("add_if",
+           [](PyGraph& self, std::string id, const std::string& condition, const Body& then,
+              const Body& otherwise) {
+             self.graph.add_if(buffer_named(self.graph, condition), then, otherwise,
+                               {std::move(id)});
+           })
       .def("__init__",
            [](PyGraph* self, const std::vector<Path>& plugins) {
              new (self) PyGraph{Graph(registry_with(plugins))};
@@ -186,6 +211,9 @@ nb::dict describe(const JobResult& result) {
   fields["warnings"] = result.warnings;
   fields["fused"] = result.fused;
   fields["outputs"] = outputs;
+  const nb::dict rounds;
+  for (const LoopCount& loop : result.loops) rounds[nb::cast(loop.id)] = loop.rounds;
+  fields["rounds"] = rounds;
   return fields;
 }
 

@@ -16,6 +16,7 @@
 #include "launcher/error.hpp"
 #include "torch/calls/backward.hpp"
 #include "torch/operators/exposure.hpp"
+#include "torch/operators/foreign.hpp"
 
 namespace launcher::python {
 namespace {
@@ -35,6 +36,7 @@ enum class Role : std::uint8_t {
   kOpensPool,
   kClosesPool,
   kBackward,
+  kRegisters,
 };
 
 // Every kind of C function that Python calls takes at most four words, in registers.
@@ -135,6 +137,7 @@ PyObject* pass_through(const Gate& gate, Word a, Word b, Word c, Word d) {
     pytorch::run_pass(read_pass(static_cast<PyObject*>(b), static_cast<PyObject*>(c)), run);
     return result.release().ptr();
   }
+  if (gate.role == Role::kRegisters) pytorch::note_registration();
   if (gate.role == Role::kGivesAddress && may_caller_keep_address()) expose(self);
   if (gate.role == Role::kExports) {
     expose(self);

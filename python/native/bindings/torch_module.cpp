@@ -1,32 +1,25 @@
 // launcher.torch._native. Its stub file documents it.
-#include <ATen/SequenceNumber.h>
-#include <c10/util/ScopeExit.h>
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
-#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 #include <torch/csrc/Exceptions.h>
 
 #include "bindings/gates.hpp"
+#include "bindings/hooks.hpp"
+#include "bindings/live.hpp"
+#include "bindings/substitutes.hpp"
 #include "bindings/tensor_caster.hpp"
 #include "bindings/torch_recordings.hpp"
 #include "proof/follower.hpp"
-#include "torch/calls/backward.hpp"
 #include "torch/intercept/bystanders.hpp"
-#include "torch/intercept/stretches.hpp"
 #include "torch/run/engines.hpp"
 
 namespace launcher::python {
 namespace {
 
-using pytorch::Session;
 using pytorch::Tensors;
-
-struct Live {
-  std::shared_ptr<pytorch::Habits> habits;
-};
 
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
@@ -44,87 +37,6 @@ void without_gil(c10::function_ref<void()> work) {
   work();
 }
 
-// Calls `work` in this thread's session, which is opened if there is none. Says if that is live.
-bool in_session(const Live& live, pytorch::Listener* listener, c10::function_ref<void()> work) {
-  std::optional<Session> own;
-  const std::uint64_t first_node = at::sequence_number::peek();
-  Session& session =
-      Session::current() != nullptr ? *Session::current() : own.emplace(*live.habits);
-  const bool is_live = session.is_live();
-  if (listener == nullptr) {
-    work();
-  } else {
-    session.record_into(listener);
-    const auto restore = c10::make_scope_exit([&] { session.record_into(nullptr); });
-    work();
-  }
-  if (!own || !is_live) return is_live;
-  torch::PyWarningHandler warnings;
-  try {
-    session.finish(listener == nullptr);
-  } catch (...) {
-    warnings.set_in_exception();
-    throw;
-  }
-  if (listener == nullptr || listener->is_refused()) live.habits->last_call = session.tally();
-  pytorch::note_live_nodes(live.habits, first_node);
-  return true;
-}
-
-nb::tuple call(const Live& live, nb::handle function, const nb::tuple& args, const nb::dict& kwargs,
-               Follower* follower) {
-  nb::object result;
-  const auto run = [&] {
-    result = nb::steal(PyObject_Call(function.ptr(), args.ptr(), kwargs.ptr()));
-    if (!result.is_valid()) throw nb::python_error();
-  };
-  const bool is_live = follower == nullptr
-                           ? in_session(live, nullptr, run)
-                           : in_session(live, &follower->take(), [&] { follower->follow(run); });
-  return nb::make_tuple(result, is_live);
-}
-
-nb::dict describe(const pytorch::Tally& tally) {
-  nb::dict barriers;
-  for (const auto& [cause, count] : tally.barriers)
-    barriers[nb::str(cause.data(), cause.size())] = count;
-  nb::dict facts;
-  facts["deferred"] = tally.deferred;
-  facts["first_sights"] = tally.first_sights;
-  facts["in_stretches"] = tally.in_stretches;
-  facts["launching_us"] = tally.launching / std::chrono::microseconds(1);
-  facts["waiting_us"] = tally.waiting / std::chrono::microseconds(1);
-  facts["odd"] = tally.odd;
-  facts["barriers"] = barriers;
-  return facts;
-}
-
-void bind_live(nb::module_& module) {
-  module.def("can_intercept", [] { return Session::is_possible() && !is_pool_open(); });
-  module.def("is_recording", [] {
-    return Session::current() != nullptr && Session::current()->listener() != nullptr;
-  });
-  nb::class_<Live>(module, "Live")
-      .def("__init__",
-           [](Live* self, const std::string& mode, const std::string& fusion, bool may_give_up) {
-             new (self) Live{std::make_shared<pytorch::Habits>(parse_mode(mode),
-                                                               parse_fusion(fusion), may_give_up)};
-           })
-      .def("call", &call, nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
-      .def("conclude",
-           [](const Live& self, Follower& follower, const Tensors& outputs) {
-             std::shared_ptr<pytorch::Recording> recording;
-             in_session(self, &follower.take(),
-                        [&] { recording = follower.take().conclude(outputs); });
-             return recording;
-           })
-      .def("is_worth_a_call", [](const Live& self) { return self.habits->is_worth_a_call(); })
-      .def_prop_ro("has_given_up", [](const Live& self) { return self.habits->has_given_up(); })
-      .def_prop_ro("last_call", [](const Live& self) { return describe(self.habits->last_call); })
-      .def_prop_ro("last_backward",
-                   [](const Live& self) { return describe(self.habits->last_backward); });
-}
-
 nb::object signature(const nb::list& objects) {
   const pytorch::Pause pause("a replayed call");
   auto key = pytorch::signature(nb::cast<Tensors>(objects));
@@ -140,6 +52,7 @@ nb::object signature(const nb::list& objects) {
 void bind_proof(nb::module_& module) {
   const nb::exception<pytorch::Refusal> refusal(module, "Refusal");
   module.def("signature", &signature);
+  module.attr("LEAST_OPERATORS") = Census::kLeastOperators;
   module.def("native_base", [](const nb::type_object& kind) {
     return nb::borrow(
         reinterpret_cast<PyObject*>(native_base(reinterpret_cast<PyTypeObject*>(kind.ptr()))));
@@ -150,13 +63,20 @@ void bind_proof(nb::module_& module) {
        {0, nullptr}}};
   nb::class_<Watch>(module, "Watch", nb::type_slots(kCollected.data()))
       .def(nb::init<>())
-      .def("holds", &Watch::holds);
+      .def("holds", &Watch::holds)
+      .def("changes", &Watch::changes);
   nb::class_<Follower>(module, "Follower")
-      .def(nb::init<nb::handle, nb::object, nb::handle, nb::handle>())
+      .def(nb::init<nb::handle, nb::object, nb::handle, nb::handle, nb::handle, nb::handle>())
       .def("old_ids", &Follower::old_ids)
       .def("is_old",
            [](const Follower& self, nb::handle object) { return self.is_old(object.ptr()); })
       .def("origins", &Follower::origins)
+      .def("read_numbers", &Follower::read_numbers)
+      .def_ro("preludes", &Follower::preludes)
+      .def_ro("inner_calls", &Follower::inner_calls)
+      .def_prop_ro("were_written",
+                   [](const Follower& self) { return self.mutables().were_written(); })
+      .def_prop_ro("misused", [](const Follower& self) { return self.mutables().misused; })
       .def_prop_ro("refusal", [](Follower& self) { return self.take().refusal(); })
       .def_prop_ro("refused_at", &Follower::refused_at);
 }
@@ -195,5 +115,7 @@ NB_MODULE(_native, module) {
   python::bind_proof(module);
   python::bind_recordings(module);
   python::bind_live(module);
+  python::bind_hooks(module);
+  python::bind_substitutes(module);
   python::bind_engines(module);
 }

@@ -18,6 +18,10 @@ using pytorch::Recording;
 using pytorch::TensorProgram;
 using pytorch::Tensors;
 
+struct SharedPool {
+  std::shared_ptr<pytorch::Pool> memory = std::make_shared<pytorch::Pool>();
+};
+
 nb::dict describe(TensorProgram& program) {
   pytorch::Facts known;
   {
@@ -120,22 +124,36 @@ void bind_recordings(nb::module_& module) {
       .def("describe", &describe)
       .def("explain", &explain)
       .def_prop_ro("device", [](const TensorProgram& self) { return self.device().str(); })
+      .def_prop_ro(
+          "waits_for_host",
+          [](const TensorProgram& self) {
+            const auto is_replayed = [](const pytorch::Step& step) {
+              return step.kind == pytorch::StepKind::kDevice;
+            };
+            return self.device().is_cuda() &&
+                   (self.uses_host() || !std::ranges::all_of(self.trace().steps, is_replayed));
+          })
       .def_prop_ro("held_bytes", &TensorProgram::held_bytes)
       .def_prop_ro("origins", [](const TensorProgram& self) {
         std::vector<std::int32_t> origins;
         for (const pytorch::Step& step : self.trace().steps) origins.push_back(step.origin);
         return origins;
       });
+  nb::class_<SharedPool>(module, "Pool")
+      .def(nb::init<>())
+      .def_prop_ro("size_bytes", [](const SharedPool& self) { return self.memory->size_bytes(); });
   const nb::class_<Recording::Call> flight(module, "Flight");
   nb::class_<Recording>(module, "Recording")
       .def(
           "load",
           [](Recording& self, const std::string& mode, const std::string& fusion,
-             std::size_t fuses_after) {
-            self.load({parse_mode(mode), parse_fusion(fusion), fuses_after});
+             std::size_t fuses_after, bool is_of_many, const SharedPool& pool) {
+            const auto sharing = is_of_many ? pytorch::Sharing::kOfMany : pytorch::Sharing::kAlone;
+            self.load({parse_mode(mode), parse_fusion(fusion), fuses_after, sharing, pool.memory});
           },
           unlocked)
       .def("admits", &Recording::admits)
+      .def("passes_checks", &Recording::passes_checks, unlocked)
       .def("can_run_on", &Recording::can_run_on)
       .def("may_start_early", &Recording::may_start_early)
       .def("start", &Recording::start, unlocked)
@@ -146,8 +164,10 @@ void bind_recordings(nb::module_& module) {
       .def("gradient_owners", &gradient_owners)
       .def("version_sum", &version_sum)
       .def_ro("used_variables", &Recording::used_variables)
+      .def_ro("operator_count", &Recording::operator_count)
+      .def_ro("moved_bytes", &Recording::moved_bytes)
+      .def_prop_ro("has_checks", [](const Recording& self) { return !self.checks.empty(); })
       .def_ro("draws", &Recording::draws)
-      .def_prop_ro("is_loaded", &Recording::is_loaded)
       .def_prop_ro("is_bypassed",
                    [](const Recording& self) {
                      return self.derivative && self.derivative->has_been_bypassed;

@@ -45,6 +45,8 @@ PyTypeObject* native_base(PyTypeObject* type) {
   return type;
 }
 
+bool is_tracing_with(Py_tracefunc function) { return PyThreadState_Get()->c_tracefunc == function; }
+
 #if PY_VERSION_HEX < 0x030D0000
 
 const std::uint64_t* version_of_dict(PyObject* dict) {
@@ -70,6 +72,20 @@ PyObject* argument_of(PyFrameObject* frame, int position) {
   if (position >= code_of(frame)->co_argcount) return nullptr;
   PyObject* value = frame->f_frame->localsplus[position];
   return value != nullptr && PyCell_Check(value) ? PyCell_GET(value) : value;
+}
+
+std::span<PyObject* const> arguments_of(PyFrameObject* frame) {
+  return {frame->f_frame->localsplus, static_cast<std::size_t>(code_of(frame)->co_nlocalsplus)};
+}
+
+PyObject* first_argument_of(PyFrameObject* frame) {
+  const PyCodeObject* code = code_of(frame);
+  if (code->co_argcount != 0 || (code->co_flags & CO_VARARGS) == 0) return argument_of(frame, 0);
+  PyObject* rest = frame->f_frame->localsplus[code->co_kwonlyargcount];
+  if (rest != nullptr && PyCell_Check(rest)) rest = PyCell_GET(rest);
+  return rest != nullptr && PyTuple_Check(rest) && PyTuple_GET_SIZE(rest) != 0
+             ? PyTuple_GET_ITEM(rest, 0)
+             : nullptr;
 }
 
 void trace_instructions(PyFrameObject* frame, bool is_on) {
@@ -103,6 +119,13 @@ Code::Instruction Code::decode(std::size_t position) const {
   while (units_[2 * position] == EXTENDED_ARG)
     argument = (argument << 8U) | units_[(2 * ++position) + 1];
   return {units_[2 * position], static_cast<int>(argument), position};
+}
+
+Code::Instruction Code::after(const Instruction& instruction) const {
+  for (std::size_t next = instruction.position + 1; 2 * next < units_.size(); ++next) {
+    if (units_[2 * next] != CACHE) return decode(next);
+  }
+  return {NOP, 0, instruction.position};
 }
 
 #if PY_VERSION_HEX < 0x030C0000
@@ -212,16 +235,26 @@ Action Code::next_action(PyFrameObject* frame) const {
       return {.kind = kReadsAttribute, .object = top_of_stack(frame), .name = name()};
     case STORE_ATTR:
     case DELETE_ATTR:
-      return {kWritesAttribute, true, top_of_stack(frame), name()};
+      return {.kind = kWritesAttribute,
+              .writes = true,
+              .object = top_of_stack(frame),
+              .name = name(),
+              .deletes = next.opcode == DELETE_ATTR};
     case LOAD_GLOBAL:
       return {.kind = kUsesGlobal, .name = name(1)};
     case STORE_GLOBAL:
     case DELETE_GLOBAL:
-      return {.kind = kUsesGlobal, .writes = true, .name = name()};
+      return {.kind = kUsesGlobal,
+              .writes = true,
+              .name = name(),
+              .deletes = next.opcode == DELETE_GLOBAL};
     case LOAD_DEREF:
     case STORE_DEREF:
     case DELETE_DEREF:
-      return {kUsesCell, next.opcode != LOAD_DEREF, frame->f_frame->localsplus[next.argument]};
+      return {.kind = kUsesCell,
+              .writes = next.opcode != LOAD_DEREF,
+              .object = frame->f_frame->localsplus[next.argument],
+              .deletes = next.opcode == DELETE_DEREF};
     case IMPORT_NAME:
       return {.kind = kImports, .name = name()};
     case MAKE_FUNCTION:
@@ -241,8 +274,119 @@ Action Code::next_action(PyFrameObject* frame) const {
   }
 }
 
+NextUse Code::next_use(PyFrameObject* frame) const {
+  constexpr bool kHasMethodFlag = PY_VERSION_HEX >= 0x030C0000;
+  const PyCodeObject* code = code_of(frame);
+  const Instruction load = decode(static_cast<std::size_t>(PyFrame_GetLasti(frame)) / 2);
+  const Instruction next = after(load);
+  const bool is_attribute =
+      load.opcode == LOAD_ATTR && (!kHasMethodFlag || (load.argument & 1) == 0);
+  if (!is_attribute && load.opcode != LOAD_GLOBAL && load.opcode != LOAD_DEREF)
+    return NextUse::kAny;
+#if PY_VERSION_HEX < 0x030C0000
+  const int method = next.opcode == LOAD_METHOD ? next.argument : -1;
+#else
+  const int method = next.opcode == LOAD_ATTR && (next.argument & 1) != 0 ? next.argument >> 1 : -1;
+#endif
+  if (method >= 0 &&
+      PyUnicode_CompareWithASCIIString(PyTuple_GET_ITEM(code->co_names, method), "append") == 0) {
+    return NextUse::kAppend;
+  }
+  const Instruction sum = after(next);
+  if (next.opcode != LOAD_CONST ||
+      !PyLong_CheckExact(PyTuple_GET_ITEM(code->co_consts, next.argument)) ||
+      sum.opcode != BINARY_OP ||
+      (sum.argument != NB_INPLACE_ADD && sum.argument != NB_INPLACE_SUBTRACT)) {
+    return NextUse::kAny;
+  }
+  // Only an augmented assignment has such an operator, and it stores where it has loaded.
+  const int store = (is_attribute ? after(after(sum)) : after(sum)).opcode;
+  return store == STORE_ATTR || store == STORE_GLOBAL || store == STORE_DEREF ? NextUse::kIncrement
+                                                                              : NextUse::kAny;
+}
+
+Look Code::next_look(PyFrameObject* frame) const {
+  using enum Look::Kind;
+  PyObject** end = stack_end(frame);
+  const auto top = [&](std::ptrdiff_t count) {
+    return std::span<PyObject* const>(
+        std::max(end - count, frame->f_frame->localsplus + code_of(frame)->co_nlocalsplus), end);
+  };
+  const Instruction next = decode(static_cast<std::size_t>(PyFrame_GetLasti(frame)) / 2);
+  switch (next.opcode) {
+#if PY_VERSION_HEX < 0x030C0000
+    case LOAD_METHOD:
+      return {kAttribute, top(1)};
+    case POP_JUMP_FORWARD_IF_FALSE:
+    case POP_JUMP_FORWARD_IF_TRUE:
+    case POP_JUMP_BACKWARD_IF_FALSE:
+    case POP_JUMP_BACKWARD_IF_TRUE:
+      return {kContents, top(1)};
+    case PRECALL:
+    case POP_JUMP_FORWARD_IF_NONE:
+    case POP_JUMP_FORWARD_IF_NOT_NONE:
+#else
+    case POP_JUMP_IF_FALSE:
+    case POP_JUMP_IF_TRUE:
+      return {kContents, top(1)};
+    case RETURN_CONST:
+    case END_FOR:
+    case POP_JUMP_IF_NONE:
+    case POP_JUMP_IF_NOT_NONE:
+    case LOAD_FAST_CHECK:
+#endif
+    case LOAD_FAST:
+    case STORE_FAST:
+    case DELETE_FAST:
+    case LOAD_CONST:
+    case LOAD_GLOBAL:
+    case STORE_GLOBAL:
+    case LOAD_DEREF:
+    case STORE_DEREF:
+    case STORE_ATTR:
+    case BUILD_TUPLE:
+    case BUILD_LIST:
+    case BUILD_CONST_KEY_MAP:
+    case LIST_APPEND:
+    case UNPACK_SEQUENCE:
+    case POP_TOP:
+    case PUSH_NULL:
+    case COPY:
+    case SWAP:
+    case KW_NAMES:
+    case NOP:
+    case RESUME:
+    case JUMP_FORWARD:
+    case JUMP_BACKWARD:
+      return {};
+    case LOAD_ATTR:
+      return {kAttribute, top(1)};
+    case RETURN_VALUE:
+      return {kReturn, top(1)};
+    case CALL:
+      return {kCall, top(next.argument + 2)};
+    case CALL_FUNCTION_EX:
+      return {kCall, top(3)};
+    case FOR_ITER:
+    case GET_ITER:
+      return {kContents, top(1)};
+    case BINARY_OP:
+    case BINARY_SUBSCR:
+    case COMPARE_OP:
+    case CONTAINS_OP:
+    case IS_OP:
+      return {kContents, top(2)};
+    default:
+      return {kContents, top(code_of(frame)->co_stacksize)};
+  }
+}
+
 #else
 
+NextUse Code::next_use(PyFrameObject* /*frame*/) const { return NextUse::kAny; }
+Look Code::next_look(PyFrameObject* /*frame*/) const { return {}; }
+std::span<PyObject* const> arguments_of(PyFrameObject* /*frame*/) { return {}; }
+PyObject* first_argument_of(PyFrameObject* /*frame*/) { return nullptr; }
 const std::uint64_t* version_of_dict(PyObject* /*dict*/) { return nullptr; }
 bool prepare_tracing() { return false; }
 Code::Code(PyCodeObject* /*code*/) {}

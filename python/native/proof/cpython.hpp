@@ -1,4 +1,4 @@
-// Every use of CPython's internals, which differ by version.
+// Reads CPython's objects, frames and instructions, whose internals differ by version.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -53,6 +53,29 @@ struct Action {
   PyObject* keywords = nullptr;
   /// The arguments are in an iterable that cannot be looked into.
   bool hides_arguments = false;
+  /// It deletes, and so fails unless there is a value.
+  bool deletes = false;
+};
+
+/// What the next instructions do with the value that one loads.
+enum class NextUse : std::uint8_t {
+  kAny,
+  kIncrement,  ///< They add a constant integer, and store the sum in the same place.
+  kAppend,     ///< They call its append().
+};
+
+/// What an instruction may learn of the objects on top of the stack.
+struct Look {
+  enum class Kind : std::uint8_t {
+    kNothing,  ///< It only moves them.
+    kAttribute,
+    kReturn,
+    kCall,
+    kContents,
+  };
+
+  Kind kind = Kind::kNothing;
+  std::span<PyObject* const> objects;
 };
 
 /// One code object's instructions.
@@ -62,6 +85,8 @@ class Code {
 
   /// For a trace function that has been told of an instruction of this code.
   [[nodiscard]] Action next_action(PyFrameObject* frame) const;
+  [[nodiscard]] NextUse next_use(PyFrameObject* frame) const;
+  [[nodiscard]] Look next_look(PyFrameObject* frame) const;
   /// Likewise: what the previous instruction gave.
   [[nodiscard]] PyObject* top_of_stack(PyFrameObject* frame) const;
 
@@ -73,6 +98,7 @@ class Code {
   };
 
   [[nodiscard]] Instruction decode(std::size_t position) const;
+  [[nodiscard]] Instruction after(const Instruction& instruction) const;
   [[nodiscard]] PyObject** stack_end(PyFrameObject* frame) const;
   [[nodiscard]] Action call_action(const Instruction& call, PyObject** end) const;
   void find_depths();
@@ -90,9 +116,19 @@ PyObject* globals_of(PyFrameObject* frame);
 PyObject* builtins_of(PyFrameObject* frame);
 /// A frame's argument, by position, as the frame starts; null if it has none.
 PyObject* argument_of(PyFrameObject* frame, int position);
+/// The same for the first, which may be among its *args.
+PyObject* first_argument_of(PyFrameObject* frame);
+/// All its variables, as it starts. Some are null.
+std::span<PyObject* const> arguments_of(PyFrameObject* frame);
 /// Has the trace function told of each of the frame's instructions, or of none, and of no lines.
 void trace_instructions(PyFrameObject* frame, bool is_on);
 /// Call it before setting a trace function. False if another one is set.
 bool prepare_tracing();
+bool is_tracing_with(Py_tracefunc function);
+
+inline bool is_atom(PyObject* object) {
+  return object == Py_None || PyBool_Check(object) || PyLong_CheckExact(object) ||
+         PyFloat_CheckExact(object) || PyUnicode_CheckExact(object);
+}
 
 }  // namespace launcher::python

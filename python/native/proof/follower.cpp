@@ -4,22 +4,38 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/tensor_caster.hpp"
+#include "torch/intercept/session.hpp"
 
 namespace launcher::python {
 namespace {
 
 thread_local Follower* following = nullptr;
 
+std::size_t operators_so_far() { return pytorch::Session::current()->operator_count(); }
+
+bool needs_gradient(PyObject* object) {
+  return c10::GradMode::is_enabled() && THPVariable_Check(object) &&
+         THPVariable_Unpack(object).requires_grad();
+}
+
 }  // namespace
 
-Follower::Follower(nb::handle policy, nb::object watch, nb::handle tensors, nb::handle roots)
+Follower* Follower::current() noexcept {
+  return following != nullptr && following->is_following_ && !following->take_.is_refused()
+             ? following
+             : nullptr;
+}
+
+Follower::Follower(nb::handle policy, nb::object watch, nb::handle tensors, nb::handle roots,
+                   nb::handle opened, nb::handle mutables)
     : policy_(nb::borrow(policy)),
       watch_object_(std::move(watch)),
       watch_(nb::cast<Watch&>(watch_object_)),
       take_(nb::cast<pytorch::Tensors>(tensors)),
-      reach_(watch_, policy, tensors,
+      mutables_(mutables),
+      reach_(watch_, mutables_, policy, tensors, opened,
              {[this](PyObject* tensor) { take_.add_variable(THPVariable_Unpack(tensor)); },
-              [this] { take_.note_gradient_use(); }}) {
+              [this] { take_.note_gradient_use(); }, needs_gradient}) {
   take_.find_origin = [this] { return number_of(frames_.back().place); };
   try {
     reach_.guard_class(reinterpret_cast<PyTypeObject*>(THPVariableClass));
@@ -30,27 +46,26 @@ Follower::Follower(nb::handle policy, nb::object watch, nb::handle tensors, nb::
 }
 
 void Follower::follow(c10::function_ref<void()> work) {
+  // A call around this one has been refused, and is only being counted.
+  if (following != nullptr) following->stop();
   if (!prepare_tracing()) {
     take_.refuse(kCanFollowPython ? "runs under a debugger or another trace function"
                                   : "runs on a version of Python whose code cannot be followed");
-  }
-  if (take_.is_refused()) {
     work();
     return;
   }
   {
     // A cast that autocast has kept from an earlier call would not be recorded.
     pytorch::clear_autocast_cache();
-    const auto restore = c10::make_scope_exit([this] {
-      if (is_following_) stop();
-    });
+    const auto restore = c10::make_scope_exit([this] { stop(); });
     // A finalizer that the collector ran would seem to be part of the call.
     collects_ = PyGC_Disable() != 0;
     following = this;
-    is_following_ = true;
+    is_following_ = is_tracing_ = true;
     PyEval_SetTrace(on_event, nullptr);
     work();
   }
+  inner_calls = census_.close(operators_so_far());
   watch_.close();
   if (take_.is_refused()) return;
   if (const std::string change = watch_.first_change(); !change.empty()) {
@@ -60,37 +75,47 @@ void Follower::follow(c10::function_ref<void()> work) {
   }
 }
 
-void Follower::stop() {
-  if (take_.is_refused()) refused_at_ = number_of(frames_.back().place);
-  is_following_ = false;
-  const nb::error_scope pending;
-  PyEval_SetTrace(nullptr, nullptr);
+void Follower::look_away(c10::function_ref<void()> work) {
+  const auto restore = c10::make_scope_exit(
+      [&, earlier = std::exchange(is_looking_away_, true)] { is_looking_away_ = earlier; });
+  work();
+}
+
+void Follower::stop_following() {
+  if (!std::exchange(is_following_, false)) return;
+  if (take_.is_refused()) {
+    refused_at_ = number_of(frames_.back().place);
+    census_.blame();
+  }
   if (collects_) PyGC_Enable();
+}
+
+void Follower::stop() {
+  if (!std::exchange(is_tracing_, false)) return;
+  stop_following();
+  following = nullptr;
+  const nb::error_scope pending;
+  if (is_tracing_with(on_event)) PyEval_SetTrace(nullptr, nullptr);
 }
 
 int Follower::on_event(PyObject* /*none*/, PyFrameObject* frame, int event, PyObject* argument) {
   Follower& self = *following;
+  if (self.is_looking_away_) return 0;
   try {
-    if (self.take_.is_refused()) {
-      self.stop();
+    if (self.take_.is_refused()) self.stop_following();
+    if (event == PyTrace_CALL) self.census_.enter(frame, operators_so_far());
+    if (event == PyTrace_RETURN) self.census_.leave(operators_so_far());
+    if (!self.is_following_) {
+      trace_instructions(frame, false);
+      if (self.census_.is_full()) self.stop();
     } else if (self.trusted_depth_ != 0) {
-      self.on_trusted_event(event, argument);
-    } else if (event == PyTrace_OPCODE) {
-      self.on_instruction(frame);
-    } else if (event == PyTrace_CALL) {
-      self.on_entry(frame);
-    } else if (event == PyTrace_EXCEPTION) {
-      Frame& current = self.frames_.back();
-      current.has_stepped = true;
-      if (current.awaited == Action::Kind::kImports) throw Unproved("tries an import that fails");
-      if (current.awaited != Action::Kind::kNothing) self.on_result(current, nullptr);
-    } else if (event == PyTrace_RETURN && self.frames_.size() > 1) {
-      if (!self.frames_.back().has_stepped) throw Unproved("runs code that cannot be followed");
-      self.frames_.pop_back();
+      self.on_trusted_event(frame, event, argument);
+    } else {
+      self.on_followed_event(frame, event, argument);
     }
   } catch (const Unproved& unproved) {
     self.take_.refuse(unproved.what());
-    self.stop();
+    self.stop_following();
   } catch (nb::python_error& error) {
     self.take_.refuse("cannot be followed");
     self.stop();
@@ -104,42 +129,84 @@ int Follower::on_event(PyObject* /*none*/, PyFrameObject* frame, int event, PyOb
   return 0;
 }
 
+void Follower::on_followed_event(PyFrameObject* frame, int event, PyObject* argument) {
+  Frame& current = frames_.back();
+  if (event == PyTrace_OPCODE) {
+    on_instruction(frame);
+  } else if (event == PyTrace_CALL) {
+    on_entry(frame);
+  } else if (event == PyTrace_EXCEPTION) {
+    current.has_stepped = true;
+    if (current.awaited == Action::Kind::kImports) throw Unproved("tries an import that fails");
+    if (current.awaited != Action::Kind::kNothing) on_result(current, nullptr);
+  } else if (event == PyTrace_RETURN && frames_.size() > 1) {
+    if (!current.has_stepped) throw Unproved("runs code that cannot be followed");
+    // An operator would take such a float for a constant.
+    if (current.trusted_depth != 0 && read_numbers_.is_one(argument))
+      throw Unproved(std::string(pytorch::kReadsValues));
+    trusted_depth_ = current.trusted_depth;
+    trusted_role_ = Role::kDispatch;
+    frames_.pop_back();
+  }
+}
+
+const Follower::Known& Follower::know(PyCodeObject* code) {
+  const auto found = codes_.find(code);
+  if (found != codes_.end()) return found->second;
+  const nb::object role = policy_.attr("role_of")(nb::handle(reinterpret_cast<PyObject*>(code)));
+  return codes_.emplace(code, Known{Code(code), Role(nb::cast<int>(role))}).first->second;
+}
+
 void Follower::on_entry(PyFrameObject* frame) {
+  const auto trust = [&](Role role) {
+    trace_instructions(frame, false);
+    trusted_depth_ = 1;
+    trusted_role_ = role;
+  };
   // Later calls find the answer in the cache, so what fills it is no part of them.
   if (Frame& asker = frames_.back(); asker.question.is_valid()) {
     asker.calls_before_miss = asker.calls_before_miss.value_or(take_.call_count());
-    trace_instructions(frame, false);
-    trusted_depth_ = 1;
-    is_making_function_ = false;
+    trust(Role::kTrusted);
     return;
   }
-  PyCodeObject* code = code_of(frame);
-  auto found = codes_.find(code);
-  if (found == codes_.end()) {
-    const nb::object role = policy_.attr("role_of")(nb::handle(reinterpret_cast<PyObject*>(code)));
-    found = codes_.emplace(code, Known{Code(code), Role(nb::cast<int>(role))}).first;
-  }
-  const Role role = found->second.role;
+  const Known& known = know(code_of(frame));
+  const Role role = known.role;
   PyObject* self = argument_of(frame, 0);
+  reach_.next_use = NextUse::kAny;
   if (role == Role::kModuleGetattr) reach_.read_from_module(self, argument_of(frame, 1));
-  const bool is_followed =
-      role != Role::kTrusted && role != Role::kModuleGetattr && role != Role::kMaker;
-  trace_instructions(frame, is_followed);
-  if (!is_followed) {
-    trusted_depth_ = 1;
-    is_making_function_ = role == Role::kMaker;
+  if (role == Role::kTrusted || role == Role::kModuleGetattr || role == Role::kMaker ||
+      role == Role::kDispatch) {
+    if (!read_numbers_.all().empty())
+      require_numbers_unseen(frames_.back(), {Look::Kind::kContents, arguments_of(frame)}, {});
+    trust(role);
     return;
   }
-  frames_.push_back({&found->second, frames_.back().place});
+  trace_instructions(frame, true);
+  frames_.push_back({&known, frames_.back().place});
   if (role == Role::kModuleCall) frames_.back().place.module = self;
   if (self != nullptr) reach_.guard_class(Py_TYPE(self));
   reach_.enter(function_of(frame));
+  if (role == Role::kKernel)
+    reach_.keep(policy_.attr("kernels_beside")(nb::handle(function_of(frame))).ptr());
 }
 
-void Follower::on_trusted_event(int event, PyObject* argument) {
-  if (event == PyTrace_CALL) ++trusted_depth_;
+void Follower::on_trusted_event(PyFrameObject* frame, int event, PyObject* argument) {
+  // A custom operator's own Python is followed like any other.
+  if (event == PyTrace_CALL && trusted_role_ == Role::kDispatch) {
+    const Role role = know(code_of(frame)).role;
+    if (role == Role::kUsers || role == Role::kKernel) {
+      const int depth = std::exchange(trusted_depth_, 0);
+      on_entry(frame);
+      frames_.back().trusted_depth = depth;
+      return;
+    }
+  }
+  if (event == PyTrace_CALL) {
+    trace_instructions(frame, false);
+    ++trusted_depth_;
+  }
   if (event != PyTrace_RETURN || --trusted_depth_ != 0) return;
-  if (!is_making_function_ || argument == nullptr || !PyFunction_Check(argument)) return;
+  if (trusted_role_ != Role::kMaker || argument == nullptr || !PyFunction_Check(argument)) return;
   reach_.note_new_function(argument);
   new_globals_.push_back(nb::borrow(PyFunction_GET_GLOBALS(argument)));
 }
@@ -155,7 +222,48 @@ void Follower::on_instruction(PyFrameObject* frame) {
     current.place.offset = PyFrame_GetLasti(frame);
   }
   const Action action = code.next_action(frame);
+  current.calls_python = false;
   if (action.kind != Action::Kind::kNothing) act(current, frame, action);
+  if (!read_numbers_.all().empty()) require_numbers_unseen(current, code.next_look(frame), action);
+}
+
+void Follower::require_numbers_unseen(const Frame& current, const Look& look,
+                                      const Action& action) {
+  bool looks = true;
+  switch (look.kind) {
+    case Look::Kind::kNothing:
+      return;
+    case Look::Kind::kAttribute:
+      looks = read_numbers_.is_one(look.objects.back());
+      break;
+    case Look::Kind::kReturn:
+      looks = frames_.size() > 2 && !frames_.end()[-2].calls_python;
+      break;
+    case Look::Kind::kCall: {
+      static PyObject* const kAppend = find_in_class(&PyList_Type, nb::str("append").ptr());
+      const bool appends = action.object == kAppend && !action.arguments.empty() &&
+                           !reach_.is_old(action.arguments[0]);
+      const bool is_identity = action.object == reinterpret_cast<PyObject*>(&PyFloat_Type) &&
+                               action.arguments.size() == 1;
+      looks = !current.calls_python && !appends && !is_identity;
+      break;
+    }
+    case Look::Kind::kContents:
+      break;
+  }
+  const auto is_old = [&](PyObject* object) {
+    return THPVariable_Check(object) || reach_.is_old(object);
+  };
+  if (looks && read_numbers_.are_within(look.objects, is_old))
+    throw Unproved(std::string(pytorch::kReadsValues));
+}
+
+nb::list Follower::read_numbers() const {
+  nb::list all;
+  for (std::size_t i = 0; i < read_numbers_.all().size(); ++i) {
+    all.append(nb::make_tuple(read_numbers_.all()[i], take_.read_numbers[i]));
+  }
+  return all;
 }
 
 void Follower::on_result(Frame& current, PyObject* result) {
@@ -164,6 +272,14 @@ void Follower::on_result(Frame& current, PyObject* result) {
     reach_.note_new_function(result);
     return;
   }
+  take_.expects_number = false;
+  if (take_.read_numbers.size() != read_numbers_.all().size()) {
+    if (result == nullptr || !PyFloat_CheckExact(result))
+      throw Unproved(std::string(pytorch::kReadsValues));
+    read_numbers_.add(result);
+    return;
+  }
+  if (awaited == Action::Kind::kCalls && !current.question.is_valid()) return;
   if (const nb::object question = std::move(current.question); question.is_valid()) {
     const auto before = std::exchange(current.calls_before_miss, std::nullopt);
     if (before && (result == nullptr || *before != take_.call_count()))
@@ -175,10 +291,13 @@ void Follower::on_result(Frame& current, PyObject* result) {
   reach_.keep(result);
 }
 
-void Follower::use_global(PyFrameObject* frame, PyObject* name) {
+void Follower::use_global(PyFrameObject* frame, const Action& action) {
+  PyObject* name = action.name;
   PyObject* globals = globals_of(frame);
   const bool is_new = std::ranges::count(new_globals_, globals, &nb::object::ptr) != 0;
-  if ((is_new ? PyDict_GetItem(globals, name) : reach_.use_key(globals, name)) == nullptr) {
+  if (action.writes) {
+    if (!is_new) reach_.write_key(globals, name, action.deletes);
+  } else if ((is_new ? PyDict_GetItem(globals, name) : reach_.use_key(globals, name)) == nullptr) {
     reach_.use_key(builtins_of(frame), name);
   }
 }
@@ -186,6 +305,7 @@ void Follower::use_global(PyFrameObject* frame, PyObject* name) {
 void Follower::act(Frame& current, PyFrameObject* frame, const Action& action) {
   using enum Action::Kind;
   reach_.may_load_globals = current.known->role == Role::kAnnotations;
+  reach_.next_use = mutables_.is_empty() ? NextUse::kAny : current.known->code.next_use(frame);
   if (action.writes && (action.kind != kWritesAttribute || reach_.is_old(action.object))) {
     const bool is_named = action.name != nullptr;
     writes_[is_named ? std::string("\"") + nb::str(action.name).c_str() + '"' : ""] = current.place;
@@ -198,13 +318,13 @@ void Follower::act(Frame& current, PyFrameObject* frame, const Action& action) {
       reach_.read_from_super(action.arguments[0], action.arguments[1], action.name);
       break;
     case kWritesAttribute:
-      reach_.write_attribute(action.object, action.name);
+      reach_.write_attribute(action.object, action.name, action.deletes);
       break;
     case kUsesGlobal:
-      use_global(frame, action.name);
+      use_global(frame, action);
       break;
     case kUsesCell:
-      reach_.use_cell(action.object);
+      reach_.use_cell(action);
       break;
     case kImports:
       watch_.add_key(PyImport_GetModuleDict(), action.name);
@@ -212,10 +332,15 @@ void Follower::act(Frame& current, PyFrameObject* frame, const Action& action) {
     case kMakesFunction:
       current.awaited = action.kind;
       break;
-    case kCalls:
-      current.question = reach_.call(action);
-      if (current.question.is_valid()) current.awaited = kCalls;
+    case kCalls: {
+      auto [verdict, question] = reach_.call(action);
+      current.calls_python = !verdict;
+      take_.expects_number = verdict == Verdict::kReadsNumber && action.arguments.size() == 1 &&
+                             THPVariable_CheckExact(action.arguments[0]);
+      if (question.is_valid() || take_.expects_number) current.awaited = kCalls;
+      current.question = std::move(question);
       break;
+    }
     default:
       throw Unproved("defines a class, matches one, or runs a module's code");
   }

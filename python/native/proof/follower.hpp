@@ -3,21 +3,35 @@
 #include <map>
 #include <optional>
 
+#include "proof/census.hpp"
 #include "proof/reach.hpp"
+#include "proof/read_numbers.hpp"
 #include "torch/calls/take.hpp"
 
 namespace launcher::python {
 
 /// Follows one call of a function, instruction by instruction, and guards all that it reads. At the
-/// first thing that it cannot vouch for, it refuses the take and stops. It needs the GIL.
+/// first thing that it cannot vouch for, it refuses the take, and from then on only counts the
+/// operators of the calls within. It needs the GIL.
 class Follower {
  public:
   /// `watch` is a Watch. `roots` are the function, and the arguments that are known by identity.
-  Follower(nb::handle policy, nb::object watch, nb::handle tensors, nb::handle roots);
+  /// The others are as for Reach and Mutables.
+  Follower(nb::handle policy, nb::object watch, nb::handle tensors, nb::handle roots,
+           nb::handle opened, nb::handle mutables);
+
+  /// The one that is following this thread, unless it has refused.
+  static Follower* current() noexcept;
 
   /// Calls `work`, in a session that records into take().
   void follow(c10::function_ref<void()> work);
 
+  /// Calls `work`, which is no part of the call.
+  void look_away(c10::function_ref<void()> work);
+
+  [[nodiscard]] const Mutables& mutables() const noexcept { return mutables_; }
+  /// Each is a float, and a tensor that holds its value.
+  [[nodiscard]] nb::list read_numbers() const;
   [[nodiscard]] pytorch::Take& take() noexcept { return take_; }
   [[nodiscard]] nb::list old_ids() const { return reach_.ids(); }
   [[nodiscard]] bool is_old(PyObject* object) const { return reach_.is_old(object); }
@@ -25,6 +39,11 @@ class Follower {
   [[nodiscard]] nb::list origins() const;
   /// The one at which the take was refused, or 0.
   [[nodiscard]] std::int32_t refused_at() const noexcept { return refused_at_; }
+
+  /// The functions that give the take's late numbers.
+  nb::list preludes;
+  /// As Census::close() gives them.
+  nb::list inner_calls;
 
  private:
   /// The values are those of launcher/torch/proof/policy.py.
@@ -35,7 +54,9 @@ class Follower {
     kModuleCall,
     kModuleGetattr,
     kMaker,
-    kAnnotations
+    kAnnotations,
+    kDispatch,
+    kKernel,
   };
   struct Known {
     Code code;
@@ -57,31 +78,45 @@ class Follower {
     /// Set if the question has missed a cache: how many operators had been called by then.
     std::optional<std::size_t> calls_before_miss;
     bool has_stepped = false;
+    /// What it is calling gives its result to this frame, and to no native code.
+    bool calls_python = false;
+    /// Set if trusted code has called it: how deep that was.
+    int trusted_depth = 0;
   };
 
   static int on_event(PyObject* none, PyFrameObject* frame, int event, PyObject* argument);
   void on_entry(PyFrameObject* frame);
-  void on_trusted_event(int event, PyObject* argument);
+  void on_trusted_event(PyFrameObject* frame, int event, PyObject* argument);
+  void on_followed_event(PyFrameObject* frame, int event, PyObject* argument);
+  const Known& know(PyCodeObject* code);
+  void require_numbers_unseen(const Frame& current, const Look& look, const Action& action);
   void on_instruction(PyFrameObject* frame);
   void on_result(Frame& current, PyObject* result);
-  void use_global(PyFrameObject* frame, PyObject* name);
+  void use_global(PyFrameObject* frame, const Action& action);
   void act(Frame& current, PyFrameObject* frame, const Action& action);
   std::int32_t number_of(const Place& place);
+  void stop_following();
   void stop();
 
   nb::object policy_;
   nb::object watch_object_;
   Watch& watch_;
   pytorch::Take take_;
+  Mutables mutables_;
   Reach reach_;
+  ReadNumbers read_numbers_;
+  Census census_;
   std::unordered_map<PyCodeObject*, Known> codes_;
   std::vector<Frame> frames_{1};
   /// How many frames deep the call is in code that is not followed.
   int trusted_depth_ = 0;
-  bool is_making_function_ = false;
+  /// Why that is.
+  Role trusted_role_ = Role::kTrusted;
   /// Those of the functions that trusted code has made.
   std::vector<nb::object> new_globals_;
   bool is_following_ = false;
+  bool is_tracing_ = false;
+  bool is_looking_away_ = false;
   bool collects_ = false;
   std::map<Place, std::int32_t> numbers_{{{}, 0}};
   /// Where it last wrote old state, by the name written.

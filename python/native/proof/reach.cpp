@@ -11,11 +11,6 @@ constexpr std::size_t kMaxOldObjects = 200'000;
 // Guarding a larger container on every call would cost more than replaying saves.
 constexpr Py_ssize_t kMaxItems = 20'000;
 
-bool is_atom(PyObject* object) {
-  return object == Py_None || PyBool_Check(object) || PyLong_CheckExact(object) ||
-         PyFloat_CheckExact(object) || PyUnicode_CheckExact(object);
-}
-
 bool is_field(PyObject* attribute) {
   return Py_IS_TYPE(attribute, &PyGetSetDescr_Type) || Py_IS_TYPE(attribute, &PyMemberDescr_Type);
 }
@@ -23,10 +18,9 @@ bool is_field(PyObject* attribute) {
 PyObject* as_object(PyTypeObject* type) { return reinterpret_cast<PyObject*>(type); }
 PyTypeObject* as_type(PyObject* object) { return reinterpret_cast<PyTypeObject*>(object); }
 
-nb::tuple tuple_of(std::span<PyObject* const> items) {
-  nb::list list;
-  for (PyObject* item : items) list.append(nb::handle(item));
-  return nb::tuple(list);
+PyObject* setattr_name() {
+  static PyObject* const kName = PyUnicode_InternFromString("__setattr__");
+  return kName;
 }
 
 int collect(PyObject* part, void* found) {
@@ -36,12 +30,22 @@ int collect(PyObject* part, void* found) {
 
 }  // namespace
 
-Reach::Reach(Watch& watch, nb::handle policy, nb::handle arguments, Listeners listeners)
-    : watch_(watch), policy_(nb::borrow(policy)), listeners_(std::move(listeners)) {
+Reach::Reach(Watch& watch, Mutables& mutables, nb::handle policy, nb::handle arguments,
+             nb::handle opened, Listeners listeners)
+    : watch_(watch),
+      mutables_(mutables),
+      policy_(nb::borrow(policy)),
+      listeners_(std::move(listeners)) {
   for (const nb::handle argument : arguments) arguments_.insert(argument.ptr());
+  for (const nb::handle container : opened) opened_.emplace(container.ptr(), false);
   std::vector<nb::object> unused;
   for (const nb::handle question : policy.attr("ALWAYS_ASKED"))
     guard_answer(question, nb::tuple(), unused);
+}
+
+PyObject* Reach::buffers_name() {
+  static PyObject* const kName = PyUnicode_InternFromString("_buffers");
+  return kName;
 }
 
 Nature Reach::nature_of(PyTypeObject* type) {
@@ -69,10 +73,14 @@ Verdict Reach::verdict_on(PyObject* native) {
   return found->second.second;
 }
 
+void Reach::refuse(PyObject* native) const {
+  throw Unproved(nb::cast<std::string>(policy_.attr("reason_against")(nb::handle(native))));
+}
+
 Verdict Reach::require_allowed(PyObject* native) {
   const Verdict verdict = verdict_on(native);
-  if (verdict != Verdict::kImpure) return verdict;
-  throw Unproved(nb::cast<std::string>(policy_.attr("reason_against")(nb::handle(native))));
+  if (verdict == Verdict::kImpure) refuse(native);
+  return verdict;
 }
 
 bool Reach::is_old(PyObject* object) const {
@@ -83,6 +91,10 @@ bool Reach::is_old(PyObject* object) const {
 nb::list Reach::ids() const {
   nb::list all;
   for (const auto& [address, object] : old_) all.append(reinterpret_cast<std::uintptr_t>(address));
+  for (const auto& [address, is_reached] : opened_) {
+    if (is_reached) all.append(reinterpret_cast<std::uintptr_t>(address));
+  }
+  for (PyObject* address : weakly_reached_) all.append(reinterpret_cast<std::uintptr_t>(address));
   return all;
 }
 
@@ -90,19 +102,28 @@ void Reach::guard_class(PyTypeObject* type) {
   if (PyType_HasFeature(type, Py_TPFLAGS_IMMUTABLETYPE) != 0 || !guarded_.insert(type).second)
     return;
   if (!watch_.add_class(type)) throw Unproved(std::string("uses the class ") + type->tp_name);
+  PyTypeObject* native = native_base(type);
+  for (const nb::handle name : policy_.attr("SPECIAL_METHODS")) {
+    PyObject* method = find_in_class(type, name.ptr());
+    if (method != find_in_class(native, name.ptr())) require_pure(method);
+  }
 }
 
-void Reach::keep(PyObject* object) {
+void Reach::keep(PyObject* object, NextUse use) {
   if (object == nullptr || is_atom(object) || PyFunction_Check(object) || old_.count(object))
     return;
   std::vector<nb::object> found{nb::borrow(object)};
   while (!found.empty()) {
     const nb::object next = std::move(found.back());
     found.pop_back();
-    if (!next.is_valid() || is_atom(next.ptr()) || PyFunction_Check(next.ptr()) ||
-        !old_.emplace(next.ptr(), next).second) {
+    if (!next.is_valid() || is_atom(next.ptr()) || PyFunction_Check(next.ptr())) continue;
+    if (const auto entry = opened_.find(next.ptr()); entry != opened_.end()) {
+      entry->second = true;
       continue;
     }
+    if (mutables_.reach(next.ptr(), std::exchange(use, NextUse::kAny)) ||
+        !old_.emplace(next.ptr(), next).second)
+      continue;
     if (old_.size() > kMaxOldObjects) throw Unproved("reaches too many objects to guard");
     guard(next.ptr(), found);
   }
@@ -124,6 +145,8 @@ void Reach::guard(PyObject* object, std::vector<nb::object>& found) {
     return;
   }
   const Nature nature = nature_of(type);
+  // A weak reference is equal to any other to the same object, which tells arguments apart.
+  if (PyWeakref_CheckRef(object)) weakly_reached_.insert(PyWeakref_GetObject(object));
   if (PyType_HasFeature(type, Py_TPFLAGS_IMMUTABLETYPE) == 0 && nature != Nature::kTensor &&
       nature != Nature::kOpaque) {
     watch_.add_instance(object);
@@ -176,17 +199,34 @@ void Reach::enter(PyObject* function) {
 }
 
 PyObject* Reach::use_key(PyObject* dict, PyObject* key) {
-  PyObject* value = watch_.add_key(dict, key);
-  keep(value);
+  PyObject* value = PyDict_GetItem(dict, key);
+  // Another value than the first is one that the call has put there.
+  if (!mutables_.read(dict, key, next_use) && watch_.add_key(dict, key) == value)
+    keep(value, next_use);
   return value;
 }
 
-void Reach::use_cell(PyObject* cell) {
-  if (!old_cells_.count(cell) || !guarded_.insert(cell).second) return;
-  keep(watch_.add_contents(cell).front().ptr());
+void Reach::write_key(PyObject* dict, PyObject* key, bool deletes) {
+  if (deletes) use_key(dict, key);
+  if (!mutables_.write(dict, key)) watch_.add_key(dict, key, false);
+}
+
+void Reach::use_cell(const Action& action) {
+  PyObject* cell = action.object;
+  if (!old_cells_.count(cell)) return;
+  const bool reads = !action.writes || action.deletes;
+  const bool is_read = reads && mutables_.read(cell, nullptr, next_use);
+  if ((action.writes && mutables_.write(cell, nullptr)) || is_read) return;
+  if (!first_in_cell_.count(cell))
+    first_in_cell_[cell] = watch_.add_contents(cell, reads).front().ptr();
+  if (reads && first_in_cell_[cell] == PyCell_GET(cell)) keep(PyCell_GET(cell), next_use);
 }
 
 void Reach::use_class_attribute(PyObject* object, PyObject* attribute) {
+  if (attribute != nullptr && PyObject_TypeCheck(attribute, &PyProperty_Type)) {
+    for (const char* accessor : {"fget", "fset", "fdel"})
+      require_pure(nb::getattr(attribute, accessor).ptr());
+  }
   if (attribute == nullptr || !is_field(attribute)) {
     keep(attribute);
     return;
@@ -203,17 +243,21 @@ void Reach::use_class_attribute(PyObject* object, PyObject* attribute) {
   keep(found.back().ptr());
 }
 
-void Reach::use_own_attribute(PyObject* object, PyObject* name, bool reads) {
+PyObject* Reach::own_attributes(PyObject* object) {
   // Whether an argument has any is part of the call's signature.
   if (arguments_.count(object) && has_attributes(object)) {
     throw Unproved("uses a tensor argument that has attributes of its own");
   }
-  if (!is_old(object)) return;
+  if (!is_old(object)) return nullptr;
   keep(object);
   PyObject** dict = dict_slot(object);
-  if (dict == nullptr) return;
-  PyObject* value = watch_.add_key(*dict, name);
-  if (reads) keep(value);
+  return dict != nullptr ? *dict : nullptr;
+}
+
+// Whether no code of the user's sees what is stored in an instance.
+bool Reach::sets_plainly(PyTypeObject* type) const {
+  PyObject* setter = find_in_class(type, setattr_name());
+  return !PyFunction_Check(setter) || policy_.attr("MODULE_SETATTR").is(setter);
 }
 
 void Reach::read_attribute(PyObject* object, PyObject* name) {
@@ -241,11 +285,21 @@ void Reach::read_attribute(PyObject* object, PyObject* name) {
   }
   use_class_attribute(object, attribute);
   if (attribute != nullptr && is_field(attribute)) return;
-  use_own_attribute(object, name, true);
+  PyObject* own = own_attributes(object);
+  if (own == nullptr) return;
+  // A descriptor, or a method that finds attributes, may look at the value on its way.
+  static PyObject* const kGetattribute = PyUnicode_InternFromString("__getattribute__");
+  if (next_use != NextUse::kAny &&
+      ((attribute != nullptr && Py_TYPE(attribute)->tp_descr_get != nullptr) ||
+       PyFunction_Check(find_in_class(Py_TYPE(object), kGetattribute)) ||
+       !sets_plainly(Py_TYPE(object)))) {
+    next_use = NextUse::kAny;
+  }
+  use_key(own, name);
   // A module's own __getattr__ is found in its dict.
   static PyObject* const kGetattr = PyUnicode_InternFromString("__getattr__");
   if (PyModule_Check(object) && PyDict_GetItem(PyModule_GetDict(object), name) == nullptr) {
-    use_own_attribute(object, kGetattr, true);
+    use_key(own, kGetattr);
   }
 }
 
@@ -265,7 +319,7 @@ void Reach::read_from_super(PyObject* start, PyObject* object, PyObject* name) {
   }
 }
 
-void Reach::write_attribute(PyObject* object, PyObject* name) {
+void Reach::write_attribute(PyObject* object, PyObject* name, bool deletes, bool is_direct) {
   if (!PyUnicode_Check(name)) return;
   guard_class(Py_TYPE(object));
   if (PyType_Check(object))
@@ -277,12 +331,18 @@ void Reach::write_attribute(PyObject* object, PyObject* name) {
     throw Unproved(std::string("sets .") + nb::str(name).c_str() + " of a tensor");
   }
   use_class_attribute(object, attribute);
-  if (!has_field) use_own_attribute(object, name, false);
+  PyObject* own = has_field ? nullptr : own_attributes(object);
+  // A __setattr__ or a property that is written in Python is followed.
+  static PyObject* const kDelattr = PyUnicode_InternFromString("__delattr__");
+  const bool is_diverted =
+      (attribute != nullptr && Py_TYPE(attribute)->tp_descr_set != nullptr) ||
+      (!is_direct &&
+       PyFunction_Check(find_in_class(Py_TYPE(object), deletes ? kDelattr : setattr_name())));
+  if (own != nullptr && !is_diverted) write_key(own, name, deletes);
 }
 
 void Reach::read_from_module(PyObject* module, PyObject* name) {
-  static const std::array kTables{PyUnicode_InternFromString("_parameters"),
-                                  PyUnicode_InternFromString("_buffers"),
+  static const std::array kTables{PyUnicode_InternFromString("_parameters"), buffers_name(),
                                   PyUnicode_InternFromString("_modules")};
   if (module == nullptr || name == nullptr || !is_old(module)) return;
   for (PyObject* table_name : kTables) {
@@ -294,102 +354,6 @@ void Reach::read_from_module(PyObject* module, PyObject* name) {
     }
     if (use_key(table, name) != nullptr) return;
   }
-}
-
-void Reach::check_arguments(PyObject* callable, Verdict verdict, Arguments arguments) {
-  const auto require = [&](bool is_allowed) {
-    if (is_allowed) return;
-    throw Unproved(nb::cast<std::string>(policy_.attr("reason_against")(nb::handle(callable))));
-  };
-  static PyObject* const kDict = PyUnicode_InternFromString("__dict__");
-  switch (verdict) {
-    case Verdict::kGetsAttribute:
-    case Verdict::kSetsAttribute:
-      require(arguments.size() >= 2);
-      verdict == Verdict::kGetsAttribute ? read_attribute(arguments[0], arguments[1])
-                                         : write_attribute(arguments[0], arguments[1]);
-      break;
-    case Verdict::kGetsDict:
-      require(arguments.size() == 1);
-      read_attribute(arguments[0], kDict);
-      break;
-    case Verdict::kCallsArguments:
-      for (PyObject* argument : arguments) {
-        if (PyType_Check(argument) || nature_of(Py_TYPE(argument)) == Nature::kNative) {
-          const Verdict inner = require_allowed(argument);
-          require(inner == Verdict::kPure || inner == Verdict::kTakesOne);
-        }
-      }
-      break;
-    case Verdict::kTakesIdentity:
-      require(arguments.size() == 1 && !arguments_.count(arguments[0]));
-      break;
-    case Verdict::kTakesNone:
-      require(arguments.size() == 1 && arguments[0] == Py_None);
-      break;
-    case Verdict::kTakesOne:
-      require(arguments.size() == 1);
-      break;
-    case Verdict::kFormats:  // A field such as "{0.name}" reads an attribute.
-      require(std::ranges::none_of(arguments,
-                                   [&](PyObject* it) { return !is_atom(it) && is_old(it); }));
-      break;
-    default:
-      break;
-  }
-}
-
-nb::object Reach::call(const Action& action) {
-  PyObject* callable = action.object;
-  if (PyFunction_Check(callable)) return {};
-  // The callable may hold some of its arguments.
-  std::vector<nb::object> held;
-  if (PyMethod_Check(callable) && PyFunction_Check(PyMethod_GET_FUNCTION(callable))) return {};
-  const Nature nature = PyType_Check(callable) ? Nature::kNative : nature_of(Py_TYPE(callable));
-  const bool is_plain_native =
-      PyType_Check(callable) || Py_IS_TYPE(callable, &PyMethodDescr_Type) ||
-      (PyCFunction_Check(callable) && verdict_on(callable) != Verdict::kFormats);
-  if (nature != Nature::kNative && nature != Nature::kWrapper) {
-    static PyObject* const kCall = PyUnicode_InternFromString("__call__");
-    guard_class(Py_TYPE(callable));
-    PyObject* method = find_in_class(Py_TYPE(callable), kCall);
-    if (method == nullptr || PyFunction_Check(method)) return {};
-  }
-  nb::object inner = nb::borrow(callable);
-  std::vector<PyObject*> all;
-  Arguments arguments = action.arguments;
-  if (!is_plain_native) {
-    const nb::object parts = policy_.attr("unwrap")(inner);
-    inner = parts[0];
-    for (const nb::handle part : parts[1]) all.push_back(held.emplace_back(nb::borrow(part)).ptr());
-    all.insert(all.end(), arguments.begin(), arguments.end());
-    arguments = all;
-    if (inner.is_none()) return {};
-  }
-  const Verdict verdict = require_allowed(inner.ptr());
-  if (verdict == Verdict::kPure) return {};
-  const bool has_dict = action.keywords != nullptr && !PyTuple_Check(action.keywords);
-  if (action.hides_arguments ||
-      (has_dict && PyDict_GET_SIZE(action.keywords) != 0 && verdict != Verdict::kAsked)) {
-    check_arguments(inner.ptr(), Verdict::kTakesOne, {});
-  }
-  check_arguments(inner.ptr(), verdict, arguments);
-  if (verdict != Verdict::kAsked) return {};
-
-  arguments = action.arguments;
-  nb::dict keywords;
-  if (has_dict) keywords.update(action.keywords);
-  if (action.keywords != nullptr && !has_dict) {
-    const Arguments names = items_of_tuple(action.keywords);
-    for (std::size_t i = 0; i < names.size(); ++i)
-      keywords[names[i]] = nb::handle(arguments.last(names.size())[i]);
-    arguments = arguments.first(arguments.size() - names.size());
-  }
-  const auto is_passing = [&](nb::handle given) {
-    return nature_of(Py_TYPE(given.ptr())) == Nature::kTensor && !is_old(given.ptr());
-  };
-  if (std::ranges::any_of(arguments, is_passing)) throw Unproved("passes a tensor to a cache");
-  return nb::make_tuple(nb::handle(callable), tuple_of(arguments), keywords);
 }
 
 }  // namespace launcher::python

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "proof/caches.hpp"
 #include "proof/cpython.hpp"
 
 namespace launcher::python {
@@ -55,22 +56,20 @@ Watch::Dict& Watch::entry_for(PyObject* dict) {
   return dicts_[found->second];
 }
 
-PyObject* Watch::add_key(PyObject* dict, PyObject* key) {
-  PyObject* value = PyDict_GetItem(dict, key);
-  std::vector<nb::object>& some = entry_for(dict).some;
-  for (std::size_t i = 0; i < some.size(); i += 2) {
-    if (some[i].ptr() == key) return value;
+PyObject* Watch::add_key(PyObject* dict, PyObject* key, bool is_read) {
+  std::vector<Key>& some = entry_for(dict).some;
+  for (const Key& known : some) {
+    if (known.key.ptr() == key) return known.value.ptr();
   }
-  some.push_back(nb::borrow(key));
-  some.push_back(nb::borrow(value));
-  return value;
+  some.push_back({nb::borrow(key), nb::borrow(PyDict_GetItem(dict, key)), is_read});
+  return some.back().value.ptr();
 }
 
-std::vector<nb::object> Watch::add_contents(PyObject* container) {
+std::vector<nb::object> Watch::add_contents(PyObject* container, bool is_read) {
   const bool is_dict = PyDict_Check(container);
   // Moving an item of an OrderedDict leaves the dict under it as it was.
   if (!is_dict || (PyODict_Check(container) && PyDict_GET_SIZE(container) > 1)) {
-    Contents& entry = contents_.emplace_back(Contents{nb::borrow(container)});
+    Contents& entry = contents_.emplace_back(Contents{nb::borrow(container), {}, is_read});
     for_each_item(container, [&](PyObject* item) { entry.items.push_back(nb::borrow(item)); });
     if (!is_dict) return entry.items;
   }
@@ -110,21 +109,22 @@ void Watch::add_answer(nb::handle callable, nb::handle args, nb::handle kwargs, 
       {nb::borrow(callable), nb::borrow(args), nb::borrow(kwargs), nb::borrow(result)});
 }
 
+bool Watch::Dict::holds_whole() const {
+  if (static_cast<std::size_t>(2 * PyDict_GET_SIZE(dict.ptr())) != all.size()) return false;
+  bool same = true;
+  auto expected = all.begin();
+  for_each_pair(dict.ptr(), [&](PyObject* key, PyObject* value) {
+    same = same && is_same(key, expected[0].ptr()) && is_same(value, expected[1].ptr());
+    expected += 2;
+  });
+  return same;
+}
+
 PyObject* Watch::Dict::difference() {
-  for (std::size_t i = 0; i < some.size(); i += 2) {
-    if (!is_same(PyDict_GetItem(dict.ptr(), some[i].ptr()), some[i + 1].ptr()))
-      return some[i].ptr();
+  for (const auto& [key, value, is_read] : some) {
+    if (!is_same(PyDict_GetItem(dict.ptr(), key.ptr()), value.ptr())) return key.ptr();
   }
-  if (is_whole) {
-    if (static_cast<std::size_t>(2 * PyDict_GET_SIZE(dict.ptr())) != all.size()) return dict.ptr();
-    bool same = true;
-    auto expected = all.begin();
-    for_each_pair(dict.ptr(), [&](PyObject* key, PyObject* value) {
-      same = same && is_same(key, expected[0].ptr()) && is_same(value, expected[1].ptr());
-      expected += 2;
-    });
-    if (!same) return dict.ptr();
-  }
+  if (is_whole && !holds_whole()) return dict.ptr();
   version_at = version_of_dict(dict.ptr());
   if (version_at != nullptr) version = *version_at;
   return nullptr;
@@ -141,11 +141,12 @@ bool Watch::Contents::holds() const {
 }
 
 bool Watch::Answer::holds() const {
+  HitsOnly asking;  // NOLINT(misc-const-correctness): a miss changes it.
   const nb::object now = nb::steal(PyObject_Call(callable.ptr(), args.ptr(), kwargs.ptr()));
-  if (now.is_valid()) return is_same(now.ptr(), result.ptr());
+  if (now.is_valid()) return !asking.has_missed && is_same(now.ptr(), result.ptr());
   if (PyErr_ExceptionMatches(PyExc_Exception) == 0) throw nb::python_error();
   PyErr_Clear();
-  return !result.is_valid();
+  return !asking.has_missed && !result.is_valid();
 }
 
 PyObject* Watch::difference() {
@@ -197,6 +198,29 @@ std::string Watch::first_change() {
   return std::string("a ") + Py_TYPE(changed)->tp_name;
 }
 
+nb::list Watch::changes() {
+  nb::list found;
+  const auto add = [&](nb::handle holder, nb::handle key, std::span<const nb::object> held,
+                       bool is_read) {
+    nb::list items;
+    for (const nb::object& item : held) {
+      if (item.is_valid()) items.append(item);
+    }
+    found.append(nb::make_tuple(holder, key, items, is_read));
+  };
+  for (const Dict& entry : dicts_) {
+    if (entry.is_whole && !entry.holds_whole()) add(entry.dict, nb::none(), entry.all, true);
+    for (const auto& [key, value, is_read] : entry.some) {
+      if (!is_same(PyDict_GetItem(entry.dict.ptr(), key.ptr()), value.ptr()))
+        add(entry.dict, key, {&value, 1}, is_read);
+    }
+  }
+  for (const Contents& entry : contents_) {
+    if (!entry.holds()) add(entry.container, nb::none(), entry.items, entry.is_read);
+  }
+  return found;
+}
+
 int Watch::traverse(PyObject* self, visitproc visit, void* arg) {
   Py_VISIT(Py_TYPE(self));
   if (!nb::inst_ready(self)) return 0;
@@ -207,7 +231,7 @@ int Watch::traverse(PyObject* self, visitproc visit, void* arg) {
   const Watch& watch = *nb::inst_ptr<Watch>(self);
   for (const Dict& entry : watch.dicts_) {
     each(entry.dict);
-    std::ranges::for_each(entry.some, each);
+    for (const Key& known : entry.some) each(known.key, known.value);
     std::ranges::for_each(entry.all, each);
   }
   for (const Contents& entry : watch.contents_) {

@@ -15,11 +15,12 @@ namespace nb = nanobind;
 /// identity, and numbers and strings by value. It needs the GIL.
 class Watch {
  public:
-  /// One key of a dict. Gives its value, or null if it is absent.
-  PyObject* add_key(PyObject* dict, PyObject* key);
+  /// One key of a dict. Gives the value that it had when it was first added, or null if it was
+  /// absent.
+  PyObject* add_key(PyObject* dict, PyObject* key, bool is_read = true);
   /// All of a dict, list, set, deque or closure's cell. Gives what it holds; null for an empty
   /// cell.
-  std::vector<nb::object> add_contents(PyObject* container);
+  std::vector<nb::object> add_contents(PyObject* container, bool is_read = true);
   /// Every attribute of a class and of its bases. False if Python cannot tell when they change.
   bool add_class(PyTypeObject* type);
   /// An object's class, and which dict it has.
@@ -32,6 +33,9 @@ class Watch {
   bool holds();
   /// Names one thing that has changed, such as `"steps"` or `a list`; empty if nothing has.
   std::string first_change();
+  /// The keys, containers and cells that have changed. Each is a tuple: the holder, the key or
+  /// None, a list of what it held, and whether its first use was a read.
+  nb::list changes();
   /// Frees what only adding needs.
   void close() { dicts_by_address_ = {}; }
 
@@ -40,22 +44,29 @@ class Watch {
   static int clear(PyObject* self);
 
  private:
+  struct Key {
+    nb::object key;
+    nb::object value;
+    bool is_read = true;
+  };
   struct Dict {
     /// Where its version is, and what that was when it was last seen to match.
     const std::uint64_t* version_at = nullptr;
     std::uint64_t version = 0;
     nb::object dict;
-    /// Keys and values in turn: some of them, and then perhaps all.
-    std::vector<nb::object> some;
+    std::vector<Key> some;
+    /// Keys and values in turn.
     std::vector<nb::object> all;
     bool is_whole = false;
 
     /// The key that differs, or the dict itself; null if it matches.
     PyObject* difference();
+    [[nodiscard]] bool holds_whole() const;
   };
   struct Contents {
     nb::object container;
     std::vector<nb::object> items;
+    bool is_read = true;
 
     [[nodiscard]] bool holds() const;
   };

@@ -81,15 +81,36 @@ class CpuRecording final : public Recording {
       node.parents.assign(parents.begin(), parents.end());
       node.branch = choose_branch(node);
       branches_[node.branch].push_back(index);
-      script.enqueue(index, Stream(node), false);
+      if (const auto control = script.control ? script.control(index) : nullptr) {
+        node.push(rounds_of(*control));
+      } else {
+        script.enqueue(index, Stream(node), false);
+      }
     }
   }
 
   void launch(Stream stream) override {
-    stream.enqueue([this] { Playback(nodes_).play(branches_); });
+    stream.enqueue([this] { play(); });
   }
 
  private:
+  void play() const { Playback(nodes_).play(branches_); }
+
+  static std::function<void()> rounds_of(const ControlScript& control) {
+    std::vector<std::shared_ptr<const CpuRecording>> bodies;
+    bodies.reserve(control.bodies.size());
+    for (const RecordingScript& body : control.bodies) {
+      bodies.push_back(std::make_shared<const CpuRecording>(body));
+    }
+    return [decision = control.decision, bodies = std::move(bodies)] {
+      if (!decision.is_loop) {
+        bodies[holds(decision) ? 0 : 1]->play();
+        return;
+      }
+      for (bool is_first = true; decide(decision, is_first); is_first = false) bodies[0]->play();
+    };
+  }
+
   std::size_t choose_branch(const Node& node) {
     for (const std::uint32_t parent : node.parents) {
       if (branches_[nodes_[parent].branch].back() == parent) return nodes_[parent].branch;

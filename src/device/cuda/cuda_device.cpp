@@ -12,6 +12,7 @@
 
 #include "device/cuda/cuda_memory.hpp"
 #include "device/cuda/cuda_sharing.hpp"
+#include "device/cuda/decide.hpp"
 #include "device/host_memory.hpp"
 
 namespace launcher::device {
@@ -131,6 +132,9 @@ class CudaDevice final : public Device {
         memory_(std::make_unique<CudaMemory>(ordinal)) {
     check(cudaDeviceGetStreamPriorityRange(nullptr, &top_priority_),
           "asking for stream priorities");
+    // Later, loading it could wait for other jobs' kernels. Only a recorded loop needs it.
+    cudaFuncAttributes attributes{};
+    log_if_failed(cudaFuncGetAttributes(&attributes, decide_kernel()), "loading a kernel");
   }
 
   // On a thread with no context, the runtime would open the first GPU just to release things.

@@ -25,6 +25,7 @@ struct Api {
   LAUNCHER_IMPORT(cublasLtMatmulPreferenceSetAttribute);
   LAUNCHER_IMPORT(cublasLtMatrixLayoutCreate);
   LAUNCHER_IMPORT(cublasLtMatrixLayoutDestroy);
+  LAUNCHER_IMPORT(cublasLtMatrixLayoutSetAttribute);
 };
 
 const Api& api() {
@@ -58,6 +59,12 @@ void set(cublasLtMatmulDesc_t description, cublasLtMatmulDescAttributes_t name, 
 template <typename T>
 void set(cublasLtMatmulPreference_t wishes, cublasLtMatmulPreferenceAttributes_t name, T value) {
   check(api().cublasLtMatmulPreferenceSetAttribute(wishes, name, &value, sizeof(value)),
+        "describing a matmul");
+}
+
+template <typename T>
+void set(cublasLtMatrixLayout_t layout, cublasLtMatrixLayoutAttribute_t name, T value) {
+  check(api().cublasLtMatrixLayoutSetAttribute(layout, name, &value, sizeof(value)),
         "describing a matmul");
 }
 
@@ -109,7 +116,17 @@ Gemm::Gemm(std::shared_ptr<const BlasHandle> handle, MatmulLayout layout)
       a_(matrix(layout_.dtype, layout_.m, layout_.k, layout_.transpose_a)),
       b_(matrix(layout_.dtype, layout_.k, layout_.n, layout_.transpose_b)),
       out_(matrix(layout_.dtype, layout_.m, layout_.n, false)),
-      without_bias_(describe(Addend::kNothing, nullptr)) {}
+      without_bias_(describe(Addend::kNothing, nullptr)) {
+  const auto [count, a_stride, b_stride] = layout_.batch.front();
+  if (count == 1) return;
+  if (count > INT32_MAX)
+    throw Error(ErrorCode::kUnsupported, "it has too many matrices for cuBLAS");
+  for (const auto& [stack, stride] : {std::pair(a_.get(), a_stride), std::pair(b_.get(), b_stride),
+                                      std::pair(out_.get(), layout_.m * layout_.n)}) {
+    set(stack, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<std::int32_t>(count));
+    set(stack, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, stride);
+  }
+}
 
 BlasObject<cublasLtMatmulDesc_t> Gemm::describe(Addend addend, const void* bias) const {
   const bool doubles = layout_.dtype == DType::kFloat64;

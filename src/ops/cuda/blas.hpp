@@ -33,7 +33,8 @@ class BlasHandle {
   device::StreamHandle stream_ = device::create_stream_handle();  // Under mutex_.
 };
 
-/// One matrix product on cuBLASLt. Any number of threads may launch it at once.
+/// The products of the first dimension of a batch, on cuBLASLt. Any number of threads may launch it
+/// at once.
 class Gemm {
  public:
   /// What is added to the product.

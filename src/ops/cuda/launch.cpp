@@ -1,7 +1,7 @@
 #include "ops/cuda/launch.hpp"
 
 #include "device/cuda/check.hpp"
-#include "kernels/dispatch.hpp"
+#include "kernels/points.hpp"
 #include "launcher/error.hpp"
 #include "ops/cuda/prepare.hpp"
 
@@ -16,7 +16,7 @@ cudaFuncAttributes load(kernels::Kernel kernel) {
 
 std::vector<kernels::Kernel> kernels_for(DType dtype) {
   std::vector<kernels::Kernel> all{kernels::fill_kernel(dtype), kernels::random_kernel(dtype)};
-  kernels::for_each_op(kernels::UnaryOps{}, [&]<typename Op>(Op) {
+  kernels::for_each_op(kernels::PlainUnaryOps{}, [&]<typename Op>(Op) {
     all.push_back(kernels::unary_kernel(Op::kName, dtype));
   });
   kernels::for_each_op(kernels::BinaryOps{}, [&]<typename Op>(Op) {
@@ -24,6 +24,11 @@ std::vector<kernels::Kernel> kernels_for(DType dtype) {
     all.push_back(kernels::broadcast_kernel(Op::kName, dtype));
   });
   for (const DType to : kernels::kDTypes) all.push_back(kernels::cast_kernel(dtype, to));
+  for (int work = 0; work <= static_cast<int>(kernels::PointWork::kLeast); ++work) {
+    all.push_back(kernels::point_kernel(static_cast<kernels::PointWork>(work), dtype));
+  }
+  all.push_back(kernels::norm_kernel(dtype));
+  all.push_back(kernels::row_product_kernel(dtype));
   all.push_back(kernels::exact_total_kernel(dtype));
   for (const bool variant : {false, true}) {
     all.push_back(kernels::exact_sum_kernel(dtype, variant));
@@ -32,6 +37,7 @@ std::vector<kernels::Kernel> kernels_for(DType dtype) {
     for (const DType to : kernels::kDTypes) {
       all.push_back(kernels::reduce_kernel(kernels::Reducer::kSum, dtype, to, variant));
       all.push_back(kernels::reduce_kernel(kernels::Reducer::kMax, dtype, to, variant));
+      all.push_back(kernels::reduce_kernel(kernels::Reducer::kMin, dtype, to, variant));
     }
   }
   std::erase(all, nullptr);
@@ -40,8 +46,11 @@ std::vector<kernels::Kernel> kernels_for(DType dtype) {
 
 }  // namespace
 
-Launch::Launch(kernels::Kernel kernel, std::int64_t threads) : kernel_(kernel) {
-  const std::int64_t blocks = divide_up(threads, kernels::kBlockSize);
+Launch::Launch(kernels::Kernel kernel, std::int64_t threads, int block_threads, std::size_t copies)
+    : kernel_(kernel),
+      block_threads_(static_cast<unsigned>(block_threads)),
+      copies_(static_cast<unsigned>(copies)) {
+  const std::int64_t blocks = divide_up(threads, block_threads);
   if (blocks > INT32_MAX) throw Error(ErrorCode::kUnsupported, "it is too large for one launch");
   blocks_ = static_cast<unsigned>(blocks);
   awaits_inputs_ = load(kernel).ptxVersion >= 90;
@@ -51,8 +60,8 @@ void Launch::enqueue(Stream stream, bool early, const void* args) const {
   cudaLaunchAttribute attribute{};
   attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   attribute.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{.gridDim = dim3(blocks_),
-                                  .blockDim = dim3(kernels::kBlockSize),
+  const cudaLaunchConfig_t config{.gridDim = dim3(blocks_, copies_),
+                                  .blockDim = dim3(block_threads_),
                                   .dynamicSmemBytes = 0,
                                   .stream = stream,
                                   .attrs = &attribute,

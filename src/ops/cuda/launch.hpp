@@ -19,8 +19,10 @@ inline std::int64_t pack_size(DType dtype) {
 /// One of our kernels with its grid: all of a launch but the arguments and the stream.
 class Launch {
  public:
-  /// Loads the kernel on the current device. `threads` is rounded up to whole blocks.
-  Launch(kernels::Kernel kernel, std::int64_t threads);
+  /// Loads the kernel on the current device. `threads` is rounded up to whole blocks, and `copies`
+  /// is the second dimension of the grid.
+  Launch(kernels::Kernel kernel, std::int64_t threads, int block_threads = kernels::kBlockSize,
+         std::size_t copies = 1);
 
   template <typename Args>
   void operator()(const TaskContext& context, const Args& args) const {
@@ -36,6 +38,8 @@ class Launch {
 
   kernels::Kernel kernel_;
   unsigned blocks_ = 0;
+  unsigned block_threads_;
+  unsigned copies_;
   /// False for code built for an older architecture, which lacks the wait.
   bool awaits_inputs_ = false;
 };

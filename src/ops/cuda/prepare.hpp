@@ -19,6 +19,8 @@ PreparedOp cast(const OpCall& call, PrepareContext& context);
 PreparedOp copy_blocks(DType dtype, const std::vector<BlockCopy>& blocks);
 PreparedOp reduce(Reduction reduction, DType dtype, const AxisLayout& layout);
 PreparedOp softmax(DType dtype, const AxisLayout& layout);
+PreparedOp norm(const NormLayout& layout);
+PreparedOp row_products(const MatmulLayout& layout);
 PreparedOp matmul(const MatmulLayout& layout, PrepareContext& context);
 PreparedOp delay(std::chrono::nanoseconds duration);
 PreparedOp user_kernel(const std::shared_ptr<const KernelModule>& module, KernelCall call,

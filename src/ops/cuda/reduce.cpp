@@ -83,10 +83,11 @@ PreparedOp exact_sum(DType dtype, const AxisLayout& layout) {
     scratch_bytes =
         static_cast<std::size_t>(results * tiling.segments.value) * sizeof(kernels::ExactSum);
   }
-  return {[tiling, first, second](const TaskContext& context) {
-            const kernels::ExactSumArgs args{context.in(0), context.out(),
-                                             static_cast<kernels::ExactSum*>(context.scratch),
-                                             tiling, alarm_of(context)};
+  return {[layout, tiling, first, second](const TaskContext& context) {
+            const kernels::ExactSumArgs args{
+                layout.input(context), context.out(),
+                static_cast<kernels::ExactSum*>(layout.free_scratch(context)), tiling,
+                alarm_of(context)};
             first(context, args);
             if (second) (*second)(context, args);
           },
@@ -98,26 +99,47 @@ PreparedOp exact_sum(DType dtype, const AxisLayout& layout) {
 PreparedOp reduce(Reduction reduction, DType dtype, const AxisLayout& layout) {
   if (reduction == Reduction::kSum && is_integer(dtype)) return exact_sum(dtype, layout);
   const auto pass = [&](DType from, DType to, const AxisTiling& tiling) {
-    const auto reducer =
-        reduction == Reduction::kMax ? kernels::Reducer::kMax : kernels::Reducer::kSum;
+    auto reducer = reduction == Reduction::kMax ? kernels::Reducer::kMax : kernels::Reducer::kSum;
+    if (reduction == Reduction::kMin) reducer = kernels::Reducer::kMin;
     return Launch(kernels::reduce_kernel(reducer, from, to, layout.inner == 1),
                   thread_count(tiling));
   };
   const double divisor = reduction == Reduction::kMean ? static_cast<double>(layout.length) : 1;
   const AxisTiling input = tile(layout, dtype, true);
   if (input.segments.value == 1) {
-    return {[input, divisor, launch = pass(dtype, dtype, input)](const TaskContext& context) {
-      launch(context, kernels::ReduceArgs{context.in(0), context.out(), input, divisor});
+    return {[layout, input, divisor,
+             launch = pass(dtype, dtype, input)](const TaskContext& context) {
+      launch(context, kernels::ReduceArgs{layout.input(context), context.out(), input, divisor});
     }};
   }
   const DType wide = compute_dtype(dtype);
   const AxisTiling partials = tile({layout.outer, input.segments.value, layout.inner}, wide, false);
-  return {[input, partials, divisor, first = pass(dtype, wide, input),
+  return {[layout, input, partials, divisor, first = pass(dtype, wide, input),
            second = pass(wide, dtype, partials)](const TaskContext& context) {
-            first(context, kernels::ReduceArgs{context.in(0), context.scratch, input, 1});
-            second(context, kernels::ReduceArgs{context.scratch, context.out(), partials, divisor});
+            void* between = layout.free_scratch(context);
+            first(context, kernels::ReduceArgs{layout.input(context), between, input, 1});
+            second(context, kernels::ReduceArgs{between, context.out(), partials, divisor});
           },
           partials_bytes(input, dtype)};
+}
+
+PreparedOp norm(const NormLayout& layout) {
+  const AxisTiling tiling = tile(layout.rows, layout.dtype, false);
+  return {[layout, tiling,
+           launch = Launch(kernels::norm_kernel(layout.dtype), thread_count(tiling))](
+              const TaskContext& context) {
+    const auto [in, scale, shift] = NormLayout::inputs(context);
+    launch(context,
+           kernels::NormArgs{in, scale, shift, context.out(), tiling, layout.eps, layout.centers});
+  }};
+}
+
+PreparedOp row_products(const MatmulLayout& layout) {
+  const AxisTiling tiling = tile({layout.m, layout.k}, layout.dtype, false);
+  return {[tiling, launch = Launch(kernels::row_product_kernel(layout.dtype),
+                                   thread_count(tiling))](const TaskContext& context) {
+    launch(context, kernels::RowProductArgs{context.in(0), context.in(1), context.out(), tiling});
+  }};
 }
 
 PreparedOp softmax(DType dtype, const AxisLayout& layout) {

@@ -1,5 +1,6 @@
 """check=True: answers a call from its recording, takes that back, and compares with eager."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,8 +8,9 @@ import torch
 from torch import Tensor
 
 from launcher.torch.calls.recording import Recording
-from launcher.torch.calls.undo import leaving_no_trace
-from launcher.torch.proof.tree import Call, Leaves
+from launcher.torch.calls.undo import SavedState, leaving_no_trace
+from launcher.torch.proof.mutables import Mutables
+from launcher.torch.proof.tree import Call, Nest
 
 
 class MismatchError(AssertionError):
@@ -26,26 +28,46 @@ def _compare(what: str, replayed: Sequence[Tensor | None], eager: Sequence[Tenso
             raise MismatchError(f"{what} {index} differs from eager: {error}") from None
 
 
-def checked_call(function: Callable[..., Any], call: Call, recording: Recording) -> Any:
+def _split(values: list[object], opened: set[type]) -> tuple[list[object], list[Tensor]]:
+    """What must be equal, and what must be close. A float may have been read from a tensor."""
+    nest = Nest(values, opened)
+    exact, close = [], [tensor.detach().clone() for tensor in nest.tensors]
+    for before, token in itertools.pairwise([None, *nest.tokens]):
+        if before is float and isinstance(token, str):
+            close.append(torch.tensor(float.fromhex(token), dtype=torch.float64))
+        else:
+            exact.append(token)
+    return exact, close
+
+
+def checked_call(
+    function: Callable[..., Any], call: Call, recording: Recording, mutables: Mutables
+) -> Any:
     """Returns the eager result, and leaves the eager call's effects."""
     written = [tensor.data for tensor in recording.native.written_by(call.tensors)]
+    written += [counter.data for prelude in recording.preludes for counter in prelude.counters]
     owners = recording.native.gradient_owners(call.tensors)
     old_grads = [owner.grad for owner in owners]
+    saved = SavedState(call, mutables)
+    opened = mutables.opened | {it for it in recording.recipe.constants if isinstance(it, type)}
+
+    def split(result: object) -> tuple[list[object], list[Tensor]]:
+        return _split([result, saved.now() if recording.recipe.has_effects else None], opened)
+
     with leaving_no_trace(recording, written):
-        replayed = recording.finish(recording.native.start(call.tensors, False))
-        got = Leaves()
-        structure = got.take(replayed)
-        got_outputs = [tensor.detach().clone() for tensor in got.tensors]
+        got_outline, got_outputs = split(recording.finish(call, recording.start(call)))
         got_values = [tensor.clone() for tensor in written]
         got_grads = [None if owner.grad is None else owner.grad.clone() for owner in owners]
+    if recording.recipe.has_effects:
+        saved.restore()
     for owner, grad in zip(owners, old_grads, strict=True):
         owner.grad = grad
 
     result = function(*call.args, **call.kwargs)
-    wanted = Leaves()
-    if wanted.take(result) != structure:
-        raise MismatchError(f"the result differs from eager: {replayed!r}, not {result!r}")
-    _compare("output", got_outputs, [tensor.detach() for tensor in wanted.tensors])
+    outline, outputs = split(result)
+    if got_outline != outline:
+        raise MismatchError(f"the result or the state differs from eager, which gives {result!r}")
+    _compare("output", got_outputs, outputs)
     _compare("gradient", got_grads, [owner.grad for owner in owners])
     _compare("updated tensor", got_values, written)
     return result

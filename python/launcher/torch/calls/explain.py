@@ -83,16 +83,18 @@ def _describe_tally(title: str, tally: dict[str, Any]) -> list[str]:
         f"replayed in stretches; {tally['first_sights']} ran at once, with new layouts",
         f"  launching took {tally['launching_us']} us, and Python waited {tally['waiting_us']} us",
     ]
+    if in_parts := tally["in_parts"]:
+        lines.append(f"  {in_parts} more were in the parts that were replayed")
     commonest = collections.Counter(tally["barriers"]).most_common(2 * _MAX_NAMED_OPERATORS)
     return lines + [f"  {count} waited for the queue: {cause}" for cause, count in commonest]
 
 
-def describe_live(name: str, cause: str, live: _native.Live) -> str:
+def describe_live(name: str, cause: str, live: _native.Live) -> list[str]:
     lines = [f"{name} runs live: {cause}"]
     if live.has_given_up:
         lines.append("for now it runs eagerly, which measured faster")
     lines += _describe_tally("last live call", live.last_call)
-    return "\n".join(lines + _describe_tally("last backward pass after one", live.last_backward))
+    return lines + _describe_tally("last backward pass after one", live.last_backward)
 
 
 def _measure(

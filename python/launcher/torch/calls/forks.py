@@ -9,6 +9,7 @@ from torch import Tensor
 
 from launcher.torch.calls.recording import Recording
 from launcher.torch.compat.internals import storage_key
+from launcher.torch.proof.tree import Call
 
 _T = TypeVar("_T")
 
@@ -97,9 +98,10 @@ def finish_rivals(recording: Recording | None, inputs: list[Tensor]) -> bool:
     return bool(rivals)
 
 
-def start(name: str, recording: Recording, inputs: list[Tensor]) -> Pending[Any]:
+def start(name: str, recording: Recording, call: Call) -> Pending[Any]:
+    inputs = call.tensors
     footprint = _Footprint(recording, inputs)
-    flight = recording.native.start(inputs, True)
+    flight = recording.start(call, in_background=True)
     version = recording.native.version_sum(inputs)
 
     def finish() -> Any:
@@ -107,7 +109,7 @@ def start(name: str, recording: Recording, inputs: list[Tensor]) -> Pending[Any]
             raise RuntimeError(
                 f"a tensor that {name} uses was modified between fork() and result()"
             )
-        return recording.finish(flight, is_fork=True)
+        return recording.finish(call, flight, is_fork=True)
 
     fork = _Forked(finish, footprint)
     _open.forks.append(weakref.ref(fork))

@@ -13,7 +13,7 @@ from launcher.torch import _native
 from launcher.torch.calls.options import Fusion, Mode, Options
 from launcher.torch.calls.runner import Runner
 from launcher.torch.proof import policy
-from launcher.torch.proof.tree import Call
+from launcher.torch.proof.tree import Nest
 
 _MAX_CALL_SITES = 256
 
@@ -106,10 +106,10 @@ def parallel(
             )
     if torch.compiler.is_dynamo_compiling() or _native.is_recording():
         return tuple(branch() for branch in branches)
-    call = Call(tuple(map(_take_apart, branches)), {})
+    parts = tuple(map(_take_apart, branches))
     # Each layer that runs this code has recordings of its own.
     site = tuple(
-        id(thing) for thing in call.objects if isinstance(thing, types.CodeType | nn.Module)
+        id(thing) for thing in Nest(parts).objects if isinstance(thing, types.CodeType | nn.Module)
     )
-    results: tuple[Any, ...] = _runner(site, mode, fusion, check).run(call)
+    results: tuple[Any, ...] = _runner(site, mode, fusion, check).call(parts, {})
     return results

@@ -8,6 +8,9 @@ from torch import Tensor
 
 from launcher.torch.calls.recording import Recording
 from launcher.torch.compat.internals import storage_key
+from launcher.torch.proof.mutables import Kind, Mutables
+from launcher.torch.proof.recipe import refill
+from launcher.torch.proof.tree import Call, form_of
 
 
 @contextlib.contextmanager
@@ -28,3 +31,33 @@ def leaving_no_trace(
             yield restore
         finally:
             restore()
+
+
+class SavedState:
+    """All of Python's state that a replay may change."""
+
+    def __init__(self, call: Call, mutables: Mutables) -> None:
+        self._items = [
+            (it, form.items(it))
+            for it in call.containers
+            if (form := form_of(type(it))) and form.base not in (object, tuple)
+        ]
+        self._logs = [(it.holder, len(it.holder)) for it in mutables.all if it.kind is Kind.LOG]
+        self._values = [
+            (it, it.read()) for it in mutables.all if it.kind not in (Kind.LOG, Kind.CONTAINER)
+        ]
+
+    def now(self) -> list[object]:
+        return [
+            *(container for container, _ in self._items),
+            *(log[length:] for log, length in self._logs),
+            *(mutable.read() for mutable, _ in self._values),
+        ]
+
+    def restore(self) -> None:
+        for container, items in self._items:
+            refill(container, items)
+        for log, length in self._logs:
+            del log[length:]
+        for mutable, value in self._values:
+            mutable.store(*value)

@@ -10,9 +10,10 @@ from typing import Any, Generic, ParamSpec, Protocol, TypeVar, overload
 from torch import nn
 
 from launcher.torch.calls.explain import Explanation
+from launcher.torch.calls.family import Stats
 from launcher.torch.calls.forks import Pending
 from launcher.torch.calls.options import Fusion, Mode, Options
-from launcher.torch.calls.runner import Runner, Stats
+from launcher.torch.calls.runner import Runner
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")

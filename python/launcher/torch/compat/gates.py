@@ -30,6 +30,8 @@ class Role(enum.IntEnum):
     CLOSES_POOL = 6
     #: It runs a backward pass, which may be live. Nothing is launched for it.
     BACKWARD = 7
+    #: It changes what a custom operator does, which ends the recordings that use any.
+    REGISTERS = 8
 
 
 _C: Any = torch._C
@@ -98,6 +100,7 @@ _GATED: list[tuple[Any, dict[str, Role]]] = [
         {".*run": Role.BARRIER},
     ),
     (_C._autograd, {"_(prepare|enable)_profiler.*": Role.STOP}),
+    (_C._DispatchModule, {"impl.*|def_.*|define|reset|fallback.*": Role.REGISTERS}),
     (_C._ImperativeEngine, {"run_backward": Role.BACKWARD}),
 ]
 _FOREIGN = "native code outside PyTorch"

@@ -1,30 +1,60 @@
 """What the proof and the calls need to know of PyTorch's Python."""
 
 import functools
-from types import CodeType
+import sys
+from collections.abc import Callable
+from types import CodeType, FunctionType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils import _pytree as pytree
-
-__all__ = ["pytree"]
+from torch._library import custom_ops
+from torch.optim import Optimizer
+from torch.utils import _pytree
 
 _C: Any = torch._C
 
 MODULE_CALL = nn.Module._call_impl.__code__
 MODULE_GETATTR = nn.Module.__getattr__.__code__
-#: These only label a profile or pass their arguments to an operator, and need not be followed.
+#: The first is tried as Module.__call__, and the others go on from a history made outside them.
+NO_PARTS = frozenset(
+    [MODULE_CALL]
+    + [
+        function.__code__
+        for function in (
+            Tensor.backward,
+            torch.autograd.backward,
+            torch.autograd.grad,
+            torch.autograd.graph._engine_run_backward,
+        )
+    ]
+)
+#: These only label a profile, and need not be followed.
 TRUSTED_CODE: frozenset[CodeType] = frozenset(
     function.__code__
     for function in (
         torch.autograd.profiler.record_function.__init__,
         torch.autograd.profiler.record_function.__enter__,
         torch.autograd.profiler.record_function.__exit__,
-        torch._ops.OpOverload.__call__,
-        torch._ops.OpOverloadPacket.__call__,
     )
 )
+#: These pass their arguments to an operator.
+DISPATCH_CODE = (
+    torch._ops.OpOverload.__call__.__code__,
+    torch._ops.OpOverloadPacket.__call__.__code__,
+)
+
+
+def _inner_code(code: CodeType, *names: str) -> CodeType:
+    for name in names:
+        code = next(it for it in code.co_consts if getattr(it, "co_name", None) == name)
+    return code
+
+
+#: It chooses the function behind an operator of torch.library.custom_op().
+KERNEL_CODE = _inner_code(custom_ops.CustomOpDef.register_kernel.__code__, "inner", "wrapped_fn")
+#: The class of a custom autograd Function's `ctx`.
+FUNCTION_BASE: type = _C._FunctionBase
 
 TENSOR_BASE: type = _C.TensorBase
 #: Native classes whose instances never change.
@@ -125,6 +155,9 @@ PURE_FUNCTIONS = frozenset(
         "_any_requires_grad",
         "_are_functorch_transforms_active",
         "_autocast_supported_devices",
+        "_cuda_exchangeDevice",
+        "_cuda_maybeExchangeDevice",
+        "_cuda_setDevice",
         "_disabled_torch_function_impl",
         "_get_tracing_state",
         "_group_tensors_by_device_and_dtype",
@@ -155,6 +188,7 @@ PURE_FUNCTIONS = frozenset(
         "set_autocast_dtype",
         "set_autocast_enabled",
         "tensor",
+        "unwrap_if_dead",
     ]
 )
 #: How the names of torch._C's other functions start, if they only report something.
@@ -173,10 +207,74 @@ def is_subclass(tensor: Tensor) -> bool:
     return kind is not Tensor and kind.__torch_function__ is not _C._disabled_torch_function_impl
 
 
+def is_internal(kind: type) -> bool:
+    """Whether it is one of PyTorch's own that users do not see, such as a compiled graph."""
+    return kind.__module__.startswith("torch._")
+
+
+def is_pytree(kind: type) -> bool:
+    return kind in _pytree.SUPPORTED_NODES
+
+
+def copy_of(function: Any) -> Callable[..., Any]:
+    """A Python function that does the same, and that no hook takes over."""
+    copy = FunctionType(
+        function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
+    )
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
+
+
+def kernels_beside(function: FunctionType) -> object:
+    """For a function of KERNEL_CODE: the table that it was found in."""
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+    return cells["self"].cell_contents._backend_fns
+
+
+def table_for_attribute(module: nn.Module, name: str) -> str | None:
+    """Where setting it would put a value, if nothing else would happen."""
+    own = vars(module)
+    if name in own.get("_parameters", (name,)) or name in own["_modules"]:
+        return None
+    if name not in own["_buffers"]:
+        return "attributes"
+    is_stock = getattr(module.register_buffer, "__func__", None) is nn.Module.register_buffer
+    has_hooks = bool(nn.modules.module._global_buffer_registration_hooks)
+    return "buffers" if is_stock and not has_hooks else None
+
+
+_STEP_FUNCTIONS = tuple(
+    (sys.modules[f"torch.optim.{kind}"], name, getattr(sys.modules[f"torch.optim.{kind}"], name))
+    for kind in ("adam", "sgd")
+    for name in (kind, f"_single_tensor_{kind}", f"_multi_tensor_{kind}")
+)
+
+
+def has_stock_step(optimizer: Optimizer, kind: Any) -> bool:
+    """Whether the step of `kind`, which is Adam or SGD, would run PyTorch's own code alone."""
+    own = vars(optimizer)
+    return (
+        type(optimizer)._init_group is kind._init_group  # type: ignore[attr-defined]
+        and all(getattr(module, name) is stock for module, name, stock in _STEP_FUNCTIONS)
+        and "_init_group" not in own
+        and own.get("grad_scale") is None
+        and own.get("found_inf") is None
+        and not optimizer.defaults["differentiable"]
+    )
+
+
+def written_by_triton(function: Any, arguments: dict[str, Any]) -> frozenset[str]:
+    """The names of the tensors that a kernel may write."""
+    from torch._higher_order_ops.triton_kernel_wrap import identify_mutated_tensors
+
+    return frozenset(identify_mutated_tensors(function, arguments, {}))
+
+
 def must_run_python() -> bool:
     """Whether something around the call has Python of its own that a replay would skip."""
     return bool(
         _C._is_torch_function_mode_enabled()
+        or sys.gettrace() is not None
         or _C._autograd._top_saved_tensors_default_hooks(False) is not None
     )
 

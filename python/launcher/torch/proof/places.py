@@ -13,7 +13,8 @@ import torch
 from torch import nn
 
 _STANDARD = sysconfig.get_path("stdlib") + "/"
-_OURS = (str(Path(torch.__file__).parent) + "/", str(Path(__file__).parent.parent) + "/", "<frozen")
+_PACKAGE = str(Path(__file__).parent.parent) + "/"
+_OURS = (str(Path(torch.__file__).parent) + "/", _PACKAGE, "<frozen")
 
 #: The innermost module being called, and the innermost code and line outside PyTorch and us.
 Origin = tuple[nn.Module | None, CodeType | None, int]
@@ -24,6 +25,10 @@ def is_ours(filename: str) -> bool:
     """Whether the file is PyTorch's or this package's, or Python's own."""
     is_standard = filename.startswith(_STANDARD) and "-packages/" not in filename
     return is_standard or filename.startswith(_OURS)
+
+
+def is_this_package(filename: str) -> bool:
+    return filename.startswith(_PACKAGE)
 
 
 class Refusal(NamedTuple):

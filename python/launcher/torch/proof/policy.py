@@ -11,9 +11,11 @@ import functools
 import inspect
 import operator
 import re
+import sys
 import types
 import typing
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -66,6 +68,11 @@ class Verdict(enum.IntEnum):
     GRADIENT = 11
     #: It is a function's globals.
     GLOBALS = 12
+    SETS_BUFFER = 13
+    #: It is pure unless one of its arguments needs a gradient.
+    WITHOUT_GRADIENTS = 14
+    #: It is pure, and given a tensor it may give a float that a replay can read at its end.
+    READS_NUMBER = 15
 
 
 class Role(enum.IntEnum):
@@ -81,6 +88,10 @@ class Role(enum.IntEnum):
     MAKER = 5
     #: It is followed, and may load a function's globals.
     ANNOTATIONS = 6
+    #: It is trusted, but for the users' code and the kernels that it calls.
+    DISPATCH = 7
+    #: It is followed, and what kernels_beside() gives is guarded.
+    KERNEL = 8
 
 
 #: isinstance() depends on the classes that have been registered with abstract ones.
@@ -88,12 +99,39 @@ ALWAYS_ASKED = (abc.get_cache_token,)
 #: The code that has each role beside USERS and OURS.
 ROLES: dict[types.CodeType, Role] = {
     **dict.fromkeys(internals.TRUSTED_CODE, Role.TRUSTED),
+    **dict.fromkeys(internals.DISPATCH_CODE, Role.DISPATCH),
+    internals.KERNEL_CODE: Role.KERNEL,
     inspect.get_annotations.__code__: Role.ANNOTATIONS,
     internals.MODULE_CALL: Role.MODULE_CALL,
     internals.MODULE_GETATTR: Role.MODULE_GETATTR,
 }
 
+_OPERATORS = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and xor or"
+_PROTOCOLS = """getattr getattribute setattr delattr get set delete init getitem setitem delitem
+    missing len length_hint iter next reversed contains enter exit bool int float complex index
+    round trunc floor ceil neg pos abs invert lt le eq ne gt ge hash repr str format instancecheck
+    subclasscheck"""
+#: Python calls these of its own accord.
+SPECIAL_METHODS = tuple(
+    sys.intern(f"__{name}__")
+    for name in (
+        *_PROTOCOLS.split(),
+        *(side + name for side in ("", "r", "i") for name in _OPERATORS.split()),
+    )
+)
+
+MODULE_SETATTR = Module.__setattr__
+kernels_beside = internals.kernels_beside
+
+_P = typing.ParamSpec("_P")
+_R = typing.TypeVar("_R")
 _CACHE = type(functools.cache(abs))
+_QUESTIONS: set[object] = set()
+_OWN = {
+    **dict.fromkeys((_native.is_recording, _native.may_fuse, _native.can_update), Verdict.PURE),
+    **dict.fromkeys((_native.aside, _native.fresh_numbers), Verdict.PURE),
+    _native.set_buffer: Verdict.SETS_BUFFER,
+}
 _VALUES = (
     *(typing.TypeVar, typing.ParamSpec),
     *(int, float, complex, str, bytes, range, re.Pattern, np.number, np.bool_, np.dtype),
@@ -128,7 +166,6 @@ _PURE_BUILTINS = frozenset(
         "chr",
         "divmod",
         "format",
-        "hash",
         "hex",
         "isinstance",
         "issubclass",
@@ -151,6 +188,7 @@ _BY_NAME = {
     ("builtins", "delattr"): Verdict.SETS_ATTRIBUTE,
     ("builtins", "vars"): Verdict.GETS_DICT,
     ("builtins", "id"): Verdict.TAKES_IDENTITY,
+    ("builtins", "hash"): Verdict.TAKES_IDENTITY,
     ("_functools", "reduce"): Verdict.CALLS_ARGUMENTS,
     ("_operator", "call"): Verdict.IMPURE,
     ("_abc", "_abc_instancecheck"): Verdict.PURE,
@@ -197,6 +235,25 @@ _IMPURE_MEMBERS = frozenset(
         "tofile",
     ]
 )
+
+
+def question(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """For a function with no effects. It is not followed: the guard calls it again."""
+    asked = functools.lru_cache(maxsize=0)(function)
+    _QUESTIONS.add(asked)
+    return typing.cast(Callable[_P, _R], asked)
+
+
+def cached_function(native: object) -> object:
+    """What a cache calls when it lacks an answer. None for anything else."""
+    is_cache = isinstance(native, _CACHE) and native not in _QUESTIONS
+    return getattr(native, "__wrapped__", native) if is_cache else None
+
+
+def is_opaque(thing: object) -> bool:
+    return (
+        nature_of(typing.cast(typing.Hashable, _native.native_base(type(thing)))) is Nature.OPAQUE
+    )
 
 
 def role_of(code: types.CodeType) -> Role:
@@ -250,8 +307,10 @@ def unwrap(function: Any) -> tuple[Any, tuple[Any, ...]]:
 
 
 def _on_class(kind: type) -> Verdict:
-    if issubclass(kind, type):
+    if issubclass(kind, type) or kind is weakref.ref:
         return Verdict.TAKES_ONE
+    if kind is float:
+        return Verdict.READS_NUMBER
     if kind in _CALLERS or kind.__module__ == "itertools":
         return Verdict.CALLS_ARGUMENTS
     return Verdict.PURE if kind in _PLAIN or issubclass(kind, _PURE_OWNERS) else Verdict.IMPURE
@@ -262,6 +321,8 @@ def _on_field(owner: type, name: str) -> Verdict:
         if name in ("grad", "_grad"):
             return Verdict.GRADIENT
         return Verdict.PURE if name in internals.PURE_TENSOR_FIELDS else Verdict.IMPURE
+    if owner is internals.FUNCTION_BASE:
+        return Verdict.PURE
     if name == "__globals__":
         return Verdict.GLOBALS
     if (
@@ -276,6 +337,10 @@ def _on_field(owner: type, name: str) -> Verdict:
 
 
 def _on_method(owner: type, name: str) -> Verdict:
+    if owner is internals.TENSOR_BASE and name == "item":
+        return Verdict.READS_NUMBER
+    if owner is internals.FUNCTION_BASE and name == "apply":
+        return Verdict.WITHOUT_GRADIENTS
     if issubclass(owner, internals.TENSOR_BASE) and name not in ("__getattribute__", "__setattr__"):
         is_pure = name.startswith("__") or name in internals.PURE_TENSOR_METHODS
         is_pure |= name in internals.operator_names()
@@ -300,7 +365,7 @@ def _on_function(module: str, name: str) -> Verdict:
         return _BY_NAME[module, name]
     if module in ("math", "cmath", "_operator", "_bisect"):
         return Verdict.PURE
-    if module in internals.OPERATOR_MODULES or module == "torch._C":
+    if module in internals.OPERATOR_MODULES or module in ("torch._C", "torch._C._functorch"):
         if name in internals.PURE_FUNCTIONS or name in internals.operator_names():
             return Verdict.PURE
         if name.startswith(internals.QUERY_PREFIXES):
@@ -325,8 +390,11 @@ def verdict_on(native: Any) -> Verdict:
         is_lasting = isinstance(native(), Parameter | Module | Optimizer | type | None)
         return Verdict.ASKED if is_lasting else Verdict.IMPURE
     if isinstance(native, _CACHE):
-        return Verdict.IMPURE if native.cache_info().maxsize == 0 else Verdict.ASKED
-    if native is _native.is_recording or isinstance(native, np.ufunc | operator.itemgetter):
+        is_asked = native.cache_info().maxsize != 0 or native in _QUESTIONS
+        return Verdict.ASKED if is_asked else Verdict.IMPURE
+    if type(native) is type(_native.is_recording):
+        return _OWN.get(native, Verdict.IMPURE)
+    if isinstance(native, np.ufunc | operator.itemgetter):
         return Verdict.PURE
     if _is_numpy_function(type(native)):  # Its Python is followed.
         return Verdict.PURE

@@ -1,162 +1,188 @@
-"""Takes nested arguments and results apart, and puts them together again."""
+"""Takes nested arguments apart: into their tensors, and a key for all the rest."""
 
+import collections
 import dataclasses
 import enum
-from collections.abc import Callable, Iterator
-from typing import Any
+import functools
+import itertools
+import weakref
+from collections.abc import Callable, Container, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from launcher.torch import _native
-from launcher.torch.compat.internals import is_subclass, pytree
+from launcher.torch.compat.internals import is_internal, is_pytree, is_subclass
 
-_VALUES = frozenset(
+#: Instances of these are told apart by ==.
+VALUES = frozenset(
     {type(None), bool, int, str, bytes, range, type(...)}
     | {torch.dtype, torch.device, torch.Size, torch.memory_format, torch.layout}
 )
-_TENSOR = "tensor"
+#: And these by their repr(), which tells 0.0 from -0.0, and makes NaN equal to itself.
+NUMBERS = (complex, np.number, np.bool_)
+#: A function's calls are told apart by their first argument, if that is one of these.
+OWNERS = (nn.Module, Optimizer)
 
-#: Nested tuples, which can be hashed.
-Structure = object
+_BASES = (object, list, tuple, dict, collections.OrderedDict)
+# What the containers that have a setting call it.
+_SETTINGS: dict[type, str] = {
+    collections.deque: "maxlen",
+    collections.defaultdict: "default_factory",
+}
+# Taking a larger nest apart on every call would cost more than replaying saves.
+_MAX_TOKENS = 100_000
 
 
-class Leaves:
-    """The tensors of a nest, and the objects in it that are known only by their identity.
+class TooLargeError(Exception):
+    """A nest has too many parts."""
 
-    What `is_whole` holds for is such an object, even if it could be taken apart.
+
+class Form(NamedTuple):
+    """How all of an instance's state is read and set, with none of its class's own code."""
+
+    #: The native class that holds its items.
+    base: Any
+    has_attributes: bool
+    #: Its class is made for holding data, so it is never known by its identity.
+    is_data: bool
+    setting: str | None = None
+
+    def items(self, value: object) -> list[Any]:
+        """For a mapping, keys and values in turn."""
+        if issubclass(self.base, dict):
+            return list(itertools.chain.from_iterable(self.base.items(value)))
+        return [] if self.base is object else list(self.base.__iter__(value))
+
+
+def _form_of(kind: Any) -> Form | None:
+    if kind in _SETTINGS:
+        return Form(kind, False, True, _SETTINGS[kind])
+    if kind.__module__ == "torch.return_types":
+        return Form(tuple, False, True)
+    base = _native.native_base(kind)
+    base = object if base.__module__ == "typing" else base
+    slots = {name for it in kind.__mro__ for name in vars(it).get("__slots__", ())}
+    if (
+        base not in _BASES
+        or kind is object
+        or is_internal(kind)
+        or slots - {"__dict__", "__weakref__"}
+        or hasattr(kind, "__del__")
+        or issubclass(kind, (enum.Enum, *OWNERS))
+    ):
+        return None
+    is_record = dataclasses.is_dataclass(kind) and "__call__" not in dir(kind)
+    is_data = kind is base or base is tuple or is_record or is_pytree(kind)
+    return Form(base, kind.__dictoffset__ != 0, is_data)
+
+
+form_of: Callable[[type], Form | None] = functools.lru_cache(maxsize=4096)(_form_of)
+
+
+def attributes_of(value: object) -> dict[str, Any]:
+    attributes: dict[str, Any] = object.__getattribute__(value, "__dict__")
+    return attributes
+
+
+class Nest:
+    """Two nests that differ only in their tensors have equal `tokens`.
+
+    Instances of the classes in `opened` are taken apart, and all that are inside those. Others are
+    `objects`, which the tokens name by their ids.
     """
 
-    __slots__ = ("containers", "has_subclass", "is_whole", "objects", "tensors")
+    __slots__ = ("_opened", "_places", "containers", "has_subclass", "objects", "tensors", "tokens")
 
-    def __init__(self, is_whole: Callable[[object], bool] | None = None) -> None:
-        self.is_whole = is_whole
-        #: What was taken apart and could be changed.
-        self.containers: list[object] = []
+    def __init__(self, values: Iterable[object], opened: Container[type] = ()) -> None:
+        self._opened = opened
+        self._places: dict[int, int] = {}
+        #: What was taken apart and could be changed. An instance's __dict__ is one too.
+        self.containers: list[Any] = []
         self.tensors: list[Tensor] = []
         self.objects: list[object] = []
+        self.tokens: list[object] = []
         self.has_subclass = False
+        self._take(values, False)
 
-    def take(self, value: Any) -> Structure:
-        """Collects the leaves. Two nests that differ only in their tensors have one structure."""
+    def _take(self, values: Iterable[Any], opens_all: bool) -> None:
+        tokens = self.tokens
+        for value in values:
+            kind = type(value)
+            if kind is Tensor:
+                tokens.append(Tensor)
+                self.tensors.append(value)
+            elif kind in VALUES:
+                tokens += kind, value
+            elif kind is tuple:
+                tokens += tuple, len(value)
+                self._take(value, opens_all)
+            elif kind is float:
+                tokens += float, value.hex()
+            elif issubclass(kind, Tensor):
+                tokens.append(Tensor)
+                self.tensors.append(value)
+                self.has_subclass |= is_subclass(value)
+            elif (place := self._places.get(id(value))) is not None:
+                tokens += "again", place
+            elif (form := form_of(kind)) and (form.is_data or opens_all or kind in self._opened):
+                self._open(value, form, opens_all or not form.is_data)
+            else:
+                self._take_other(value, opens_all)
+
+    def _open(self, value: object, form: Form, opens_all: bool) -> None:
+        self._add_container(value)
+        items = form.items(value) if form.base is not object else []
+        if form.setting:
+            items.append(getattr(value, form.setting))
+        self.tokens += type(value), len(items)
+        if len(self.tokens) + len(items) > _MAX_TOKENS:
+            raise TooLargeError
+        self._take(items, opens_all)
+        if not form.has_attributes:
+            return
+        attributes = attributes_of(value)
+        if id(attributes) in self._places:
+            self._take([attributes], opens_all)
+        else:
+            self._add_container(attributes)
+            self.tokens.append(tuple(attributes))
+            self._take(attributes.values(), opens_all)
+
+    def _add_container(self, value: object) -> None:
+        self._places[id(value)] = len(self.containers)
+        self.containers.append(value)
+
+    def _take_other(self, value: Any, opens_all: bool) -> None:
         kind = type(value)
-        if kind is Tensor or isinstance(value, Tensor):
-            self.has_subclass |= kind is not Tensor and is_subclass(value)
-            self.tensors.append(value)
-            return _TENSOR
-        if kind is tuple:
-            return kind, tuple([self.take(item) for item in value])
-        if kind in _VALUES:
-            return "value", kind, value
-        if kind is float:
-            return float, value.hex()  # Tells 0.0 from -0.0, and makes NaN equal to itself.
-        if kind is complex or isinstance(value, np.number | np.bool_):
-            return "value", repr(value), value
-        if kind is slice:
-            return slice, self.take((value.start, value.stop, value.step))
-        if not (self.is_whole and self.is_whole(value)) and (parts := self._open(value)):
-            self.containers.append(value)
-            return parts
-        self.objects.append(value)
-        return "object", id(value), _Held(value)
-
-    def _open(self, value: Any) -> Structure:
-        kind = type(value)
-        if kind is list:
-            return kind, tuple([self.take(item) for item in value])
-        if kind is dict:
-            return dict, self.take(tuple(value)), self.take(tuple(value.values()))
-        if isinstance(value, enum.Enum):
-            return None
-        if not pytree.tree_is_leaf(value):
-            return self._open_pytree(value)
-        is_record = dataclasses.is_dataclass(kind) and _native.native_base(kind) is object
-        if is_record and not callable(value) and not hasattr(kind, "__slots__"):
-            return "dataclass", kind, self._open(vars(value))
-        return None
-
-    def _open_pytree(self, value: object) -> Structure:
-        """Its attributes count as well, whether or not they are among its children."""
-        parts, spec = pytree.tree_flatten(value, is_leaf=lambda item: item is not value)
-        positions = {id(part): position for position, part in enumerate(parts)}
-        attributes = []
-        for name, attribute in getattr(value, "__dict__", {}).items():
-            attributes.append((name, positions.setdefault(id(attribute), len(parts))))
-            if attributes[-1][1] == len(parts):
-                parts.append(attribute)
-        return "pytree", _Spec(spec), self.take(tuple(parts)), tuple(attributes)
+        if issubclass(kind, NUMBERS):
+            self.tokens += kind, repr(value)
+        elif kind is slice:
+            self.tokens.append(slice)
+            self._take((value.start, value.stop, value.step), opens_all)
+        elif kind is weakref.ref and (place := self._places.get(id(value()))) is not None:
+            self.tokens += "weakly", place
+        else:
+            self.tokens += "object", id(value)
+            self.objects.append(value)
 
 
-class _Held:
-    """Keeps an object, and so its id, alive inside a structure."""
+class Call(Nest):
+    """One call's arguments, and the `state` outside them that counts as further ones."""
 
-    def __init__(self, value: object) -> None:
-        self.value = value
+    __slots__ = ("args", "kwargs")
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Held) and other.value is self.value
-
-    def __hash__(self) -> int:
-        return id(self.value)
-
-
-class _Spec:
-    """A TreeSpec can hold lists, so it is hashed by its type alone."""
-
-    def __init__(self, spec: pytree.TreeSpec) -> None:
-        self.spec = spec
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Spec) and bool(other.spec == self.spec)
-
-    def __hash__(self) -> int:
-        return hash(self.spec.type)
-
-
-def rebuild(structure: Any, tensors: Iterator[Tensor]) -> Any:
-    """The reverse of Leaves.take()."""
-    if structure is _TENSOR:
-        return next(tensors)
-    kind = structure[0]
-    if kind is tuple or kind is list:
-        return kind([rebuild(item, tensors) for item in structure[1]])
-    if kind is dict:
-        return dict(
-            zip(rebuild(structure[1], tensors), rebuild(structure[2], tensors), strict=True)
-        )
-    if kind is float:
-        return float.fromhex(structure[1])
-    if kind is slice:
-        return slice(*rebuild(structure[1], tensors))
-    if kind == "pytree":
-        parts, spec = rebuild(structure[2], tensors), structure[1].spec
-        node = pytree.tree_unflatten(parts[: spec.num_leaves], spec)
-        for name, position in structure[3]:
-            node.__dict__[name] = parts[position]
-        return node
-    if kind == "dataclass":
-        instance = object.__new__(structure[1])
-        vars(instance).update(rebuild(structure[2], tensors))
-        return instance
-    return structure[2].value if kind == "object" else structure[2]
-
-
-class Call:
-    """One call's arguments."""
-
-    __slots__ = ("args", "containers", "has_subclass", "kwargs", "objects", "structure", "tensors")
-
-    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        opened: Container[type] = (),
+        state: Iterable[object] = (),
+    ) -> None:
         self.args = args
         self.kwargs = kwargs
-        leaves = Leaves()
-        self.structure = (leaves.take(args), tuple(kwargs), leaves.take(tuple(kwargs.values())))
-        self.tensors = leaves.tensors
-        self.objects = leaves.objects
-        self.containers = leaves.containers
-        self.has_subclass = leaves.has_subclass
-
-    def has_a_container_twice(self) -> bool:
-        count = len(self.containers)
-        return count > 1 and len(set(map(id, self.containers))) != count
+        Nest.__init__(self, (*args, *kwargs.values(), *state), opened)
+        self.tokens += len(args), tuple(kwargs)

@@ -15,6 +15,14 @@ using WeakTensor = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensor
 
 }  // namespace
 
+at::Tensor ViewCall::apply(at::Tensor base) const {
+  const c10::AutoGradMode as_called(has_grad_mode);
+  Stack stack = arguments;
+  stack[0] = std::move(base);
+  op->handle.callBoxed(stack);
+  return tensor_at(stack, result);
+}
+
 void CallLog::expect(const at::Tensor& tensor, std::size_t external) {
   known_.emplace(tensor.unsafeGetTensorImpl(),
                  Known{WeakTensor(tensor.getIntrusivePtr()), external});
@@ -52,16 +60,36 @@ void CallLog::note(const Traits& op, Stack& stack, std::int32_t origin,
     }
     put(call.arguments, position, std::move(constant));
   });
+  const bool has_one_tensor =
+      call.inputs.size() == 1 && call.inputs[0].first.value == 0 && arguments[0].isTensor();
+  const at::Tensor* first =
+      has_one_tensor && is_plain(arguments[0].toTensor()) ? &arguments[0].toTensor() : nullptr;
+  const c10::TensorImpl* base = first != nullptr ? first->unsafeGetTensorImpl() : nullptr;
+  const c10::StorageImpl* storage = first != nullptr ? storage_of(*first) : nullptr;
   run();
   for_each_tensor(top_of(stack, op.return_count), [&](const at::Tensor& tensor, Position position) {
     if (!value_of(tensor)) {
+      const bool is_view = is_plain(tensor) && storage_of(tensor) == storage;
       known_.emplace(tensor.unsafeGetTensorImpl(),
-                     Known{WeakTensor(tensor.getIntrusivePtr()), std::nullopt, value_count_++});
+                     Known{WeakTensor(tensor.getIntrusivePtr()), std::nullopt, value_count_++,
+                           is_view ? base : nullptr, calls_.size(), position});
     }
     call.outputs.emplace_back(position, *value_of(tensor));
   });
   call.next_sequence_nr = at::sequence_number::peek();
   calls_.push_back(std::move(call));
+}
+
+std::pair<at::Tensor, std::vector<ViewCall>> CallLog::origin_of_view(
+    const at::Tensor& tensor) const {
+  std::vector<ViewCall> views;
+  auto found = known_.find(tensor.unsafeGetTensorImpl());
+  if (found == known_.end()) return {};
+  for (; found->second.base != nullptr; found = known_.find(found->second.base)) {
+    const Call& call = calls_[found->second.call];
+    views.insert(views.begin(), {call.op, call.modes.grad, call.arguments, found->second.position});
+  }
+  return {at::Tensor(found->second.pin.lock()), std::move(views)};
 }
 
 std::size_t CallLog::maker_of(std::uint64_t sequence_nr) const {

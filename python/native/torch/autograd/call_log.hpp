@@ -8,6 +8,17 @@
 
 namespace launcher::pytorch {
 
+/// How a view was taken of another tensor.
+struct ViewCall {
+  [[nodiscard]] at::Tensor apply(at::Tensor base) const;
+
+  const Traits* op = nullptr;
+  bool has_grad_mode = false;
+  /// The first is left out.
+  Stack arguments;
+  Position result;
+};
+
 /// The operators that a function's Python called, above autograd. Calling them again builds the
 /// graph that eager would have built, with none of the Python.
 class CallLog {
@@ -20,6 +31,10 @@ class CallLog {
   /// operator, as from .data, so that it cannot.
   bool close(const Tensors& results);
 
+  /// Before close(): the argument, variable or computed tensor that this is a view of, and the
+  /// calls that lead from there to it. The former is undefined if it is gone or unknown.
+  [[nodiscard]] std::pair<at::Tensor, std::vector<ViewCall>> origin_of_view(
+      const at::Tensor& tensor) const;
   /// That of the operator that made the autograd node with this sequence number.
   [[nodiscard]] std::int32_t origin_of(std::uint64_t sequence_nr) const;
   /// The arguments and variables that it uses.
@@ -47,6 +62,10 @@ class CallLog {
     c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl> pin;
     std::optional<std::size_t> external;
     std::optional<std::size_t> value;
+    /// If it is a view: of what, and by which call.
+    const c10::TensorImpl* base = nullptr;
+    std::size_t call = 0;
+    Position position;
   };
 
   std::optional<std::size_t> value_of(const at::Tensor& tensor);

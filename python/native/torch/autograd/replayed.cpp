@@ -3,6 +3,7 @@
 #include <ATen/ThreadLocalState.h>
 #include <ATen/ops/empty_strided.h>
 #include <c10/core/StreamGuard.h>
+#include <c10/core/impl/TorchDispatchModeTLS.h>
 #include <c10/util/flat_hash_map.h>
 #include <torch/csrc/autograd/anomaly_mode.h>
 #include <torch/csrc/autograd/graph_task.h>
@@ -33,6 +34,18 @@ void require_unchanged(bool is_unchanged) {
   TORCH_CHECK(is_unchanged,
               "one of the variables needed for gradient computation has been modified by an "
               "inplace operation since the parallelized function ran");
+}
+
+// Such as memory that is shared with NumPy, whose writes no version counts.
+bool may_change_unseen(const at::Tensor& tensor) {
+  return !tensor.storage().resizable() && tensor.is_non_overlapping_and_dense();
+}
+
+// Whether operators are being watched or transformed, as by FlopCounterMode or vmap.
+bool is_under_mode() {
+  return c10::impl::TorchDispatchModeTLS::stack_len() != 0 ||
+         c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::VmapMode) ||
+         c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::FuncTorchDynamicLayerFrontMode);
 }
 
 // Gradients on their way between nodes, for each backward pass that is running.
@@ -85,9 +98,12 @@ class Replayed final : public Node {
           source < arguments.size() ? arguments[source] : variables[source - arguments.size()]));
     }
     set_next_edges(std::move(edges));
-    for (const at::Tensor& argument : arguments) {
-      kept_->arguments.push_back(argument.tensor_data());
-      kept_->versions.push_back(version_of(argument));
+    for (std::size_t i = 0; i < arguments.size(); ++i) {
+      const at::Tensor data = arguments[i].tensor_data();
+      const bool is_copied =
+          may_change_unseen(data) && std::ranges::count(derivative_->inputs, i) == 0;
+      kept_->arguments.push_back(is_copied ? data.clone() : data);
+      kept_->versions.push_back(version_of(kept_->arguments.back()));
     }
     for (std::size_t i = 0; i < variables.size(); ++i) {
       fetch_ahead(variables, i);
@@ -107,7 +123,7 @@ class Replayed final : public Node {
 
   void release_variables() override {
     const std::scoped_lock lock(mutex_);
-    if (derivative_->saves_tensors) kept_.reset();
+    if (derivative_->saves_tensors && !is_partial_) kept_.reset();
   }
 
   /// From the results' gradients, those that are left to send along the edges.
@@ -137,9 +153,16 @@ class Replayed final : public Node {
   bool serves(const Pass& pass, const ska::flat_hash_set<const Node*>& reached,
               const ska::flat_hash_set<const Node*>& inputs) const {
     if (pass.creates_graph || autograd::AnomalyMode::is_enabled() ||
-        is_autocasting(derivative_->device)) {
+        is_autocasting(derivative_->device) || is_under_mode()) {
       return false;
     }
+    // The recorded pass gives all gradients at once, and the hooks would fire in another order.
+    const auto is_hooked_leaf = [](const Edge& edge) {
+      Node& next = *edge.function;
+      return next.num_outputs() == 0 &&
+             (!next.tensor_pre_hooks().empty() || next.tensor_post_acc_grad_hooks());
+    };
+    if (std::ranges::count_if(next_edges(), is_hooked_leaf) > 1) return false;
     bool reaches_all = true;
     for (std::size_t i = 0; i < relays.size(); ++i) {
       reaches_all &= derivative_->ends[i].feeds || reached.count(relays[i].lock().get()) != 0;
@@ -152,9 +175,17 @@ class Replayed final : public Node {
       if (reached.count(relay.get()) == 0 && !(feeds && reaches_all)) return false;
       if (feeds && (has_hooks(*relay) || inputs.count(relay.get()) != 0)) return false;
     }
-    return inputs.empty() || std::ranges::all_of(next_edges(), [&](const Edge& edge) {
-             return edge.function->num_outputs() != 0 || inputs.count(edge.function.get()) != 0;
-           });
+    return true;
+  }
+
+  /// A pass to some of the leaves drops the others' gradients, and leaves the node for a pass to
+  /// those. Later calls run live, which computes only what is asked for.
+  void expect(const ska::flat_hash_set<const Node*>& inputs) {
+    const std::scoped_lock lock(mutex_);
+    is_partial_ = !inputs.empty() && std::ranges::any_of(next_edges(), [&](const Edge& edge) {
+      return edge.function->num_outputs() == 0 && inputs.count(edge.function.get()) == 0;
+    });
+    if (is_partial_) derivative_->has_been_bypassed = true;
   }
 
   void make_way() {
@@ -257,6 +288,7 @@ class Replayed final : public Node {
     require_intact(kept);
     const c10::InferenceMode with_history(false);
     const c10::impl::ExcludeDispatchKeyGuard unbatched(c10::DispatchKey::VmapMode);
+    const c10::impl::ExcludeDispatchKeyGuard unseen_by_modes(c10::DispatchKey::Python);
     const std::vector<std::size_t>& numbers = derivative_->log.externals();
     Tensors externals;
     for (const std::size_t number : numbers) {
@@ -279,6 +311,7 @@ class Replayed final : public Node {
 
   std::shared_ptr<Derivative> derivative_;
   std::shared_ptr<Kept> kept_;  // Under mutex_. Null once the node is used up.
+  bool is_partial_ = false;     // Under mutex_.
 };
 
 // Leads to one other node, and sends it nothing.
@@ -347,7 +380,11 @@ void prepare_replayed_histories(const Pass& pass, const Nodes& nodes) {
   for (const Edge& input : pass.inputs) inputs.insert(input.function.get());
   for (const std::shared_ptr<Node>& node : replayed) {
     auto& call = static_cast<Replayed&>(*node);
-    if (!call.serves(pass, reached, inputs)) call.make_way();
+    if (call.serves(pass, reached, inputs)) {
+      call.expect(inputs);
+    } else {
+      call.make_way();
+    }
   }
 }
 

@@ -2,6 +2,8 @@
 
 #include "torch/autograd/replayed.hpp"
 #include "torch/intercept/session.hpp"
+#include "torch/operators/foreign.hpp"
+#include "torch/operators/own.hpp"
 #include "torch/run/sweep.hpp"
 
 namespace launcher::pytorch {
@@ -15,7 +17,7 @@ void bump(const at::Tensor& tensor) {
 
 }  // namespace
 
-void Recording::load(ProgramOptions options) {
+void Recording::load(const ProgramOptions& options) {
   const Pause pause(kReplay);
   const std::unique_ptr<Tape> recorded = std::move(tape);
   Placement forward =
@@ -25,8 +27,12 @@ void Recording::load(ProgramOptions options) {
     throw Refusal("draws random numbers on the GPU, and uses nothing there");
   }
   is_harmless_ = !draws && written_variables.empty() && written_inputs.empty() &&
-                 !(gradients && gradients->signature) &&
+                 !(gradients && gradients->signature) && checks.empty() &&
                  std::ranges::all_of(forward.trace.steps, is_harmless);
+  for (Check& check : checks) {
+    check.program = load_program(place(recorded->regions, std::move(check.steps), check.exchange),
+                                 {Mode::kAuto, Fusion::kOff, 1, Sharing::kOfMany, options.pool});
+  }
   if (derivative) {
     Exchange& exchange = derivative->exchange;
     exchange.earlier = forward.saved;
@@ -43,8 +49,20 @@ void Recording::load(ProgramOptions options) {
 
 bool Recording::admits(const Tensors& arguments) const {
   if ((derivative && derivative->has_been_bypassed) || !variables.hold()) return false;
+  if (registrations && *registrations != registration_count()) return false;
   if (derivative && is_awaited(external(arguments, derivative->sources.back()))) return false;
   return find_fixed(arguments) == fixed_arguments && (!gradients || admits_gradients(arguments));
+}
+
+bool Recording::passes_checks(const Tensors& arguments) const {
+  const Pause pause(kReplay);
+  try {
+    return std::ranges::all_of(checks, [&](const Check& check) {
+      return check.program->start(inputs_for(arguments), false)->read() == check.words;
+    });
+  } catch (const std::exception&) {
+    return false;  // Its Python meets the same error.
+  }
 }
 
 std::vector<std::pair<std::size_t, const void*>> Recording::find_fixed(
@@ -80,11 +98,15 @@ Tensors Recording::inputs_for(const Tensors& arguments) const {
   return inputs;
 }
 
-Recording::Call Recording::start(const Tensors& arguments, bool in_background) const {
+Recording::Call Recording::start(const Tensors& arguments, bool in_background,
+                                 const std::vector<std::vector<double>>& numbers) const {
   const Pause pause(kReplay);
   Call call{inputs_for(arguments)};
   if (derivative) call.origin.emplace(*derivative);
-  call.flight = program->start(call.inputs, in_background);
+  call.flight = program->start(call.inputs, in_background, [&] {
+    for (std::size_t i = 0; i < numbers.size(); ++i) write_numbers(late_numbers.at(i), numbers[i]);
+  });
+  if (Session* session = Session::current()) session->note_part(operator_count);
   return call;
 }
 
@@ -108,7 +130,7 @@ Tensors Recording::finish_with_gradients(Call& call) const {
 Tensors Recording::finish(Call& call, bool is_fork) const {
   const Pause pause(kReplay);
   // A fork may be finished in another mode than it was started in.
-  const c10::InferenceMode as_recorded(is_inference);
+  std::optional<c10::InferenceMode> as_recorded(is_inference);
   Tensors results = gradients ? finish_with_gradients(call) : call.flight->finish();
   std::ranges::for_each(bumped_variables, bump);
   for (const std::size_t input : bumped_inputs) bump(call.inputs[input]);
@@ -121,14 +143,13 @@ Tensors Recording::finish(Call& call, bool is_fork) const {
     attach_history(derivative, std::move(*call.origin), call.inputs, call.flight->frames(),
                    differentiable, is_fork);
   }
+  as_recorded.reset();
   Tensors returned;
   for (const Output& output : outputs) {
-    const at::Tensor& base =
+    at::Tensor tensor =
         output.result ? results[*output.result] : external(call.inputs, output.external);
-    const std::optional<Layout>& view = output.view;
-    returned.push_back(
-        view ? base.as_strided(view->sizes, view->strides, base.storage_offset() + view->offset)
-             : base);
+    for (const ViewCall& view : output.views) tensor = view.apply(std::move(tensor));
+    returned.push_back(std::move(tensor));
   }
   call = {};
   return returned;

@@ -12,11 +12,11 @@ class Recording {
  public:
   /// One of the tensors that the function returns.
   struct Output {
-    /// A position among the program's results. If there is none, it is `external` or a view of it.
+    /// A position among the program's results, or else one of the externals.
     std::optional<std::size_t> result;
     std::size_t external = 0;
-    /// Its offset counts from the external's own.
-    std::optional<Layout> view;
+    /// What leads from there to it.
+    std::vector<ViewCall> views;
   };
 
   /// What a function that uses .grad assumes of it, and does to it.
@@ -31,6 +31,15 @@ class Recording {
     std::vector<int> choices;
     /// It runs a backward pass, which would call any hook that the leaves have by then.
     bool would_call_hooks = false;
+  };
+
+  /// Values that the function read into Python, and the steps that compute them. They have no
+  /// effects, so a replay runs them first, as one more guard.
+  struct Check {
+    Steps steps;
+    Exchange exchange;
+    std::vector<std::uint64_t> words;
+    std::unique_ptr<TensorProgram> program;
   };
 
   /// What was recorded, until it is loaded.
@@ -51,11 +60,13 @@ class Recording {
   };
 
   /// Makes it ready to start. Throws a Refusal if it cannot run.
-  void load(ProgramOptions options);
-  [[nodiscard]] bool is_loaded() const noexcept { return program != nullptr; }
+  void load(const ProgramOptions& options);
 
   /// Whether it stands for a call that has the recorded signature.
   [[nodiscard]] bool admits(const Tensors& arguments) const;
+  /// After that, and once it is loaded: whether the call would read the same values. It may wait
+  /// for the device.
+  [[nodiscard]] bool passes_checks(const Tensors& arguments) const;
   /// Whether its program has the inputs that it needs, whatever an eager call would do.
   [[nodiscard]] bool can_run_on(const Tensors& arguments) const {
     return !gradients || !gradients->signature || admits_gradients(arguments);
@@ -64,7 +75,9 @@ class Recording {
   [[nodiscard]] bool may_start_early() const { return is_harmless_ && anchors.hold(); }
   /// The program's inputs.
   [[nodiscard]] Tensors inputs_for(const Tensors& arguments) const;
-  [[nodiscard]] Call start(const Tensors& arguments, bool in_background) const;
+  /// `numbers` has this call's values for each of `late_numbers`, or is empty to keep the last.
+  [[nodiscard]] Call start(const Tensors& arguments, bool in_background,
+                           const std::vector<std::vector<double>>& numbers = {}) const;
   /// Gives the outputs, and has the call's other effects.
   Tensors finish(Call& call, bool is_fork) const;
 
@@ -93,6 +106,15 @@ class Recording {
   std::vector<std::size_t> bumped_inputs;
   bool is_inference = false;
   bool draws = false;
+
+  /// What the count of registrations was, if it uses operators outside ATen.
+  std::optional<std::size_t> registrations;
+  std::vector<Check> checks;
+  /// Where its operators find the numbers that are new on each call.
+  Tensors late_numbers;
+  std::size_t operator_count = 0;
+  /// Of the tensors that it makes or is given, and so may copy or hold.
+  std::size_t moved_bytes = 0;
 
   std::vector<Output> outputs;
   std::optional<Gradients> gradients;

@@ -1,9 +1,11 @@
 #include "torch/calls/take.hpp"
 
-#include <ATen/ops/ones_like.h>
-#include <c10/util/ScopeExit.h>
+#include <ATen/ops/empty.h>
 
+#include "torch/calls/checks.hpp"
+#include "torch/operators/foreign.hpp"
 #include "torch/operators/kernel_watch.hpp"
+#include "torch/operators/own.hpp"
 
 namespace launcher::pytorch {
 namespace {
@@ -11,22 +13,8 @@ namespace {
 using autograd::Edge;
 using autograd::Node;
 
-// What the forward pass writes is kept on each call, in case it must be run again.
-constexpr std::size_t kMaxRewrittenBytes = std::size_t{16} << 20U;
-
-bool is_leaf_node(const Node& node) { return node.num_outputs() == 0; }
-
-// The pass that is recorded is an extra one, so it must leave no trace.
-void vet_backward(const Step& step, const Regions& regions, std::size_t first_slot) {
-  if (step.draws_on_host || step.random_offset)
-    throw Refusal("draws random numbers in its backward pass");
-  for (const std::size_t slot : step.writes) {
-    if (regions[slot].is_external() ||
-        (slot < first_slot && step.op->name.find("rnn") == std::string::npos)) {
-      throw Refusal("changes a saved tensor in its backward pass");
-    }
-  }
-}
+// Following a longer call takes more time and memory than its replay is likely to save.
+constexpr std::size_t kMostCalls = 100'000;
 
 }  // namespace
 
@@ -76,9 +64,13 @@ void Take::on_call(const c10::OperatorHandle& op, Stack& stack, c10::function_re
   const Traits* traits = traits_of(op);
   const WarningWatch warnings;
   recorder_.origin = find_origin();
-  ++call_count_;
+  if (++call_count_ > kMostCalls) refuse("calls too many operators");
+  if (traits == nullptr) {
+    traits = &kind_of_foreign(op).traits;
+    recording_->registrations = registration_count();
+  }
   try {
-    if (traits == nullptr || runs_backward_) {
+    if (autograd::get_current_graph_task_id() >= 0) {
       run();
     } else {
       log_.note(*traits, stack, recorder_.origin, run);
@@ -92,6 +84,41 @@ void Take::on_call(const c10::OperatorHandle& op, Stack& stack, c10::function_re
 
 void Take::on_kernel(const Traits& traits, Stack& stack, c10::function_ref<void()> run) {
   recorder_.run(traits, stack, run);
+  if (traits.name == "_scaled_dot_product_efficient_attention" && !is_refused()) {
+    keep_seeds_on_gpu(recorder_.steps.back(), recorder_.regions);
+  }
+}
+
+void Take::on_read(const at::Tensor& tensor) {
+  const bool is_exact = at::isIntegralType(tensor.scalar_type(), true);
+  const bool is_late = tensor.is_floating_point() && std::exchange(expects_number, false);
+  if (is_in_backward_ || !is_plain(tensor) || tensor.numel() != 1 || !(is_exact || is_late) ||
+      reads_.size() == gpu::kMostWords) {
+    refuse(std::string(kReadsValues));
+    return;
+  }
+  // The tensor may be written later.
+  const c10::AutoGradMode no_history(false);
+  const at::Tensor copy = tensor.clone();
+  if (is_refused()) return;
+  if (is_late) {
+    read_numbers.push_back(copy);
+    return;
+  }
+  const WithKeys none;
+  Read& read = reads_.emplace_back(Read{recorder_.regions.view(copy), recorder_.steps.size()});
+  std::memcpy(&read.word, copy.cpu().const_data_ptr(), copy.itemsize());
+  if (!can_be_checked(read, recorder_.steps, recorder_.regions)) refuse(std::string(kReadsValues));
+}
+
+at::Tensor Take::add_late_numbers(c10::Device device, std::span<const double> numbers) {
+  const WithKeys none;
+  const c10::InferenceMode ordinary(false);
+  const at::Tensor late =
+      at::empty({std::ssize(numbers)}, at::TensorOptions(device).dtype(at::kDouble));
+  write_numbers(late, numbers);
+  recorder_.regions.add_captured(late);
+  return recording_->late_numbers.emplace_back(late);
 }
 
 autograd::edge_list Take::external_edges() const {
@@ -156,37 +183,49 @@ void Take::require_repeatable() const {
 std::size_t Take::add_result(const at::Tensor& tensor) {
   const View view = recorder_.regions.view(tensor);
   recorder_.require_contents(view.slot);
+  if (recorder_.regions[view.slot].device != tensor.device())
+    throw Refusal("returns attention's seeds");
   recording_->tape->forward_exchange.results.push_back(view);
   results_.push_back(tensor);
   return results_.size() - 1;
 }
 
-Recording::Output Take::describe_output(const at::Tensor& tensor) {
+Recording::Output Take::describe_whole(const at::Tensor& tensor) {
   if (const auto found = numbers_.find(tensor.unsafeGetTensorImpl()); found != numbers_.end()) {
     return {.external = found->second};
   }
-  if (!recorder_.regions[recorder_.regions.view(tensor).slot].is_external()) {
-    if (grad_of(tensor).defined()) throw Refusal("returns a new tensor that has a .grad");
-    const auto earlier =
-        std::ranges::find_if(results_, [&](const auto& it) { return it.is_same(tensor); });
-    return {earlier != results_.end() ? earlier - results_.begin() : add_result(tensor)};
+  if (recorder_.regions[recorder_.regions.view(tensor).slot].is_external()) {
+    throw Refusal("returns a gradient, or the .data of an argument or variable");
   }
-  const auto base = std::ranges::find(externals_, storage_of(tensor),
-                                      [](const External& it) { return storage_of(it.tensor); });
-  if (base == externals_.end() || base->tensor.scalar_type() != tensor.scalar_type() ||
-      tensor.requires_grad()) {
-    throw Refusal("returns a gradient, or a differentiable view of an argument or variable");
-  }
-  // One that detach() or .data gives is no view to autograd, though it shares the memory.
-  const auto root_of = [](const at::Tensor& it) {
-    return (it.is_view() ? it._base() : it).unsafeGetTensorImpl();
+  if (grad_of(tensor).defined()) throw Refusal("returns a new tensor that has a .grad");
+  const auto earlier =
+      std::ranges::find_if(results_, [&](const auto& it) { return it.is_same(tensor); });
+  return {earlier != results_.end() ? earlier - results_.begin() : add_result(tensor)};
+}
+
+// A view of what the caller has too is taken again on each call, so that autograd knows of it.
+Recording::Output Take::describe_output(const at::Tensor& tensor, const Tensors& all) {
+  const auto is_alias = [&](const at::Tensor& other) {
+    return !other.is_same(tensor) && other.is_alias_of(tensor);
   };
-  if (root_of(tensor) != root_of(base->tensor) && !tensor.is_inference()) {
-    throw Refusal("returns an argument or variable that it has detached");
+  if (!is_plain(tensor) || (!recorder_.regions[recorder_.regions.view(tensor).slot].is_external() &&
+                            std::ranges::none_of(all, is_alias))) {
+    return describe_whole(tensor);
   }
-  Layout view = Layout::of(tensor);
-  view.offset -= base->tensor.storage_offset();
-  return {.external = static_cast<std::size_t>(base - externals_.begin()), .view = std::move(view)};
+  auto [base, views] = log_.origin_of_view(tensor);
+  if (!base.defined() || views.empty()) return describe_whole(tensor);
+  const WithKeys none;
+  at::Tensor again = base;
+  for (const ViewCall& view : views) again = view.apply(std::move(again));
+  if (!again.is_alias_of(tensor) || !Layout::of(again).describes(tensor) ||
+      again.requires_grad() != tensor.requires_grad() ||
+      again.is_inference() != tensor.is_inference() || (!tensor.is_leaf() && runs_backward_) ||
+      grad_of(tensor).defined()) {
+    return describe_whole(tensor);
+  }
+  Recording::Output output = describe_whole(base);
+  output.views = std::move(views);
+  return output;
 }
 
 void Take::describe_gradients() {
@@ -246,170 +285,21 @@ void Take::describe_effects() {
   }
 }
 
-void Take::describe_spent(std::size_t result) {
-  const at::Tensor& tensor = results_[result];
-  try {
-    const WithKeys none;
-    const c10::AutoGradMode no_graph(false);
-    differentiate({autograd::impl::gradient_edge(tensor)}, {at::ones_like(tensor)},
-                  external_edges(), [](Node& node) {
-                    if (is_leaf_node(node))
-                      throw Refusal("makes a tensor that requires a gradient");
-                  });
-  } catch (const c10::Error& error) {
-    if (error.msg().starts_with(autograd::ERR_BACKWARD_TWICE)) {
-      recording_->spent.emplace_back(result, tensor.grad_fn()->name());
-      return;
-    }
-  }
-  throw Refusal("runs a backward pass, and returns a result that can still be differentiated");
-}
-
-void Take::describe_histories() {
-  Tensors ends;
-  for (std::size_t i = 0; i < results_.size(); ++i) {
-    const at::Tensor& result = results_[i];
-    if (result.is_view() && c10::GradMode::is_enabled() && !result.requires_grad() &&
-        std::ranges::count(results_, storage_of(result), storage_of) != 1) {
-      throw Refusal("returns views of each other, which may be given a history later");
-    }
-    if (!result.requires_grad()) continue;
-    if (result.is_leaf()) throw Refusal("returns a new tensor that requires a gradient of its own");
-    if (runs_backward_) {
-      describe_spent(i);
-      continue;
-    }
-    if (std::ranges::count(results_, storage_of(result), storage_of) != 1) {
-      throw Refusal("returns differentiable results that share memory");
-    }
-    recording_->ends.push_back(i);
-    ends.push_back(result);
-  }
-  if (!log_.close(ends) && !ends.empty()) {
-    throw Refusal("goes around autograd, as .data does, in computing a differentiable result");
-  }
-  if (ends.empty()) return;
-  if (std::ranges::any_of(externals_, is_awaited, &External::tensor)) {
-    throw Refusal("has gradients that are reduced as they come, which a replay would hold back");
-  }
-  const auto derivative = recording_->derivative = std::make_shared<Derivative>();
-  derivative->argument_count = recording_->argument_count;
-  derivative->variables = recording_->variables.tensors();
-  derivative->draws_on_gpu = recorder_.random_total != 0;
-  derivative->draws_on_host = std::ranges::any_of(recording_->tape->forward, &Step::draws_on_host);
-  std::size_t rewritten_bytes = 0;
-  for (const Region& region : recorder_.regions.all) {
-    if (!region.is_external() || !region.is_written) continue;
-    rewritten_bytes += region.input ? kMaxRewrittenBytes + 1 : region.storage_bytes;
-    derivative->rewritten.push_back(region.kept);
-  }
-  if (rewritten_bytes > kMaxRewrittenBytes) {
-    throw Refusal("writes an argument or large variables, and returns a differentiable result");
-  }
-  record_backward(*derivative, ends);
-  derivative->log = std::move(log_);
-}
-
-void Take::record_backward(Derivative& derivative, const Tensors& ends) {
-  Regions& regions = recorder_.regions;
-  const std::size_t first_slot = regions.all.size();
-  const autograd::edge_list targets = external_edges();
-  autograd::edge_list roots;
-  Tensors seeds;
-  Slots& seed_slots = derivative.seeds;
-  for (const at::Tensor& end : ends) {
-    const WithKeys none;
-    roots.push_back(autograd::impl::gradient_edge(end));
-    const at::Tensor& seed = seeds.emplace_back(at::ones_like(end));
-    seed_slots.push_back(regions.all.size());
-    regions.add_inputs({&seed, 1});
-    derivative.ends.push_back(
-        {.name = end.grad_fn()->name(), .seed = Layout::of(seed), .device = seed.device()});
-  }
-
-  const WithKeys kernels(kLiveKeys);
-  const auto restore = c10::make_scope_exit([modes = Modes::current()] { modes.apply(); });
-  Modes{.cpu_dtype = at::kBFloat16, .gpu_dtype = at::kHalf}.apply();
-  Tensors grads;
-  try {
-    grads = differentiate(roots, seeds, targets, [&](Node& node) {
-      if (recorder_.refusal) throw Refusal(*recorder_.refusal + ", in its backward pass");
-      if (is_leaf_node(node)) throw Refusal("makes a tensor that requires a gradient");
-      recorder_.origin = ~log_.origin_of(node.sequence_nr());
-      for (const Edge& edge : node.next_edges()) {
-        const auto fed = std::ranges::find(roots, edge);
-        if (fed != roots.end()) derivative.ends[fed - roots.begin()].feeds = true;
-      }
-    });
-  } catch (const c10::Error& error) {
-    const std::string& cause = error.msg();
-    throw Refusal("has a backward pass that fails: " + cause.substr(0, cause.find('\n')));
-  }
-
-  ska::flat_hash_set<std::size_t> taken(seed_slots.begin(), seed_slots.end());
-  std::vector<View>& results = derivative.exchange.results;
-  for (std::size_t i = 0; i < grads.size(); ++i) {
-    if (!grads[i].defined()) continue;
-    View view = regions.view(grads[i]);
-    // Autograd may keep a gradient as .grad and add to it, so none may share memory.
-    if (view.slot < first_slot || !taken.insert(view.slot).second)
-      view = regions.view(grads[i].clone());
-    if (recorder_.refusal) break;
-    recorder_.require_contents(view.slot);
-    results.push_back(std::move(view));
-    derivative.sources.push_back(i);
-  }
-  if (recorder_.refusal) throw Refusal(*recorder_.refusal + ", in its backward pass");
-  if (results.empty()) throw Refusal("has a backward pass that gives no gradient");
-  describe_needs(derivative, first_slot);
-}
-
-void Take::describe_needs(Derivative& derivative, std::size_t first_slot) {
-  const Slots& seeds = derivative.seeds;
-  const Regions& regions = recorder_.regions;
-  Recording::Tape& tape = *recording_->tape;
-  derivative.steps = std::move(recorder_.steps);
-  std::vector<bool> is_read(regions.all.size());
-  for (const Step& step : derivative.steps) {
-    vet_backward(step, regions, first_slot);
-    for (const std::size_t slot : step.reads) is_read[slot] = true;
-    for_each_tensor(step.arguments,
-                    [&](const at::Tensor&, Position) { derivative.saves_tensors = true; });
-  }
-  for (std::size_t slot = 0; slot < is_read.size(); ++slot) {
-    const Region& region = regions[slot];
-    if (!is_read[slot] || contains(seeds, slot)) continue;
-    if (region.kept) derivative.anchors.add(region.kept);
-    if (slot >= first_slot) continue;
-    derivative.saves_tensors = true;
-    if (!region.is_external()) tape.forward_exchange.saved.push_back(slot);
-    if (!region.input) continue;
-    if (*region.input >= derivative.argument_count) throw Refusal("differentiates through a .grad");
-    derivative.inputs.push_back(*region.input);
-    tape.backward_inputs.push_back(slot);
-  }
-  tape.backward_inputs.insert(tape.backward_inputs.end(), seeds.begin(), seeds.end());
-  const auto reads = [&](const at::Tensor& tensor) {
-    const auto slot = regions.known(storage_of(tensor));
-    return slot && is_read[*slot];
-  };
-  for (std::size_t i = 0; i < externals_.size(); ++i) {
-    if (reads(externals_[i].tensor)) derivative.read.push_back(i);
-  }
-  for (std::size_t i = 0; i < derivative.ends.size(); ++i) {
-    derivative.ends[i].is_saved = reads(results_[recording_->ends[i]]);
-  }
-}
-
 std::shared_ptr<Recording> Take::conclude(const Tensors& outputs) {
   require_repeatable();
+  recording_->checks = plan_checks(reads_, recorder_.steps, recorder_.regions);
   recording_->fixed_arguments = recording_->find_fixed(arguments_.tensors());
-  for (const at::Tensor& output : outputs) recording_->outputs.push_back(describe_output(output));
+  for (const at::Tensor& output : outputs)
+    recording_->outputs.push_back(describe_output(output, outputs));
   if (uses_gradients_) describe_gradients();
   describe_effects();
   Recording::Tape& tape = *recording_->tape;
   tape.forward = std::exchange(recorder_.steps, {});
   tape.random_total = recorder_.random_total;
+  recording_->operator_count = tape.forward.size();
+  for (const Region& region : recorder_.regions.all) {
+    if (!region.fixed_address) recording_->moved_bytes += region.size_bytes;
+  }
   describe_histories();
   recorder_.regions.close();
   tape.regions = std::move(recorder_.regions);

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "torch/autograd/replayed.hpp"
-#include "torch/calls/recording.hpp"
+#include "torch/calls/checks.hpp"
 #include "torch/intercept/listener.hpp"
 #include "torch/record/recorder.hpp"
 
@@ -23,6 +23,7 @@ class Take final : public Listener {
 
   void on_call(const c10::OperatorHandle& op, Stack& stack, c10::function_ref<void()> run) override;
   void on_kernel(const Traits& traits, Stack& stack, c10::function_ref<void()> run) override;
+  void on_read(const at::Tensor& tensor) override;
   void refuse(std::string reason) override;
   [[nodiscard]] bool is_refused() const noexcept override { return recorder_.refusal.has_value(); }
   [[nodiscard]] const std::optional<std::string>& refusal() const noexcept {
@@ -31,6 +32,13 @@ class Take final : public Listener {
 
   [[nodiscard]] std::size_t call_count() const noexcept { return call_count_; }
 
+  /// Memory for numbers that each replay is given anew. It holds these for now.
+  at::Tensor add_late_numbers(c10::Device device, std::span<const double> numbers);
+
+  /// Set while the function reads a float that its Python does not look at. A replay reads it last.
+  bool expects_number = false;
+  /// The values of those.
+  Tensors read_numbers;
   /// Says where in the user's code the call is, as a number of the follower's.
   std::function<std::int32_t()> find_origin;
 
@@ -51,7 +59,8 @@ class Take final : public Listener {
   [[nodiscard]] bool is_written(const at::Tensor& tensor) const;
   void require_repeatable() const;
   std::size_t add_result(const at::Tensor& tensor);
-  Recording::Output describe_output(const at::Tensor& tensor);
+  Recording::Output describe_whole(const at::Tensor& tensor);
+  Recording::Output describe_output(const at::Tensor& tensor, const Tensors& all);
   void describe_gradients();
   void describe_effects();
   void describe_histories();
@@ -73,6 +82,8 @@ class Take final : public Listener {
   bool has_odd_gradients_ = false;
   bool uses_gradients_ = false;
   bool runs_backward_ = false;
+  bool is_in_backward_ = false;
+  std::vector<Read> reads_;
   Tensors results_;
 };
 

@@ -4,6 +4,8 @@
 
 namespace launcher::pytorch::gpu {
 
+inline constexpr std::size_t kMostWords = 32;
+
 struct Copy {
   void* to = nullptr;
   const void* from = nullptr;

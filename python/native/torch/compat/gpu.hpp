@@ -5,6 +5,7 @@
 #include <c10/core/Device.h>
 #include <c10/core/Stream.h>
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -14,6 +15,7 @@
 
 #include "launcher/task.hpp"
 #include "torch/compat/copy.hpp"
+#include "torch/compat/update.hpp"
 
 namespace launcher::pytorch::gpu {
 
@@ -34,8 +36,9 @@ bool is_caller_capturing();
 /// caller's cuBLAS workspaces, which would otherwise be allocated twice.
 void adopt(c10::Stream stream);
 
-/// The workspace that PyTorch keeps for cuBLAS on the current stream; null if it has none.
-void* callers_workspace(c10::DeviceIndex device);
+/// The workspace that PyTorch keeps for cuBLAS on this thread and stream, which is made if need be.
+void* own_workspace(c10::DeviceIndex device);
+std::int64_t classic_workspace_bytes();
 
 /// The one that PyTorch's operators use.
 c10::Allocator* allocator();
@@ -45,6 +48,22 @@ std::size_t allocated_bytes(c10::DeviceIndex device);
 
 /// Enqueues copies within the device on the current stream, in few launches.
 void copy_many(c10::DeviceIndex device, std::span<const Copy> copies);
+
+/// Has the current stream write up to kMostWords words to the device's memory.
+void write_words(c10::DeviceIndex device, void* to, std::span<const std::uint64_t> words);
+
+/// This thread's kMostWords of host memory that kernels can write.
+std::span<std::uint64_t> pinned_words();
+
+/// Launches a CUfunction on the current stream. Each parameter is in the low bytes of its word.
+void launch(c10::DeviceIndex device, void* function, std::array<unsigned, 3> grid, unsigned threads,
+            unsigned shared_bytes, std::span<std::uint64_t> parameters);
+
+/// Enqueues an optimizer's step on the current stream. `late`, if set, is where the device finds
+/// the numbers instead.
+void update(c10::DeviceIndex device, at::ScalarType dtype, const UpdateRule& rule,
+            const UpdateNumbers& numbers, const UpdateNumbers* late,
+            std::span<const Updated> tensors);
 
 /// Whether PyTorch runs this call of aten::convolution without its bias, and then adds that.
 bool adds_bias_apart(std::span<const c10::IValue> arguments);
@@ -77,7 +96,7 @@ struct Observation {
 
 /// Calls `work`, which runs one operator in the ordinary way. Finding out what it needs of cuBLAS
 /// waits for the device, so give `blas` if it is known.
-Observation observe(c10::DeviceIndex device, std::optional<BlasUse> blas,
+Observation observe(c10::DeviceIndex device, std::optional<BlasUse> blas, bool is_product,
                     c10::function_ref<void()> work);
 
 /// Where an operator's result is to be allocated.

@@ -62,6 +62,16 @@ std::string kernel_settings() {
   return key;
 }
 
+bool allows_tf32_products() {
+  return at::globalContext().float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL) ==
+         at::Float32Precision::TF32;
+}
+
+bool allows_tf32_convolutions() {
+  return at::globalContext().userEnabledCuDNN() &&
+         at::globalContext().allowTF32CuDNN(at::Float32Op::CONV);
+}
+
 bool flushes_denormals() {
   const volatile float least = std::numeric_limits<float>::min();
   return least / 2 == 0;
@@ -84,7 +94,9 @@ bool is_plain(const at::Tensor& tensor) {
                                               DispatchKey::AutogradCUDA,
                                               DispatchKey::AutocastCPU,
                                               DispatchKey::AutocastCUDA,
-                                              DispatchKey::ADInplaceOrView};
+                                              DispatchKey::ADInplaceOrView,
+                                              DispatchKey::Conjugate,
+                                              DispatchKey::Negative};
   const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
   return (impl.key_set().raw_repr() & ~kUsual.raw_repr()) == 0 && impl.has_storage() &&
          (impl.is_cpu() || gpu::is_built());

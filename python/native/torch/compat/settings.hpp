@@ -11,6 +11,10 @@ namespace launcher::pytorch {
 /// The process's settings that operators read, such as whether TF32 is allowed, as bytes.
 std::string kernel_settings();
 
+/// Whether products in float32 may round their factors to TF32 on a GPU.
+bool allows_tf32_products();
+bool allows_tf32_convolutions();
+
 /// Whether this thread's arithmetic flushes denormal numbers to zero. No other thread's would.
 bool flushes_denormals();
 

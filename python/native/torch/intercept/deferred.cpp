@@ -14,6 +14,8 @@ namespace {
 at::Tensor snapshot(const at::Tensor& number) {
   at::Tensor copy = at::detail::empty_cpu({}, number.scalar_type());
   std::memcpy(copy.mutable_data_ptr(), number.const_data_ptr(), number.itemsize());
+  copy._set_conj(number.is_conj());
+  copy._set_neg(number.is_neg());
   return copy;
 }
 

@@ -2,7 +2,9 @@
 #include <torch/library.h>
 
 #include "torch/intercept/session.hpp"
+#include "torch/operators/foreign.hpp"
 #include "torch/operators/kernel_watch.hpp"
+#include "torch/operators/own.hpp"
 #include "torch/record/recorder.hpp"
 
 namespace launcher::pytorch {
@@ -14,6 +16,11 @@ bool is_bookkeeping(const c10::OperatorName& name) {
   return name.name.starts_with("profiler::") || name.name.starts_with("prim::");
 }
 
+bool are_comparable(const at::Tensor& a, const at::Tensor& b) {
+  return is_plain(a) && is_plain(b) && a.sizes() == b.sizes() && a.dtype() == b.dtype() &&
+         a.device() == b.device();
+}
+
 void at_kernel(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
   const Traits* traits = traits_of(op);
   const auto kernel = [&] { op.redispatchBoxed(after(kKernelKey, keys), stack); };
@@ -23,10 +30,47 @@ void at_kernel(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* s
     kernel();
   } else if (session != nullptr && traits != nullptr) {
     session->intercept(*traits, *stack, kernel);
+  } else if (session != nullptr && session->listener() != nullptr &&
+             kind_of_foreign(op).is_python) {
+    kernel();
   } else {
     const Pause pause(kForeignOperator);
     kernel();
   }
+}
+
+// For a read of a value, or an operator outside ATen. False if it is still to be run.
+bool record_whole(Session& session, const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                  Stack& stack) {
+  Listener& listener = *session.listener();
+  const auto run_alone = [&] { op.redispatchBoxed(keys - kOurKeys, &stack); };
+  if (const Traits* traits = traits_of(op)) {
+    const Values arguments = top_of(stack, traits->formals.size());
+    if (traits->name == "item") {
+      listener.on_read(arguments[0].toTensor());
+    } else if (traits->name == "equal" &&
+               are_comparable(arguments[0].toTensor(), arguments[1].toTensor())) {
+      listener.on_read(arguments[0].toTensor().eq(arguments[1].toTensor()).all());
+    } else {
+      listener.refuse(reason_for_reading(*traits));
+    }
+    if (listener.is_refused()) return false;
+    session.set_aside(run_alone);
+    return true;
+  }
+  const Foreign& foreign = kind_of_foreign(op);
+  if (const std::string reason =
+          foreign.reason_against(top_of(stack, foreign.traits.formals.size()));
+      !reason.empty()) {
+    listener.refuse("calls " + op.operator_name().name + ", " + reason);
+    return false;
+  }
+  if (foreign.is_python) {  // Its Python is followed, and the operators that it calls are recorded.
+    op.redispatchBoxed(after(kEntryKey, keys), &stack);
+  } else {
+    listener.on_kernel(foreign.traits, stack, run_alone);
+  }
+  return true;
 }
 
 void at_entry(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
@@ -41,11 +85,7 @@ void at_entry(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* st
     op.redispatchBoxed(after(kEntryKey, keys), stack);
     return;
   }
-  if (listener != nullptr) {
-    listener->refuse(traits == nullptr
-                         ? "calls " + op.operator_name().name + ", which is not an ATen operator"
-                         : reason_for_reading(*traits));
-  }
+  if (listener != nullptr && record_whole(*session, op, keys, *stack)) return;
   if (session != nullptr && traits != nullptr &&
       session->is_beside(top_of(*stack, traits->formals.size()))) {
     const WithKeys none;
@@ -87,12 +127,15 @@ void install_interceptor() {
   library("_", kEntryKey).fallback(CppFunction::makeFromBoxedFunction<&at_entry>());
   library("_", kCallKey).fallback(CppFunction::makeFromBoxedFunction<&at_call>());
 
+  define_own_operators();
   torch::Library& kernels = library("aten", kKernelKey);
   torch::Library& entries = library("aten", kEntryKey);
+  torch::Library& own_entries = library("launcher", kEntryKey);
   for (const Traits& traits : all_traits()) {
     const c10::OperatorName& name = traits.handle.operator_name();
     if (traits.kind == Kind::kTransparent) fall_through(kernels, name);
-    if (traits.entry == Entry::kNothing) fall_through(entries, name);
+    if (traits.entry == Entry::kNothing)
+      fall_through(name.name.starts_with("aten::") ? entries : own_entries, name);
   }
   // Every optimizer's step is marked by these.
   for (const c10::DispatchKey key : {kKernelKey, kEntryKey}) {

@@ -22,6 +22,8 @@ class Listener {
                        c10::function_ref<void()> run) = 0;
   /// An operator that has a kernel.
   virtual void on_kernel(const Traits& traits, Stack& stack, c10::function_ref<void()> run) = 0;
+  /// The one value of a tensor is about to be read into Python.
+  virtual void on_read(const at::Tensor& tensor) = 0;
   /// Ends the recording. `reason` completes "it ...". The first one stands.
   virtual void refuse(std::string reason) = 0;
   [[nodiscard]] virtual bool is_refused() const noexcept = 0;

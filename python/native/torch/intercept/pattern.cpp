@@ -46,6 +46,7 @@ void Pattern::mix_tensor(const at::Tensor& tensor) {
        {impl.dim(), std::int64_t{static_cast<int>(tensor.scalar_type())},
         std::int64_t{impl.device().index()}, std::int64_t{impl.is_wrapped_number() ? 1 : 0},
         std::int64_t{impl.is_non_overlapping_and_dense() ? 1 : 0},
+        std::int64_t{(impl.is_conj() ? 2 : 0) + (impl.is_neg() ? 1 : 0)},
         std::int64_t{static_cast<int>(tensor.suggest_memory_format())}}) {
     key_.mix(fact);
   }

@@ -3,6 +3,7 @@
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
+#include <c10/util/ScopeExit.h>
 
 #include <algorithm>
 #include <unordered_map>
@@ -22,6 +23,8 @@ constexpr std::size_t kOperatorsASample = 13;
 // A function's live calls are judged in rounds of this many, and the first round not at all.
 constexpr int kReportsARound = 8;
 constexpr int kLongestRestCalls = 4096;
+// The least that an operator costs in eager, with its Python.
+constexpr std::chrono::microseconds kEagerOperatorCost{4};
 // What a live call costs beyond its operators.
 constexpr std::chrono::microseconds kCallCost{8};
 
@@ -46,6 +49,12 @@ bool depends_on_addresses(const Traits& traits, Values arguments) {
   return depends;
 }
 
+// Attention leaves its seeds on the host, so even there a tensor may have no memory yet.
+bool is_ready_on_host(const at::Tensor& tensor) {
+  return is_plain(tensor) && tensor.is_cpu() &&
+         (tensor.storage().nbytes() == 0 || tensor.storage().data() != nullptr);
+}
+
 // cuDNN searches once on each thread, and may not come to the same choice.
 bool searches(const Traits& traits) {
   return at::globalContext().benchmarkCuDNN() && traits.name.find("conv") != std::string::npos;
@@ -61,13 +70,14 @@ bool suits_a_stretch(const Traits& traits, const Outcome& outcome, Values argume
   }
   // An optimizer's numbers are new on each step.
   return outcome.can_be_captured && !has_host_seeds && !traits.name.starts_with("_foreach") &&
-         !traits.name.starts_with("_fused_");
+         !traits.name.starts_with("_fused_") && !traits.name.starts_with("launcher::");
 }
 
 }  // namespace
 
 Habits::Habits(Mode mode, Fusion fusion, bool may_give_up)
-    : stretches(mode == Mode::kAuto || mode == Mode::kReplay
+    : may_fuse(fusion != Fusion::kOff),
+      stretches(mode == Mode::kAuto || mode == Mode::kReplay
                     ? std::make_unique<Stretches>(mode == Mode::kReplay, fusion)
                     : nullptr),
       may_give_up_(may_give_up) {}
@@ -147,7 +157,7 @@ void Session::finish(bool is_typical) {
   tally_.launching = busy;
   tally_.waiting = waited;
   // Of the worker's time, about a sixth is for rebuilding tensors, which eager does not do.
-  Clock::duration eager = busy * 5 / 6;
+  Clock::duration eager = (busy * 5 / 6) + (kEagerOperatorCost * tally_.in_parts);
   if (Stretches* stretches = habits_.stretches.get()) {
     eager += stretches->take_savings();
     tally_.in_stretches = std::exchange(stretches->replayed_operators, 0);
@@ -155,14 +165,21 @@ void Session::finish(bool is_typical) {
   if (is_typical) habits_.report(eager - waited - (sampled_ * kOperatorsASample) - kCallCost);
 }
 
-void Session::record_into(Listener* listener) {
+Listener* Session::record_into(Listener* listener) {
   if (listener != nullptr && has_lane_) Lane::get().flush();
-  listener_ = listener;
   exchange_keys(listener != nullptr ? kOurKeys : kLiveKeys);
+  return std::exchange(listener_, listener);
 }
 
 Listener* Session::listener() const noexcept {
   return listener_ != nullptr && !listener_->is_refused() && !is_paused() ? listener_ : nullptr;
+}
+
+void Session::set_aside(c10::function_ref<void()> work) {
+  const auto restore = c10::make_scope_exit(
+      [&, listener = std::exchange(listener_, nullptr)] { listener_ = listener; });
+  const Pause pause("work beside a recording");
+  work();
 }
 
 void Session::barrier(std::string_view cause) {
@@ -179,14 +196,17 @@ void Session::stop() {
 bool Session::is_beside(std::span<const c10::IValue> arguments) const {
   bool is_beside = habits_.uses_gpu;
   for_each_tensor(arguments, [&](const at::Tensor& tensor, Position /*position*/) {
-    // Attention leaves its seeds on the host, so even there a tensor may have no memory yet.
-    is_beside = is_beside && is_plain(tensor) && tensor.is_cpu() &&
-                (tensor.storage().nbytes() == 0 || tensor.storage().data() != nullptr);
+    is_beside = is_beside && is_ready_on_host(tensor);
   });
   return is_beside;
 }
 
+bool Session::is_beside_all(const Tensors& tensors) const {
+  return habits_.uses_gpu && std::ranges::all_of(tensors, is_ready_on_host);
+}
+
 void Session::intercept(const Traits& traits, Stack& stack, c10::function_ref<void()> kernel) {
+  ++operator_count_;
   if (Listener* recorder = listener()) {
     recorder->on_kernel(traits, stack, kernel);
   } else if (!has_lane_ || is_paused() || traits.kind == Kind::kConstant ||

@@ -18,6 +18,8 @@ struct Tally {
   std::size_t deferred = 0;
   /// Those among them that were launched as parts of graphs.
   std::size_t in_stretches = 0;
+  /// Those that replayed parts of the call stood for.
+  std::size_t in_parts = 0;
   /// Those that ran at once because their layouts were new.
   std::size_t first_sights = 0;
   /// Those that ran at once because their tensors were not plain.
@@ -44,6 +46,8 @@ class Habits {
   void report(Clock::duration gain);
   [[nodiscard]] bool has_given_up() const noexcept { return rest_calls_ != 0; }
 
+  /// Whether kernels of ours may stand for PyTorch's.
+  bool may_fuse;
   bool uses_gpu = false;
   Tally last_call;
   Tally last_backward;
@@ -77,17 +81,28 @@ class Session {
   /// towards the choice between live and eager.
   void finish(bool is_typical = true);
   [[nodiscard]] bool is_live() const noexcept { return has_lane_; }
+  [[nodiscard]] bool may_fuse() const noexcept { return habits_.may_fuse; }
   [[nodiscard]] const Tally& tally() const noexcept { return tally_; }
 
-  /// Has each operator run at once and recorded, until that is refused or this is given null.
-  void record_into(Listener* listener);
+  /// Has each operator run at once and recorded, until that is refused or this is given null. Gives
+  /// the earlier one.
+  Listener* record_into(Listener* listener);
   /// Null unless operators are being recorded.
   [[nodiscard]] Listener* listener() const noexcept;
+
+  /// Calls `work`, which is no part of the recording, and touches nothing that is.
+  void set_aside(c10::function_ref<void()> work);
+  [[nodiscard]] std::size_t operator_count() const noexcept { return operator_count_; }
+  void note_part(std::size_t operators) noexcept {
+    tally_.in_parts += operators;
+    operator_count_ += operators;
+  }
 
   /// A call of an operator at the kernel key. `kernel` runs it at once.
   void intercept(const Traits& traits, Stack& stack, c10::function_ref<void()> kernel);
   /// Whether the queue has no bearing on the arguments, which are the host's own.
   [[nodiscard]] bool is_beside(std::span<const c10::IValue> arguments) const;
+  [[nodiscard]] bool is_beside_all(const Tensors& tensors) const;
   /// Launches all that is queued, because of `cause`, which must outlive the function.
   void barrier(std::string_view cause);
   /// Runs every further operator of this call at once.
@@ -120,6 +135,7 @@ class Session {
   bool is_lane_ready_ = false;
 
   Tally tally_;
+  std::size_t operator_count_ = 0;
   std::size_t intercepted_ = 0;
   Clock::duration sampled_{};
 };

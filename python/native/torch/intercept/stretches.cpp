@@ -27,8 +27,6 @@ constexpr std::size_t kMostKeys = 8192;
 // The arena, and again the graphs' temporaries, may each take this part of what PyTorch has held.
 constexpr std::size_t kPeakBytesPerByte = 10;
 constexpr std::size_t kLeastAllowanceBytes = std::size_t{4} << 20U;
-// CUDA's pool grows by this much. With a smaller allowance, temporaries go into a double arena.
-constexpr std::size_t kPoolStepBytes = std::size_t{32} << 20U;
 constexpr std::size_t kMostArenaBytes = std::size_t{64} << 20U;
 constexpr std::chrono::microseconds kTimeOfALaunch{4};
 
@@ -164,11 +162,6 @@ void Stretches::launch(Calls calls, std::optional<c10::Stream> stream, std::size
   if ((!stream && !is_patient_) || (arena_ && stream != stream_)) return;
   stream_ = stream;
   const auto start = Clock::now();
-  void* const workspace = stream ? gpu::callers_workspace(stream->device_index()) : nullptr;
-  if (std::exchange(workspace_, workspace) != workspace) {  // The graphs point to the old one.
-    by_key_.clear();
-    built = held_bytes_ = 0;
-  }
   const Reading reading(calls);
   if (by_key_.size() == kMostKeys) {
     std::erase_if(by_key_, [](const auto& entry) { return !entry.second->program; });
@@ -199,7 +192,7 @@ void Stretches::launch(Calls calls, std::optional<c10::Stream> stream, std::size
 // PyTorch's own figure for its peak may date from other work.
 std::size_t Stretches::measure_allowance() {
   if (!stream_) return kMostArenaBytes;
-  const std::size_t own_bytes = arena_ ? arena_.nbytes() : 0;
+  const std::size_t own_bytes = (arena_ ? arena_.nbytes() : 0) + pool_->size_bytes();
   const std::size_t bytes = gpu::allocated_bytes(stream_->device_index());
   peak_bytes_ = std::max(peak_bytes_, bytes - std::min(own_bytes, bytes));
   return std::max(peak_bytes_ / kPeakBytesPerByte, kLeastAllowanceBytes);
@@ -226,7 +219,7 @@ void Stretches::replay(Stretch& stretch, const Reading& reading) {
   constexpr int kReplaysToCapture = 3;
   if (++stretch.replays == kReplaysToCapture && stream_ && !stretch.program->is_direct()) {
     // It cannot be captured, and a job costs more than it saves.
-    held_bytes_ -= std::exchange(stretch.program, nullptr)->held_bytes();
+    stretch.program.reset();
     stretch.builds = kMostBuilds;
     --built;
   }
@@ -235,15 +228,13 @@ void Stretches::replay(Stretch& stretch, const Reading& reading) {
 void Stretches::build(Stretch& stretch, Calls calls, const Reading& reading,
                       std::size_t& launched) {
   if (stretch.program) {
-    held_bytes_ -= std::exchange(stretch.program, nullptr)->held_bytes();
+    stretch.program.reset();
     --built;
   }
   const int builds = std::exchange(stretch.builds, kMostBuilds);  // Unless this one succeeds.
   const c10::Device device = stream_ ? stream_->device() : c10::Device(c10::kCPU);
   const std::size_t allowance = measure_allowance();
-  const bool may_use_pool = allowance >= kPoolStepBytes;
-  const std::size_t arena_bytes =
-      arena_ ? arena_.nbytes() : std::min(allowance * (may_use_pool ? 1 : 2), kMostArenaBytes);
+  const std::size_t arena_bytes = arena_ ? arena_.nbytes() : std::min(allowance, kMostArenaBytes);
   std::size_t used_bytes = 0;
   std::size_t made_bytes = 0;  // All of it is held at once while the calls are recorded.
   std::vector<std::optional<std::size_t>> offsets(reading.uses.size());
@@ -251,10 +242,10 @@ void Stretches::build(Stretch& stretch, Calls calls, const Reading& reading,
     const Reading::Use& use = reading.uses[i];
     if (use.storage->device() != device) return;
     made_bytes += use.is_made ? use.size_bytes() : 0;
-    if (use.is_made ? may_use_pool && !stretch.parts[i].is_wanted : !use.is_copied()) continue;
+    if (use.is_made ? !stretch.parts[i].is_wanted : !use.is_copied()) continue;
     offsets[i] = std::exchange(used_bytes, used_bytes + aligned(use.size_bytes()));
   }
-  if (used_bytes >= arena_bytes || held_bytes_ > allowance || made_bytes > 2 * allowance) return;
+  if (used_bytes >= arena_bytes || made_bytes > 2 * allowance) return;
 
   Recorder recorder;
   for (const Reading::Use& use : reading.uses) {
@@ -276,20 +267,17 @@ void Stretches::build(Stretch& stretch, Calls calls, const Reading& reading,
     const std::size_t fuses_after = fusion_ == Fusion::kOn ? 1 : kReplaysBeforeFusing;
     stretch.program = std::make_unique<TensorProgram>(
         device, std::move(placed.trace),
-        ProgramOptions{Mode::kReplay,
-                       Fusion::kOff,
-                       fusion_ == Fusion::kOff ? 0 : fuses_after,
-                       {std::span(bytes_of(arena_), arena_bytes).subspan(used_bytes), workspace_}});
+        ProgramOptions{Mode::kReplay, Fusion::kOff, fusion_ == Fusion::kOff ? 0 : fuses_after,
+                       Sharing::kStretch, pool_});
   } catch (const std::exception&) {
     return;  // It does not fit, and its operators go on being launched one by one.
   }
-  if (held_bytes_ + stretch.program->held_bytes() > allowance) {
+  if (stretch.program->held_bytes() > allowance) {
     stretch.program.reset();
     return;
   }
   stretch.builds = builds + 1;
   stretch.replays = 0;
-  held_bytes_ += stretch.program->held_bytes();
   ++built;
 }
 

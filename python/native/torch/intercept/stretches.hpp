@@ -7,6 +7,7 @@
 
 #include "launcher/job.hpp"
 #include "torch/intercept/deferred.hpp"
+#include "torch/run/pool.hpp"
 
 namespace launcher::pytorch {
 
@@ -46,8 +47,7 @@ class Stretches {
   Fusion fusion_;
   std::optional<c10::Stream> stream_;
   c10::Storage arena_;
-  void* workspace_ = nullptr;
-  std::size_t held_bytes_ = 0;
+  std::shared_ptr<Pool> pool_ = std::make_shared<Pool>();
   std::size_t peak_bytes_ = 0;
   std::chrono::nanoseconds savings_{};
   std::unordered_map<Key, std::unique_ptr<Stretch>, Key::Hash> by_key_;

@@ -43,6 +43,7 @@ DType to_dtype(at::ScalarType dtype) {
 }
 
 Strided to_strided(const Layout& layout, std::size_t buffer, std::int64_t skipped_bytes) {
+  if (layout.is_negated) throw Opaque();
   return {buffer,
           {{layout.sizes.begin(), layout.sizes.end()}, to_dtype(layout.dtype)},
           layout.offset - (skipped_bytes / layout.element_bytes()),
@@ -214,6 +215,15 @@ Term tanh_backward(Builder& f, const Step& /*step*/) {
   return f("mul", {f[0], f.rounded(f("sub", {1, f.rounded(f("mul", {result, result}))}))});
 }
 
+// A GPU's kernels multiply by a sixth, and the CPU's divide.
+Term hard_gate(Builder& f, const Step& step) {
+  if (!f.on_gpu || f.dtype == at::kDouble) throw Opaque();
+  const Term x = f[0];
+  const Term gate = f("minimum", {f("maximum", {f("add", {x, 3}), 0}), 6});
+  const Term sixth = static_cast<double>(1.0F / 6.0F);
+  return f("mul", {step.op->name.starts_with("hardswish") ? f("mul", {x, gate}) : gate, sixth});
+}
+
 using Rule = std::function<Term(Builder&, const Step&)>;
 
 std::unordered_map<std::string_view, Rule> make_rules() {
@@ -239,6 +249,8 @@ std::unordered_map<std::string_view, Rule> make_rules() {
       {"leaky_relu",
        [](B f, S) { return f("where", {f("less", {0, f[0]}), f[0], f("mul", {f[0], f[1]})}); }},
       {"gelu", gelu},
+      {"hardswish", hard_gate},
+      {"hardsigmoid", hard_gate},
       {"where", [](B f, S) { return f("where", {f.read(f.view(0)), f[1], f[2]}); }},
       {"masked_fill", [](B f, S) { return f("where", {f.read(f.view(1)), f[2], f[0]}); }},
       {"clone", [](B f, S) { return f("cast", {f[0]}); }},

@@ -1,21 +1,24 @@
 #include "torch/lower/lowering.hpp"
 
+#include <ATen/Context.h>
+
 #include <algorithm>
 
+#include "torch/lower/meaning.hpp"
 #include "torch/lower/operator.hpp"
 #include "torch/lower/workspaces.hpp"
 
 namespace launcher::pytorch {
 namespace {
 
-constexpr std::size_t kMaxSharedWorkspaces = 2;
+constexpr std::size_t kMaxWorkspacesOfMany = 3;
 
 TensorType bytes(std::int64_t size_bytes) { return {{size_bytes}, DType::kUInt8}; }
 
 struct Workspace {
   BufferId buffer;
   std::size_t size_bytes;
-  void* classic;
+  std::optional<BufferId> classic;
 };
 
 // A failed capture does not fail the call: the launcher goes on without replay.
@@ -73,7 +76,8 @@ class StepTask {
     if (workspace) {
       environment.blas_workspace = {context.data<std::byte>(workspace->buffer),
                                     workspace->size_bytes};
-      environment.classic_workspace = workspace->classic;
+      if (workspace->classic)
+        environment.classic_workspace = context.data<std::byte>(*workspace->classic);
     }
     noting_failure(context.stream, [&] {
       gpu::run_in(environment,
@@ -170,7 +174,7 @@ class Lowering {
                           [script = script_](const Error& error) {
                             script->call->fail(std::make_exception_ptr(error));
                           }});
-    return {std::move(graph_), std::move(scratch_), workspace_bytes_};
+    return {std::move(graph_), std::move(scratch_), workspace_bytes_, classic_};
   }
 
  private:
@@ -206,36 +210,31 @@ class Lowering {
                        .memory = block.on_host ? Memory::kHost : Memory::kDevice});
   }
 
-  BufferId temporary(std::int64_t size_bytes) {
-    Contents contents = Temporary{};
-    if (!script_->shared.scratch.empty()) {
-      contents = External{script_->shared.scratch.data() + shared_bytes_};
-      shared_bytes_ += static_cast<std::size_t>(aligned(size_bytes));
-      if (shared_bytes_ > script_->shared.scratch.size()) {
-        throw Error(ErrorCode::kOutOfMemory, "its operators need more scratch than is shared");
-      }
-    }
+  BufferId add_scratch(std::int64_t size_bytes, Contents contents = Temporary{}) {
     return scratch_.emplace_back(
         graph_.add_buffer({.type = bytes(size_bytes), .contents = std::move(contents)}));
   }
 
-  // Each size has a pool of its own, or every workspace would be large.
+  // Each size has a pool of its own, or every workspace would be large. The first large one is
+  // the caller's.
   void add_workspaces(gpu::BlasUse size) {
     const auto needs_one = [&](const Step& step) { return blas_of(step) == size; };
     if (std::ranges::none_of(trace_.steps, needs_one)) return;
-    const SharedMemory& shared = script_->shared;
-    void* const classic = size == gpu::BlasUse::kLarge ? shared.workspace : nullptr;
-    const std::size_t most_shared = classic != nullptr ? 1 : kMaxSharedWorkspaces;
-    const std::vector<std::size_t> numbers = share_workspaces(
-        workspace_uses(trace_, needs_one), shared.scratch.empty() ? kMaxWorkspaces : most_shared);
-    const std::size_t size_bytes =
-        gpu::blas_workspace_bytes(classic != nullptr ? gpu::BlasUse::kSmall : size);
+    const bool is_large = size == gpu::BlasUse::kLarge;
+    const std::size_t most_of_many = is_large ? 1 : kMaxWorkspacesOfMany;
+    const std::vector<std::size_t> numbers =
+        share_workspaces(workspace_uses(trace_, needs_one),
+                         script_->sharing == Sharing::kAlone ? kMaxWorkspaces : most_of_many);
+    if (is_large) classic_ = add_scratch(gpu::classic_workspace_bytes(), External{});
     std::vector<Workspace> pool;
     for (std::size_t i = 0; i < numbers.size(); ++i) {
       if (!needs_one(trace_.steps[i])) continue;
       if (numbers[i] == pool.size()) {
+        const std::optional<BufferId> classic = pool.empty() ? classic_ : std::nullopt;
+        const std::size_t size_bytes =
+            gpu::blas_workspace_bytes(classic ? gpu::BlasUse::kSmall : size);
         workspace_bytes_ += size_bytes;
-        pool.push_back({temporary(static_cast<std::int64_t>(size_bytes)), size_bytes, classic});
+        pool.push_back({add_scratch(static_cast<std::int64_t>(size_bytes)), size_bytes, classic});
       }
       workspaces_[i] = pool[numbers[i]];
     }
@@ -243,10 +242,11 @@ class Lowering {
 
   [[nodiscard]] gpu::BlasUse blas_of(const Step& step) const {
     if (step.blas == gpu::BlasUse::kNone) return step.blas;
-    // Only for products does cuBLAS always have a kernel that needs no workspace.
-    const bool is_product = step.op->name.ends_with("mm") || step.op->name == "_addmm_activation";
+    // Only for products of matrices does cuBLAS always have a kernel that needs no workspace.
+    const bool is_product =
+        step.op->is_product && !step.op->name.ends_with('v') && step.op->name != "dot";
     // Without its workspace cuBLAS may round otherwise. A product with a bias goes to cuBLASLt.
-    if (!script_->shared.scratch.empty()) {
+    if (script_->sharing == Sharing::kStretch) {
       const bool has_bias = step.op->name == "addmm" && step.view_at(0)->layout.sizes.size() == 1;
       return has_bias ? step.blas : gpu::BlasUse::kLarge;
     }
@@ -275,22 +275,26 @@ class Lowering {
                                      : graph_.download(from, to, std::move(id));
       return;
     }
-    TaskSpec spec{.id = std::move(id),
-                  .traits = {.replayable = step.kind == StepKind::kDevice},
-                  .pointwise = step.formula};
+    TaskSpec spec{
+        .id = std::move(id),
+        .traits = {.replayable = step.kind == StepKind::kDevice},
+        .pointwise = step.formula,
+        .meaning = may_reorder_sums_ ? meaning_of(step, trace_, script_->device) : Meaning()};
     for (const Extent& read : step.extents) spec.reads.push_back(buffer_of(read));
     for (const std::size_t slot : step.writes) spec.writes.push_back(slots_[slot]);
     spec.after = fenced_after();
-    if (step.draws_on_host && last_draw_) spec.after.push_back(*last_draw_);
+    const bool keeps_order = step.draws_on_host || step.op->is_foreign;
+    if (keeps_order && last_in_order_) spec.after.push_back(*last_in_order_);
 
     const auto task = std::make_shared<StepTask>(script_, step);
     if (step.scratch_bytes != 0) {
-      task->scratch = spec.writes.emplace_back(temporary(step.scratch_bytes));
+      task->scratch = spec.writes.emplace_back(add_scratch(step.scratch_bytes));
     }
     task->workspace = workspace;
     if (workspace) spec.writes.push_back(workspace->buffer);
+    if (workspace && workspace->classic) spec.writes.push_back(*workspace->classic);
     const TaskId added = add_task(std::move(spec), step.kind, task);
-    if (step.draws_on_host) last_draw_ = added;
+    if (keeps_order) last_in_order_ = added;
   }
 
   TaskId add_task(TaskSpec spec, StepKind kind, const std::shared_ptr<const StepTask>& task) {
@@ -312,15 +316,18 @@ class Lowering {
   std::shared_ptr<const Script> script_;
   const Trace& trace_;
   Mode mode_;
+  // Whether a stretch is replayed depends on timing, so its sums must round as PyTorch's do.
+  bool may_reorder_sums_ =
+      script_->sharing != Sharing::kStretch && !at::globalContext().deterministicAlgorithms();
   Graph graph_;
   std::vector<BufferId> slots_;
   std::vector<std::optional<Workspace>> workspaces_{trace_.steps.size()};  // By step.
   std::vector<BufferId> scratch_;
-  std::size_t shared_bytes_ = 0;
+  std::optional<BufferId> classic_;
   std::size_t workspace_bytes_ = 0;
   std::vector<bool> is_fence_ = std::vector<bool>(trace_.steps.size());
   std::optional<std::uint32_t> last_fence_;
-  std::optional<TaskId> last_draw_;
+  std::optional<TaskId> last_in_order_;
 };
 
 }  // namespace

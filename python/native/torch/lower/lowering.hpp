@@ -36,12 +36,11 @@ class CallState {
   std::exception_ptr failure_;  // Under mutex_.
 };
 
-/// What programs that never overlap may share.
-struct SharedMemory {
-  /// If not empty, for operators' scratch and cuBLASLt's workspaces.
-  std::span<std::byte> scratch;
-  /// With that: cuBLAS's own workspace, which the steps that may use it take in turn.
-  void* workspace = nullptr;
+/// How much memory a program may spend on running products side by side.
+enum class Sharing : std::uint8_t {
+  kAlone,    ///< It is one of a function's few.
+  kOfMany,   ///< It is one of many, or a part of a live call.
+  kStretch,  ///< The same, and each product gets the workspace that eager gives it.
 };
 
 /// What a graph's tasks hold on to. It owns no Python object, so any thread may destroy it.
@@ -50,7 +49,7 @@ struct Script {
   c10::Device device = c10::kCPU;
   /// As gpu::RandomPosition::call_on_device.
   std::int64_t* draws_on_device = nullptr;
-  SharedMemory shared;
+  Sharing sharing = Sharing::kAlone;
   /// Replaced only while no job of the graph is open.
   std::shared_ptr<CallState> call;
   /// For each step, how many of its products were copied into place when it was last called.
@@ -67,6 +66,8 @@ struct Lowered {
   /// The buffers that hold no tensor of the recording.
   std::vector<BufferId> scratch;
   std::size_t workspace_bytes = 0;
+  /// An external one, for cuBLAS's own workspace.
+  std::optional<BufferId> workspace;
 };
 
 /// The most that the trace's temporaries and scratch take if its steps run one by one.

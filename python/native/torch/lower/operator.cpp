@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "launcher/error.hpp"
+#include "torch/compat/gpu.hpp"
 
 namespace launcher::pytorch {
 namespace {
@@ -41,6 +42,17 @@ std::size_t settle(const Step& step, Returned& returned, Locate locate) {
   return strays.size();
 }
 
+// Outside a capture, attention's backward pass reads its seeds on the host.
+void fetch_seeds(const Step& step, Stack& stack) {
+  const c10::FunctionSchema& schema = step.op->handle.schema();
+  for (const char* name : {"philox_seed", "philox_offset"}) {
+    c10::IValue& seed = stack[schema.argumentIndexWithName(name).value()];
+    const c10::Device device = seed.toTensor().device();
+    if (device.is_cpu() || gpu::is_capturing(gpu::current_stream(device.index()))) return;
+    seed = seed.toTensor().cpu();
+  }
+}
+
 }  // namespace
 
 c10::Storage borrow(const Place& place) {
@@ -54,6 +66,8 @@ std::size_t call_operator(const Step& step, Locate locate) {
     Stack stack = step.arguments;
     own_lists(stack);
     for (const auto& [position, view] : step.views) put(stack, position, tensor_of(view, locate));
+    if (step.op->name == "_scaled_dot_product_efficient_attention_backward")
+      fetch_seeds(step, stack);
     step.op->handle.callBoxed(stack);
     Returned returned;
     for_each_tensor(stack, [&](const at::Tensor& tensor, Position) { returned.push_back(tensor); });

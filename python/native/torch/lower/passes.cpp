@@ -40,6 +40,7 @@ bool make_transfer(Step& step, const Regions& regions) {
   const Layout& to = target->layout;
   const auto [start, end] = from.extent();
   if (from.dtype != to.dtype || from.sizes != to.sizes || from.strides != to.strides ||
+      from.is_conjugated != to.is_conjugated || from.is_negated != to.is_negated ||
       overlaps_itself(from) || end - start != from.count() * from.element_bytes() ||
       end - start < kMinStagedBytes) {
     return false;
@@ -119,6 +120,18 @@ Step split_bias(Step& convolution) {
   return addition;
 }
 
+void keep_seeds_on_gpu(Step& attention, Regions& regions) {
+  const c10::Device gpu = regions[attention.views.front().view.slot].device;
+  int ordinal = 0;
+  for (Product& product : attention.products) {
+    Region& region = regions[product.view.slot];
+    if (region.device == gpu) continue;
+    region.device = gpu;
+    product.ordinal = ordinal++;
+    attention.scratch_bytes += aligned(region.size_bytes);
+  }
+}
+
 void drop_unused(Steps& steps, const Regions& regions, std::span<const std::size_t> wanted) {
   std::vector<bool> is_live(regions.all.size());
   for (std::size_t slot = 0; slot < is_live.size(); ++slot) {
@@ -183,8 +196,8 @@ void declare(Step& step, const Regions& regions, bool on_gpu) {
 
 bool is_harmless(const Step& step) {
   const std::string& name = step.op->name;
-  const bool may_index =
-      name.find("pool") == std::string::npos || name.find("unpool") != std::string::npos;
+  const bool may_index = !step.op->takes_any_integer && (name.find("pool") == std::string::npos ||
+                                                         name.find("unpool") != std::string::npos);
   const auto is_index = [](const Operand& operand) {
     return operand.view.layout.dtype == at::kInt || operand.view.layout.dtype == at::kLong;
   };

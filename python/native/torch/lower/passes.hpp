@@ -20,6 +20,10 @@ Step copy_step(const View& target, const View& source);
 /// Takes the bias out of a convolution. Gives the addition, which can be fused with what follows.
 Step split_bias(Step& convolution);
 
+/// Attention leaves two numbers for its backward pass: on the host, but in a capture on the GPU.
+/// With them always there, both passes can be captured.
+void keep_seeds_on_gpu(Step& attention, Regions& regions);
+
 /// Leaves out the steps and products that neither `wanted` slots nor the caller's memory depend on.
 void drop_unused(Steps& steps, const Regions& regions, std::span<const std::size_t> wanted);
 

@@ -25,7 +25,8 @@ class Placer {
     }
     for (Step& step : steps) declare(step, regions_, placed_.device.is_cuda());
 
-    for (const std::size_t slot : exchange_.saved) pack(slot, frame(is_on_host(slot)));
+    for (const std::size_t slot : exchange_.saved)
+      pack(slot, block_for(Source::kFrame, is_on_host(slot)));
     add_results();
     for (const Step& step : steps) {
       for (const std::size_t slot : step.reads) provide(slot);
@@ -61,9 +62,10 @@ class Placer {
     return trace().blocks.size() - 1;
   }
 
-  std::size_t frame(bool on_host) {
-    std::optional<std::size_t>& block = frames_[on_host ? 1 : 0];
-    if (!block) block = add({.source = Source::kFrame, .on_host = on_host});
+  std::size_t block_for(Source source, bool on_host) {
+    std::optional<std::size_t>& block =
+        (source == Source::kFrame ? frames_ : results_)[on_host ? 1 : 0];
+    if (!block) block = add({.source = source, .on_host = on_host});
     return *block;
   }
 
@@ -84,7 +86,7 @@ class Placer {
       const bool on_host = is_on_host(view.slot);
       pack(view.slot, regions_[view.slot].size_bytes > kMaxCopiedResultBytes
                           ? add({.source = Source::kFresh, .on_host = on_host})
-                          : frame(on_host));
+                          : block_for(Source::kResults, on_host));
     }
   }
 
@@ -95,7 +97,7 @@ class Placer {
     if (const auto found = exchange_.earlier.find(slot); found != exchange_.earlier.end()) {
       const auto& [frame, frame_bytes, offset_bytes] = found->second;
       if (!earlier_frames_.contains(frame)) {
-        earlier_frames_[frame] = add({Source::kPinnedInput, frame_bytes, block.on_host, frame});
+        earlier_frames_[frame] = add({Source::kEarlierFrame, frame_bytes, block.on_host, frame});
       }
       slots_[slot] = {earlier_frames_[frame], offset_bytes, region.size_bytes};
       return;
@@ -104,12 +106,12 @@ class Placer {
       block.source = Source::kCaptured;
       block.start = reinterpret_cast<std::intptr_t>(*region.fixed_address);
     } else if (region.input) {
-      const bool stays =
-          region.is_written || block.on_host || region.size_bytes > kMaxCopiedInputBytes;
+      const bool stays = block.on_host || region.size_bytes > kMaxCopiedInputBytes;
       const auto moved = exchange_.inputs.find(slot);
       block.source = stays ? Source::kPinnedInput : Source::kInput;
       block.input = moved != exchange_.inputs.end() ? moved->second : *region.input;
       block.start = region.input_start;
+      block.is_written = region.is_written;
     }
     slots_[slot] = {add(block), 0, region.size_bytes};
   }
@@ -132,6 +134,7 @@ class Placer {
   Placement placed_;
   std::vector<std::optional<Slot>> slots_;
   std::array<std::optional<std::size_t>, 2> frames_;  // On the device, and on the host.
+  std::array<std::optional<std::size_t>, 2> results_;
   std::map<std::size_t, std::size_t> earlier_frames_;
 };
 

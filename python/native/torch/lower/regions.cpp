@@ -75,7 +75,7 @@ std::optional<std::size_t> Regions::find(const at::Tensor& tensor) {
 View Regions::view(const at::Tensor& tensor) {
   if (!is_plain(tensor)) {
     throw Refusal(
-        "uses a tensor that is sparse, nested, quantized, conjugate, named, a subclass, or on a "
+        "uses a tensor that is sparse, nested, quantized, named, a subclass, or on a "
         "device that this build cannot run");
   }
   const auto slot = find(tensor);

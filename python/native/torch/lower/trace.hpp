@@ -19,15 +19,22 @@ constexpr std::int64_t aligned(std::int64_t size_bytes) { return (size_bytes + 2
 
 /// Who provides a block's memory.
 enum class Source : std::uint8_t {
-  kTemporary,    ///< The launcher, which shares it with other temporaries.
-  kCaptured,     ///< A tensor that is the same on every call, such as a parameter.
-  kInput,        ///< One of the call's tensors. If its address keeps changing, it is copied in.
-  kPinnedInput,  ///< One of the call's tensors, always used where it is.
-  kFrame,        ///< The program, which lends it to one call at a time: results, saved activations.
-  kFresh,        ///< A new allocation on each call, for a result that is too large to copy.
+  kTemporary,     ///< The launcher, which shares it with other temporaries.
+  kCaptured,      ///< A tensor that is the same on every call, such as a parameter.
+  kInput,         ///< One of the call's tensors. If its address keeps changing, it is copied in.
+  kPinnedInput,   ///< One of the call's tensors, always used where it is.
+  kEarlierFrame,  ///< One of the call's tensors, which is a forward pass's frame.
+  kResults,       ///< The program, until the call's results have been copied out of it.
+  kFrame,         ///< The program, for as long as the call's saved activations are needed.
+  kFresh,         ///< A new allocation on each call, for a result that is too large to copy.
 };
 
 struct Block {
+  [[nodiscard]] bool is_input() const noexcept {
+    return source == Source::kInput || source == Source::kPinnedInput ||
+           source == Source::kEarlierFrame;
+  }
+
   Source source = Source::kTemporary;
   std::int64_t size_bytes = 0;
   /// In host memory, although the program runs on a GPU.
@@ -36,6 +43,8 @@ struct Block {
   std::size_t input = 0;
   /// For an input, its distance from that tensor's first element. If captured, its address.
   std::int64_t start = 0;
+  /// For an input.
+  bool is_written = false;
 };
 
 /// A range of a block: one storage of the recording.
@@ -134,7 +143,7 @@ struct Trace {
   std::vector<Block> blocks;
   std::vector<Slot> slots;
   std::vector<Step> steps;
-  /// Each is copied out of a frame, or is a whole fresh block.
+  /// Each is copied out of its block, or is a whole fresh block.
   std::vector<Result> results;
   /// How far a call advances the GPU's generator.
   std::uint64_t random_total = 0;

@@ -17,8 +17,12 @@ using Tensors = std::vector<at::Tensor>;
 /// How a tensor reads its storage. Offset and strides are in elements.
 struct Layout {
   static Layout of(const at::Tensor& tensor) {
-    return {tensor.scalar_type(), tensor.storage_offset(), c10::DimVector(tensor.sizes()),
-            c10::DimVector(tensor.strides())};
+    return {tensor.scalar_type(),
+            tensor.storage_offset(),
+            c10::DimVector(tensor.sizes()),
+            c10::DimVector(tensor.strides()),
+            tensor.is_conj(),
+            tensor.is_neg()};
   }
 
   [[nodiscard]] std::int64_t element_bytes() const {
@@ -33,7 +37,9 @@ struct Layout {
   }
   [[nodiscard]] bool describes(const at::Tensor& tensor) const {
     return tensor.scalar_type() == dtype && tensor.storage_offset() == offset &&
-           tensor.sizes() == at::IntArrayRef(sizes) && tensor.strides() == at::IntArrayRef(strides);
+           tensor.sizes() == at::IntArrayRef(sizes) &&
+           tensor.strides() == at::IntArrayRef(strides) && tensor.is_conj() == is_conjugated &&
+           tensor.is_neg() == is_negated;
   }
   bool operator==(const Layout&) const = default;
 
@@ -41,6 +47,9 @@ struct Layout {
   std::int64_t offset = 0;
   c10::DimVector sizes;
   c10::DimVector strides;
+  /// The values are those in memory, conjugated or negated.
+  bool is_conjugated = false;
+  bool is_negated = false;
 };
 
 /// A tensor with no history.
@@ -50,6 +59,8 @@ inline at::Tensor make_tensor(c10::Storage storage, const Layout& layout) {
   at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(
       std::move(storage), keys, c10::scalarTypeToTypeMeta(layout.dtype));
   tensor.unsafeGetTensorImpl()->set_sizes_and_strides(layout.sizes, layout.strides, layout.offset);
+  if (layout.is_conjugated) tensor._set_conj(true);
+  if (layout.is_negated) tensor._set_neg(true);
   return tensor;
 }
 

@@ -65,8 +65,9 @@ Survey::Survey(const Traits& traits, std::span<const c10::IValue> arguments, con
     may_fail |= c10::isIntegralType(dtype, false) && !traits.takes_any_integer &&
                 (!impl.is_wrapped_number() || !arguments.front().isTensor() ||
                  !arguments.front().toTensor().is_floating_point());
-    key.mix((impl.dim() << 24U) | (static_cast<std::int64_t>(dtype) << 16U) |
-            ((device.index() + 1) << 1U) | (impl.is_wrapped_number() ? 1 : 0));
+    key.mix((impl.dim() << 26U) | (impl.is_conj() ? 1 << 25 : 0) | (impl.is_neg() ? 1 << 24 : 0) |
+            (static_cast<std::int64_t>(dtype) << 16U) | ((device.index() + 1) << 1U) |
+            (impl.is_wrapped_number() ? 1 : 0));
     for (const std::int64_t size : impl.sizes()) key.mix(size);
     for (const std::int64_t stride : impl.strides()) key.mix(stride);
   });

@@ -68,7 +68,7 @@ Entry entry_of(std::string_view name, std::string_view overload) {
   if (name == "max_pool1d") return Entry::kRunsCpuKernel;
   // torch.tensor() switches the kernel key off, and then calls item() on each tensor in its list.
   const bool reads =
-      is_among(name, {"item", "_reshape_from_tensor", "_pad_packed_sequence", "ctc_loss",
+      is_among(name, {"item", "equal", "_reshape_from_tensor", "_pad_packed_sequence", "ctc_loss",
                       "_pack_padded_sequence_backward", "_rowwise_prune", "histogramdd",
                       "choose_qparams_optimized", "_choose_qparams_per_tensor",
                       "_saturate_weight_to_fp16", "_embedding_bag_sparse_backward"}) ||
@@ -123,7 +123,8 @@ struct Table {
     c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
     for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
       const auto op = dispatcher.findSchema(name);
-      if (op && name.name.starts_with("aten::")) all.emplace_back(*op);
+      if (op && (name.name.starts_with("aten::") || name.name.starts_with("launcher::")))
+        all.emplace_back(*op);
     }
     for (const Traits& traits : all) by_name[&traits.handle.operator_name()] = &traits;
   }
@@ -141,18 +142,37 @@ const Table& table() {
 
 Traits::Traits(const c10::OperatorHandle& op)
     : handle(op),
-      name(op.schema().name().substr(std::string_view("aten::").size())),
+      name(op.schema().name()),
       overload(op.schema().overload_name()),
-      return_count(op.schema().returns().size()),
-      kind(kind_of(op, name)),
-      entry(entry_of(name, overload)),
-      is_random(op.hasTag(at::Tag::nondeterministic_seeded)),
-      is_attention(mentions(name, {"attention"})),
-      only_reads_shape(is_shaped_like(name) && overload.empty()),
-      checks_values(mentions(name, {"assert", "binary_cross_entropy", "multinomial", "poisson",
-                                    "gamma", "dirichlet", "binomial", "fractional"}) ||
-                    (is_random && mentions(overload, {"Tensor"})) || name == "bernoulli"),
-      resists_capture(mentions(name, {"_fft_", "_chunk_cat", "split_with_sizes_copy"})) {
+      return_count(op.schema().returns().size()) {
+  if (name.starts_with("aten::")) {
+    describe_aten();
+    return;
+  }
+  is_foreign = !name.starts_with("launcher::");
+  is_random = op.hasTag(at::Tag::nondeterministic_seeded);
+  checks_values = name != "launcher::update_";
+  for (const c10::Argument& argument : op.schema().arguments()) {
+    formals.push_back(
+        {.is_written = argument.alias_info() != nullptr && argument.alias_info()->isWrite(),
+         .is_idle = !is_foreign && argument.name() == "numbers"});
+  }
+}
+
+void Traits::describe_aten() {
+  const c10::OperatorHandle& op = handle;
+  name.erase(0, std::string_view("aten::").size());
+  kind = kind_of(op, name);
+  entry = entry_of(name, overload);
+  is_random = op.hasTag(at::Tag::nondeterministic_seeded);
+  is_product = is_among(
+      name, {"mm", "addmm", "bmm", "baddbmm", "addbmm", "_addmm_activation", "mv", "addmv", "dot"});
+  is_attention = mentions(name, {"attention"});
+  only_reads_shape = is_shaped_like(name) && overload.empty();
+  checks_values = mentions(name, {"assert", "binary_cross_entropy", "multinomial", "poisson",
+                                  "gamma", "dirichlet", "binomial", "fractional"}) ||
+                  (is_random && mentions(overload, {"Tensor"})) || name == "bernoulli";
+  resists_capture = mentions(name, {"_fft_", "_chunk_cat", "split_with_sizes_copy"});
   const std::string_view stem(name.data(), name.size() - (name.ends_with('_') ? 1 : 0));
   const bool has_free_numbers = is_elementwise(op, stem) || stem.starts_with("_foreach_");
   is_size_blind = is_elementwise(op, stem) || ignores_magnitudes(op, stem);

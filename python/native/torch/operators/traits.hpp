@@ -44,10 +44,10 @@ struct Traits {
   [[nodiscard]] bool writes(std::span<const c10::IValue> arguments, Position position) const;
   /// `kind`, or kBarrier if these arguments make it one.
   [[nodiscard]] Kind kind_for(std::span<const c10::IValue> arguments) const;
-  [[nodiscard]] std::string full_name() const { return "aten::" + name; }
+  [[nodiscard]] std::string full_name() const { return handle.operator_name().name; }
 
   c10::OperatorHandle handle;
-  /// Such as "add_" and "Tensor".
+  /// Such as "add_" and "Tensor". Outside ATen the name has its namespace.
   std::string name;
   std::string overload;
   std::vector<Formal> formals;
@@ -55,6 +55,8 @@ struct Traits {
   Kind kind = Kind::kKernel;
   Entry entry = Entry::kNothing;
   bool is_random = false;
+  /// It is one call of cuBLAS on a GPU.
+  bool is_product = false;
   /// It may return numbers and small host tensors, which only its own backward pass looks at.
   bool is_attention = false;
   /// Of its tensor it uses the layout alone.
@@ -71,9 +73,14 @@ struct Traits {
   std::optional<std::size_t> training_flag;
   /// Set if the argument at this position is a list of indices, which may be masks.
   std::optional<std::size_t> indices;
+  /// It is an extension's. Such steps keep their order, since they may share more than tensors.
+  bool is_foreign = false;
+
+ private:
+  void describe_aten();
 };
 
-/// Null for an operator outside ATen.
+/// Null for an operator outside ATen that is not one of ours.
 const Traits* traits_of(const c10::OperatorHandle& op);
 const Traits& traits_of(const char* full_name, const char* overload);
 const std::vector<Traits>& all_traits();

@@ -64,7 +64,7 @@ void match_allocations(Step& step, const Regions& regions, const gpu::Observatio
 
 std::string reason_for_reading(const Traits& traits) {
   if (traits.name == "item" || traits.handle.hasTag(at::Tag::data_dependent_output)) {
-    return "reads a tensor's value into Python, as .item() or `if tensor:` does";
+    return std::string(kReadsValues);
   }
   return "calls " + traits.full_name() + ", in which the host looks at values";
 }
@@ -193,6 +193,8 @@ Step Recorder::begin(const Traits& traits, Values arguments, std::optional<c10::
     }
     const std::size_t slot =
         step.views.emplace_back(Operand{position, regions.view(tensor)}).view.slot;
+    if (regions[slot].device != tensor.device() && !traits.is_attention)
+      throw Refusal("uses attention's seeds");
     put(step.arguments, position, {});
     insert(step.operands, slot);
     if (!traits.only_reads_shape) insert(step.reads, slot);
@@ -224,11 +226,12 @@ gpu::Observation Recorder::observe(Step& step, const Key& key, c10::DeviceIndex 
   const bool is_simple =
       traits.kind == Kind::kAllocation || traits.handle.hasTag(at::Tag::pointwise);
   const auto blas = is_simple ? gpu::BlasUse::kNone : BlasUses::get().find(key);
-  const std::uint64_t before = traits.is_random ? gpu::reserve_draws(gpu, 0).offset : 0;
-  gpu::Observation seen = gpu::observe(gpu, blas, kernel);
+  const bool may_draw = traits.is_random || traits.is_foreign;
+  const std::uint64_t before = may_draw ? gpu::reserve_draws(gpu, 0).offset : 0;
+  gpu::Observation seen = gpu::observe(gpu, blas, traits.is_product, kernel);
   if (!blas) BlasUses::get().add(key, seen.blas);
   step.blas = seen.blas;
-  if (const auto drawn = traits.is_random ? gpu::reserve_draws(gpu, 0).offset - before : 0) {
+  if (const auto drawn = may_draw ? gpu::reserve_draws(gpu, 0).offset - before : 0) {
     step.random_offset = std::exchange(random_total, random_total + drawn);
   }
   return seen;

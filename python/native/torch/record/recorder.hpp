@@ -43,6 +43,9 @@ class Recorder {
   Key settings_;
 };
 
+inline constexpr std::string_view kReadsValues =
+    "reads a tensor's value into Python, as .item() or `if tensor:` does";
+
 /// Why an operator that needs the host rules a replay out.
 std::string reason_for_reading(const Traits& traits);
 

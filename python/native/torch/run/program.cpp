@@ -6,29 +6,20 @@
 
 #include <algorithm>
 
-#include "torch/operators/exposure.hpp"
 #include "torch/run/engines.hpp"
-#include "torch/run/sweep.hpp"
 
 namespace launcher::pytorch {
 namespace {
 
-// The launcher keeps a replay for this many sets of addresses.
-constexpr std::size_t kMaxPooledFrames = 8;
+// The launcher keeps a replay for few sets of addresses. So a call that finds this many frames in
+// use copies its own out, as does any whose frame is so small that this costs nothing.
+constexpr std::size_t kMaxPooledFrames = 4;
+constexpr std::int64_t kSmallBytes = std::int64_t{1} << 20U;
+// An input that is written has to be copied both ways, so it may move a few times first.
+constexpr int kMovesOfWritten = 8;
 // What running steps side by side may cost in memory, over running them one by one.
 constexpr std::size_t kMostGrowth = 2;
-constexpr std::size_t kSlackBytes = std::size_t{16} << 20U;
-
-// Python's object for a tensor, once made, counts as a user. It may have attributes or be watched.
-bool can_be_reused(const at::Tensor& old, const Layout& layout, const Place& place) {
-  if (!old.defined() || old.use_count() != 1 || old.weak_use_count() != 1 || !is_plain(old)) {
-    return false;
-  }
-  const c10::Storage& storage = old.storage();
-  return storage.use_count() == 1 && std::cmp_equal(storage.nbytes(), place.size_bytes) &&
-         old.unsafeGetTensorImpl()->autograd_meta() == nullptr && !old.is_inference() &&
-         old.device() == place.device && layout.describes(old) && !is_exposed(storage);
-}
+constexpr std::size_t kSlackBytes = std::size_t{32} << 20U;
 
 // cuDNN searches once on each thread, with much memory, so only the caller's should launch.
 bool searches(const Trace& trace) {
@@ -38,11 +29,16 @@ bool searches(const Trace& trace) {
          });
 }
 
-std::shared_ptr<Script> make_script(c10::Device device, Trace trace, SharedMemory shared) {
+std::byte* address_of(const at::Tensor& input, const Block& block) {
+  return bytes_of(input.storage()) +
+         (input.storage_offset() * static_cast<std::int64_t>(input.itemsize())) + block.start;
+}
+
+std::shared_ptr<Script> make_script(c10::Device device, Trace trace, Sharing sharing) {
   auto script = std::make_shared<Script>();
   script->trace = std::move(trace);
   script->device = device;
-  script->shared = shared;
+  script->sharing = sharing;
   script->copies = std::vector<std::atomic<std::size_t>>(script->trace.steps.size());
   return script;
 }
@@ -50,12 +46,14 @@ std::shared_ptr<Script> make_script(c10::Device device, Trace trace, SharedMemor
 }  // namespace
 
 std::unique_ptr<TensorProgram> load_program(Placement placed, ProgramOptions options) {
-  if (placed.device.is_cuda() && searches(placed.trace)) {
+  const bool is_on_gpu = placed.device.is_cuda();
+  if (is_on_gpu && searches(placed.trace)) {
     if (options.mode == Mode::kThreads) options.mode = Mode::kSerial;
-    if (options.mode == Mode::kAuto) {
-      options.mode = Mode::kReplay;
-      options.fuses_after = options.fusion == Fusion::kAuto ? 2 : 0;
-    }
+    if (options.mode == Mode::kAuto) options.fuses_after = 2;
+  }
+  if (options.mode == Mode::kAuto && options.fuses_after != 0) {
+    options.mode = is_on_gpu ? Mode::kReplay : Mode::kSerial;
+    if (!is_on_gpu || options.fusion != Fusion::kAuto) options.fuses_after = 0;
   }
   try {
     return std::make_unique<TensorProgram>(placed.device, std::move(placed.trace), options);
@@ -65,93 +63,10 @@ std::unique_ptr<TensorProgram> load_program(Placement placed, ProgramOptions opt
   }
 }
 
-Flight::~Flight() {
-  try {
-    if (job_) join();
-  } catch (...) {  // NOLINT(bugprone-empty-catch): nobody asked for the result.
-  }
-}
-
-bool Flight::has_changed_streams() const {
-  return started_on_ &&
-         static_cast<CUstream_st*>(*started_on_) != gpu::current_stream(script_->device.index());
-}
-
-void Flight::join() {
-  const Job job = *std::exchange(job_, std::nullopt);  // NOLINT(*-unchecked-optional-access)
-  std::optional<Error> error;
-  // PyTorch gives the call's memory to the next user on the stream that allocated it.
-  if (uses_host_memory_ || has_changed_streams() || gpu::is_capturing(*started_on_)) {
-    error = job.wait().error;
-  } else {
-    job.order_before(*started_on_);
-  }
-  if (const std::exception_ptr failure = call_->failure()) std::rethrow_exception(failure);
-  if (error) throw Error(*error);
-}
-
-void Flight::await() {
-  if (job_) join();
-}
-
-Tensors Flight::finish(std::span<at::Tensor> spares) {
-  if (std::exchange(is_finished_, true)) {
-    throw Error(ErrorCode::kInvalidArgument, "the call has already been finished");
-  }
-  await();
-  const Trace& trace = script_->trace;
-  Tensors made;
-  made.reserve(trace.results.size());
-  Copies copies;
-  for (const auto& [view, first_alias, has_aliases] : trace.results) {
-    if (first_alias != made.size()) {
-      // Autograd must see that a write to one changes the other.
-      at::Tensor alias = make_tensor(made[first_alias].storage(), view.layout);
-      if (!alias.is_inference()) {
-        alias.unsafeGetTensorImpl()->set_version_counter(
-            made[first_alias].unsafeGetTensorImpl()->version_counter());
-      }
-      made.push_back(std::move(alias));
-      continue;
-    }
-    const Slot& slot = trace.slots[view.slot];
-    const c10::Storage& block =
-        std::ranges::find(blocks_, slot.block, &decltype(blocks_)::value_type::first)->second;
-    if (trace.blocks[slot.block].source == Source::kFresh) {
-      made.push_back(make_tensor(block, view.layout));
-      continue;
-    }
-    Place place{nullptr, slot.size_bytes, block.device()};
-    fetch_ahead(spares, made.size());
-    if (!spares.empty() && !has_aliases && can_be_reused(spares[made.size()], view.layout, place)) {
-      made.push_back(std::move(spares[made.size()]));
-    } else {
-      if (!spares.empty()) spares[made.size()].reset();
-      made.push_back(make_tensor(allocate_storage(slot.size_bytes, place.device), view.layout));
-    }
-    place.address = bytes_of(made.back().storage());
-    copies.add(place, bytes_of(block) + slot.offset_bytes);
-  }
-  copies.flush();
-  // The next call reuses the frames, and follows only the stream that this one started on.
-  if (has_changed_streams()) gpu::drain(gpu::callers_stream(script_->device.index()));
-  return made;
-}
-
-std::vector<at::Tensor> Flight::frames() const {
-  std::vector<at::Tensor> frames;
-  for (const auto& [block, memory] : blocks_) {
-    if (script_->trace.blocks[block].source != Source::kFrame) continue;
-    const auto size_bytes = static_cast<std::int64_t>(memory.nbytes());
-    frames.push_back(
-        make_tensor(memory, {.dtype = at::kByte, .sizes = {size_bytes}, .strides = {1}}));
-  }
-  return frames;
-}
-
 TensorProgram::TensorProgram(c10::Device device, Trace trace, const ProgramOptions& options)
     : launcher_(&engine(device)),
-      script_(make_script(device, std::move(trace), options.shared)),
+      pool_(options.pool),
+      script_(make_script(device, std::move(trace), options.sharing)),
       lowered_(lower(script_, options.mode)),
       program_(launcher_->prepare(lowered_.graph)),
       uses_host_memory_(device.is_cpu()),
@@ -162,7 +77,7 @@ TensorProgram::TensorProgram(c10::Device device, Trace trace, const ProgramOptio
   const std::size_t needed_bytes = serial_bytes(recorded);
   if (program_->peak_bytes() >
       lowered_.workspace_bytes + (kMostGrowth * needed_bytes) + kSlackBytes) {
-    lowered_ = lower(script_, options.mode, std::max(needed_bytes, kSlackBytes / 2));
+    lowered_ = lower(script_, options.mode, std::max(needed_bytes, kSlackBytes / 4));
     program_ = launcher_->prepare(lowered_.graph);
   }
   for (std::size_t i = 0; i < recorded.blocks.size(); ++i) {
@@ -216,7 +131,7 @@ void TensorProgram::await_previous_call() {
     }
   }
   if (script_->device.is_cpu()) return;
-  // Results may still be on their way out of a frame, on the stream of the previous call.
+  // Its numbers may still be in use, on the stream of the previous call.
   const c10::Stream stream = gpu::callers_stream(script_->device.index());
   if (last_stream_ && *last_stream_ != stream) last_stream_->synchronize();
   last_stream_ = stream;
@@ -225,7 +140,8 @@ void TensorProgram::await_previous_call() {
 std::size_t TensorProgram::held_bytes() const {
   std::size_t total = program_->peak_bytes();
   for (const Block& block : trace().blocks) {
-    if (block.source == Source::kFrame) total += static_cast<std::size_t>(block.size_bytes);
+    const bool is_outgoing = block.source == Source::kFrame || block.source == Source::kResults;
+    if (is_outgoing) total += static_cast<std::size_t>(block.size_bytes);
   }
   return total;
 }
@@ -235,63 +151,101 @@ bool TensorProgram::is_direct() {
   return direct_calls_ != 0;
 }
 
-c10::Storage TensorProgram::allocate(const Block& block) const {
-  return allocate_storage(block.size_bytes, script_->device_of(block));
-}
-
-c10::Storage TensorProgram::lend_frame(Binding& binding) {
+// A replay holds its addresses, so an input that moves is copied to a fixed place.
+bool TensorProgram::belongs_in_work(Binding& binding, const Tensors& inputs) {
   const Block& block = script_->trace.blocks[binding.block];
-  std::vector<c10::Storage>& pool = binding.memory;
-  const auto frame = std::ranges::find(pool, 1, &c10::Storage::use_count);
-  if (frame != pool.end()) return *frame;
-  return pool.size() == kMaxPooledFrames ? allocate(block) : pool.emplace_back(allocate(block));
-}
-
-// A replay holds its addresses, so an input that has once moved is copied to a fixed place.
-void* TensorProgram::bind_input(Binding& binding, const at::Tensor& input, Copies& copies) {
-  const Block& block = script_->trace.blocks[binding.block];
-  void* address = bytes_of(input.storage()) +
-                  (input.storage_offset() * static_cast<std::int64_t>(input.itemsize())) +
-                  block.start;
-  const void* previous = std::exchange(binding.last_address, address);
-  if (binding.memory.empty()) {
-    if (block.source == Source::kPinnedInput || previous == nullptr || previous == address) {
-      return address;
-    }
-    binding.memory.push_back(allocate(block));
+  const bool is_small = block.size_bytes <= kSmallBytes;
+  if (block.on_host) return false;
+  switch (block.source) {
+    case Source::kResults:
+      return true;
+    case Source::kFrame:
+      return is_small || pool_->frames_of(this) == kMaxPooledFrames;
+    case Source::kEarlierFrame:
+      return !pool_->holds(inputs.at(block.input).storage());
+    case Source::kInput:
+      break;
+    default:
+      return false;
   }
-  void* fixed = bytes_of(binding.memory.front());
-  copies.add({fixed, block.size_bytes, script_->device}, address);
-  return fixed;
+  const at::Tensor& input = inputs.at(block.input);
+  // Copying back would also rewrite the bytes between its elements.
+  if (block.is_written && (!input.is_non_overlapping_and_dense() ||
+                           std::cmp_not_equal(input.nbytes(), block.size_bytes))) {
+    return false;
+  }
+  const void* previous = std::exchange(binding.last_address, address_of(input, block));
+  const int patience = block.is_written ? kMovesOfWritten : 0;
+  if (previous != nullptr && previous != binding.last_address && binding.moves <= patience) {
+    ++binding.moves;
+  }
+  return binding.moves > patience || (is_small && script_->sharing != Sharing::kAlone);
 }
 
-RunOptions TensorProgram::bind(Flight& flight) {
-  RunOptions options{.read_outputs = false};
-  Copies copies;
+void* TensorProgram::bind_block(const Binding& binding, std::byte* work, Flight& flight,
+                                Copies& copies) {
+  const Block& block = script_->trace.blocks[binding.block];
+  const c10::Device device = script_->device_of(block);
+  std::byte* fixed = binding.offset_bytes ? work + *binding.offset_bytes : nullptr;
+  if (block.is_input()) {
+    std::byte* address = address_of(flight.inputs_.at(block.input), block);
+    if (fixed == nullptr) return address;
+    copies.add({fixed, block.size_bytes, device}, address);
+    if (block.is_written)
+      flight.rewritten_.emplace_back(Place{address, block.size_bytes, device}, fixed);
+    return fixed;
+  }
+  c10::Storage memory;
+  if (block.source == Source::kFresh) {
+    memory = allocate_storage(block.size_bytes, device);
+  } else if (fixed == nullptr) {
+    memory = pool_->lend(Pool::Use::kFrame, device, block.size_bytes, this);
+  }
+  flight.outgoing_.push_back({binding.block, memory ? bytes_of(memory) : fixed, memory});
+  return flight.outgoing_.back().address;
+}
+
+RunOptions TensorProgram::bind(Flight& flight, bool in_background) {
+  std::int64_t used_bytes = 0;
+  const auto set_aside = [&](std::int64_t size_bytes) {
+    return std::exchange(used_bytes, used_bytes + aligned(size_bytes));
+  };
   for (Binding& binding : bindings_) {
-    const Block& block = script_->trace.blocks[binding.block];
-    void* address = nullptr;
-    if (block.source == Source::kFrame || block.source == Source::kFresh) {
-      c10::Storage memory = block.source == Source::kFrame ? lend_frame(binding) : allocate(block);
-      address = bytes_of(memory);
-      flight.blocks_.emplace_back(binding.block, std::move(memory));
-    } else {
-      address = bind_input(binding, flight.inputs_.at(block.input), copies);
-    }
-    options.bind.emplace_back(static_cast<BufferId>(binding.block), address);
+    binding.offset_bytes =
+        belongs_in_work(binding, flight.inputs_)
+            ? std::optional(set_aside(script_->trace.blocks[binding.block].size_bytes))
+            : std::nullopt;
+  }
+  // Beside a call in the background, the caller goes on using its own workspace.
+  const bool needs_workspace = lowered_.workspace && in_background;
+  const std::int64_t workspace_at = set_aside(needs_workspace ? gpu::classic_workspace_bytes() : 0);
+  const auto lent_bytes = static_cast<std::int64_t>(program_->lendable_bytes());
+  flight.work_ = pool_->lend(Pool::Use::kWork, script_->device, used_bytes + lent_bytes + 1, this);
+  const auto start = reinterpret_cast<std::intptr_t>(flight.work_.data());
+  std::byte* work = bytes_of(flight.work_) + (aligned(start) - start);
+
+  RunOptions options{.lent = {work + used_bytes, bytes_of(flight.work_) + flight.work_.nbytes()},
+                     .read_outputs = false};
+  options.bind.reserve(bindings_.size() + 1);
+  Copies copies;
+  for (const Binding& binding : bindings_) {
+    options.bind.emplace_back(static_cast<BufferId>(binding.block),
+                              bind_block(binding, work, flight, copies));
   }
   copies.flush();
-
-  if (draws_.defined()) {
-    const gpu::Draws draws =
-        gpu::reserve_draws(script_->device.index(), script_->trace.random_total);
-    flight.call_->draws = draws;
-    with_kernels_only({}, [&] {
-      draws_[0].fill_(static_cast<std::int64_t>(draws.seed));
-      draws_[1].fill_(static_cast<std::int64_t>(draws.offset));
-    });
+  if (lowered_.workspace) {
+    options.bind.emplace_back(
+        *lowered_.workspace,
+        needs_workspace ? work + workspace_at : gpu::own_workspace(script_->device.index()));
   }
   return options;
+}
+
+void TensorProgram::reserve_draws(Flight& flight) {
+  const gpu::Draws draws = gpu::reserve_draws(script_->device.index(), script_->trace.random_total);
+  flight.call_->draws = draws;
+  gpu::write_words(script_->device.index(), script_->draws_on_device,
+                   std::array{draws.seed, draws.offset});
 }
 
 // Operators use the generators while they are called, so the caller must not meanwhile.
@@ -304,7 +258,8 @@ void TensorProgram::await_draws(const Flight& flight) const {
 }
 
 std::unique_ptr<Flight> TensorProgram::launch(Tensors inputs, std::optional<Probe> trial,
-                                              bool in_background) {
+                                              bool in_background,
+                                              c10::function_ref<void()> prepare) {
   auto flight = std::make_unique<Flight>();
   flight->script_ = script_;
   flight->uses_host_memory_ = uses_host_memory_;
@@ -314,6 +269,7 @@ std::unique_ptr<Flight> TensorProgram::launch(Tensors inputs, std::optional<Prob
 
   const std::scoped_lock lock(mutex_);
   await_previous_call();
+  prepare();
   script_->call = flight->call_;
   if (calls_until_fusing_ > 1) --calls_until_fusing_;
   if (calls_until_fusing_ == 1 && launcher_->fuse_ahead(*program_)) {
@@ -321,7 +277,8 @@ std::unique_ptr<Flight> TensorProgram::launch(Tensors inputs, std::optional<Prob
     usual_.fusion = Fusion::kOn;
   }
   const Probe how = trial.value_or(usual_);
-  RunOptions options = bind(*flight);
+  RunOptions options = bind(*flight, in_background);
+  if (draws_.defined()) reserve_draws(*flight);
   options.mode = how.mode;
   options.fusion = how.fusion;
   options.trace = how.trace;
@@ -342,8 +299,9 @@ std::unique_ptr<Flight> TensorProgram::launch(Tensors inputs, std::optional<Prob
   return flight;
 }
 
-std::unique_ptr<Flight> TensorProgram::start(std::vector<at::Tensor> inputs, bool in_background) {
-  return launch(std::move(inputs), std::nullopt, in_background);
+std::unique_ptr<Flight> TensorProgram::start(Tensors inputs, bool in_background,
+                                             c10::function_ref<void()> prepare) {
+  return launch(std::move(inputs), std::nullopt, in_background, prepare);
 }
 
 Explanation TensorProgram::explain(const std::vector<at::Tensor>& inputs,
@@ -357,7 +315,7 @@ Explanation TensorProgram::explain(const std::vector<at::Tensor>& inputs,
     const c10::Device device = script_->device;
     // Or the time of the caller's own work would count as the run's.
     if (device.is_cuda()) gpu::callers_stream(device.index()).synchronize();
-    const std::unique_ptr<Flight> flight = launch(inputs, probe, false);
+    const std::unique_ptr<Flight> flight = launch(inputs, probe, false, [] {});
     const Job job = *flight->job_;
     flight->join();
     return job.wait();

@@ -7,53 +7,11 @@
 
 #include "launcher/explain.hpp"
 #include "launcher/launcher.hpp"
-#include "torch/lower/lowering.hpp"
 #include "torch/lower/placement.hpp"
-#include "torch/run/copies.hpp"
+#include "torch/run/flight.hpp"
+#include "torch/run/pool.hpp"
 
 namespace launcher::pytorch {
-
-class TensorProgram;
-
-/// A call that has been started. Dropping it still orders the caller's stream after it.
-class Flight {
- public:
-  Flight() = default;
-  Flight(const Flight&) = delete;
-  Flight& operator=(const Flight&) = delete;
-  ~Flight();
-
-  /// Gives the trace's results, which are the caller's own and ready on its current stream. It
-  /// waits for the device only if host memory is involved, or that stream has changed. Throws what
-  /// an operator threw. Call it once.
-  ///
-  /// `spares` is empty, or has for each result a tensor that the caller is done with, or none. One
-  /// that nothing else can reach gets the new values, which costs less than freeing it and making
-  /// another.
-  Tensors finish(std::span<at::Tensor> spares = {});
-  /// The first part of that, which may throw.
-  void await();
-  [[nodiscard]] gpu::Draws draws() const noexcept { return call_->draws; }
-  /// The call's frames, in the order of their blocks. No other call gets one while it is held.
-  [[nodiscard]] std::vector<at::Tensor> frames() const;
-
- private:
-  friend class TensorProgram;
-  [[nodiscard]] bool has_changed_streams() const;
-  void join();
-
-  std::shared_ptr<const Script> script_;
-  std::shared_ptr<CallState> call_;
-  /// Absent if the call is a replay on the caller's own stream.
-  std::optional<Job> job_;
-  /// The caller's stream when the job was submitted, if the program runs on a GPU.
-  std::optional<Stream> started_on_;
-  bool is_finished_ = false;
-  bool uses_host_memory_ = false;
-  std::vector<at::Tensor> inputs_;
-  /// The frames and fresh blocks, with their numbers, in order.
-  std::vector<std::pair<std::size_t, c10::Storage>> blocks_;
-};
 
 /// How a program runs.
 struct Facts {
@@ -72,8 +30,10 @@ struct ProgramOptions {
   Mode mode = Mode::kAuto;
   Fusion fusion = Fusion::kAuto;
   /// If not 0: after this many calls the fused form is compiled, and it is used once it is ready.
+  /// With Mode::kAuto it also means that no calls are spent on measuring the modes.
   std::size_t fuses_after = 0;
-  SharedMemory shared;
+  Sharing sharing = Sharing::kAlone;
+  std::shared_ptr<Pool> pool;
 };
 
 /// A trace that is loaded on a launcher. Any thread may call it, without the GIL.
@@ -82,13 +42,14 @@ class TensorProgram {
   TensorProgram(c10::Device device, Trace trace, const ProgramOptions& options);
   TensorProgram(const TensorProgram&) = delete;
   TensorProgram& operator=(const TensorProgram&) = delete;
-  /// Waits for the last call, and has the launcher free the temporaries.
+  /// Waits for the last call, and has the launcher free what it holds.
   ~TensorProgram();
 
-  /// Starts a call after the work on the caller's current stream. All calls share one set of
-  /// temporaries, so if the previous one was a job, it first waits for that to leave the device.
-  /// With `in_background`, it returns as soon as the caller may use the random generators.
-  std::unique_ptr<Flight> start(std::vector<at::Tensor> inputs, bool in_background);
+  /// Starts a call after the work on the caller's current stream. If the previous one was a job, it
+  /// first waits for that to leave the device, and then calls `prepare`. With `in_background`, it
+  /// returns as soon as the caller may use the random generators.
+  std::unique_ptr<Flight> start(
+      Tensors inputs, bool in_background, c10::function_ref<void()> prepare = [] {});
 
   /// Makes many calls and drops their results. Before each, `restore` undoes the one before.
   Explanation explain(const std::vector<at::Tensor>& inputs, const std::function<void()>& restore,
@@ -98,7 +59,8 @@ class TensorProgram {
   [[nodiscard]] Facts facts();
   [[nodiscard]] const Trace& trace() const noexcept { return script_->trace; }
   [[nodiscard]] c10::Device device() const noexcept { return script_->device; }
-  /// What it holds between calls, with one frame.
+  [[nodiscard]] bool uses_host() const noexcept { return uses_host_memory_; }
+  /// What one call takes from the pool.
   [[nodiscard]] std::size_t held_bytes() const;
   /// Whether the last call was a bare replay on the caller's stream.
   [[nodiscard]] bool is_direct();
@@ -109,19 +71,22 @@ class TensorProgram {
     std::size_t block = 0;
     /// For an input: where it was on the previous call.
     void* last_address = nullptr;
-    /// For an input that moves, its fixed copy. For a frame, the pool.
-    std::vector<c10::Storage> memory;
+    int moves = 0;
+    /// Its place in the current call's work memory, if it is there.
+    std::optional<std::int64_t> offset_bytes;
   };
 
-  std::unique_ptr<Flight> launch(Tensors inputs, std::optional<Probe> trial, bool in_background);
+  std::unique_ptr<Flight> launch(Tensors inputs, std::optional<Probe> trial, bool in_background,
+                                 c10::function_ref<void()> prepare);
   void await_previous_call();
-  RunOptions bind(Flight& flight);
+  RunOptions bind(Flight& flight, bool in_background);
   void await_draws(const Flight& flight) const;
-  void* bind_input(Binding& binding, const at::Tensor& input, Copies& copies);
-  c10::Storage lend_frame(Binding& binding);
-  [[nodiscard]] c10::Storage allocate(const Block& block) const;
+  bool belongs_in_work(Binding& binding, const Tensors& inputs);
+  void* bind_block(const Binding& binding, std::byte* work, Flight& flight, Copies& copies);
+  void reserve_draws(Flight& flight);
 
   Launcher* launcher_;
+  std::shared_ptr<Pool> pool_;
   std::shared_ptr<Script> script_;
   at::Tensor draws_;
   Lowered lowered_;

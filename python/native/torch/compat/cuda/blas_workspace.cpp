@@ -119,10 +119,21 @@ void make_workspaces(c10::DeviceIndex device) {
   at::cuda::getCUDABlasLtWorkspace();
 }
 
-void* callers_workspace(c10::DeviceIndex device) { return find_owned(classic_table(), device); }
+std::int64_t classic_workspace_bytes() { return static_cast<std::int64_t>(usual_bytes()); }
+
+void* own_workspace(c10::DeviceIndex device) {
+  const auto look_up = [key = current_key(device, nullptr)]() -> void* {
+    const std::shared_lock lock(classic_table().mutex);
+    const auto found = classic_table().map.find(key);
+    return found != classic_table().map.end() ? found->second.get() : nullptr;
+  };
+  if (void* found = look_up()) return found;
+  make_workspaces(device);
+  return look_up();
+}
 
 void borrow_workspaces(c10::DeviceIndex device) {
-  void* const any = callers_workspace(device);
+  void* const any = find_owned(classic_table(), device);
   if (any == nullptr) return;
   const WorkspaceKey key = current_key(device, any);
   for (Table* table : tables()) {
@@ -131,12 +142,19 @@ void borrow_workspaces(c10::DeviceIndex device) {
   }
 }
 
-WorkspaceTrial::WorkspaceTrial(c10::DeviceIndex device)
-    : key_(current_key(device, nullptr)),
-      saved_{remove(classic_table(), key_), remove(lt_table(), key_)} {}
+WorkspaceTrial::WorkspaceTrial(c10::DeviceIndex device, bool is_product)
+    : key_(current_key(device, nullptr)), is_product_(is_product) {
+  if (!is_product) {
+    saved_ = {remove(classic_table(), key_), remove(lt_table(), key_)};
+    return;
+  }
+  make_workspaces(device);
+  kept_ = own_workspace(device);
+  if (kept_ != nullptr) note(kept_, usual_bytes());
+}
 
 WorkspaceTrial::~WorkspaceTrial() {
-  for (std::size_t i = 0; i < saved_.size(); ++i) {
+  for (std::size_t i = 0; i < saved_.size() && !is_product_; ++i) {
     remove(*tables()[i], key_);
     if (auto& saved = saved_[i]) put(*tables()[i], key_, std::move(*saved));
   }
@@ -149,9 +167,9 @@ void WorkspaceTrial::note(void* address, std::size_t size_bytes) const {
 }
 
 void WorkspaceTrial::conclude(Observation& seen) const {
-  const auto classic = remove(classic_table(), key_);
-  const auto lt = remove(lt_table(), key_);
-  if (!classic && !lt) return;
+  const auto classic = is_product_ ? std::nullopt : remove(classic_table(), key_);
+  const auto lt = is_product_ ? std::nullopt : remove(lt_table(), key_);
+  if (!is_product_ && !classic && !lt) return;
   // An address may be used, freed and used again: the last use is the workspace's.
   for (const auto* made : {&classic, &lt}) {
     if (!*made) continue;
@@ -165,8 +183,9 @@ void WorkspaceTrial::conclude(Observation& seen) const {
       seen.allocations, [](const auto& entry) { return entry.second == usual_bytes(); });
   // With this setting cuBLASLt takes its workspace from the table that LentWorkspace empties.
   static const bool may_be_unified = std::getenv("TORCH_CUBLASLT_UNIFIED_WORKSPACE") != nullptr;
-  const bool is_large =
-      may_be_unified || has_look_alike || (classic && is_written(classic->get(), stream_of(key_)));
+  const void* marked = classic ? classic->get() : kept_;
+  const bool is_large = may_be_unified || has_look_alike ||
+                        (marked != nullptr && is_written(marked, stream_of(key_)));
   seen.blas = is_large ? BlasUse::kLarge : BlasUse::kSmall;
 }
 

@@ -23,10 +23,11 @@ void make_workspaces(c10::DeviceIndex device);
 void borrow_workspaces(c10::DeviceIndex device);
 
 /// Finds out what one operator does with cuBLAS. It takes the workspaces away, so that the operator
-/// has to make new ones, and marks those to see whether they are written.
+/// has to make new ones, and marks those to see whether they are written. A product is known to use
+/// cuBLAS, so it keeps the workspaces that are there.
 class WorkspaceTrial {
  public:
-  explicit WorkspaceTrial(c10::DeviceIndex device);
+  WorkspaceTrial(c10::DeviceIndex device, bool is_product);
   WorkspaceTrial(const WorkspaceTrial&) = delete;
   WorkspaceTrial& operator=(const WorkspaceTrial&) = delete;
   ~WorkspaceTrial();
@@ -38,6 +39,8 @@ class WorkspaceTrial {
 
  private:
   WorkspaceKey key_;
+  bool is_product_;
+  void* kept_ = nullptr;
   std::array<std::optional<at::DataPtr>, 2> saved_;
 };
 

@@ -66,7 +66,23 @@ cudaError_t enqueue_in_tables(std::span<const Copy> copies, cudaStream_t stream)
   return status;
 }
 
+struct Words {
+  std::uint64_t at[kMostWords];  // NOLINT(*-avoid-c-arrays): device code reads it.
+};
+
+__global__ void write_each(std::uint64_t* to, const __grid_constant__ Words words) {
+  to[threadIdx.x] = words.at[threadIdx.x];
+}
+
 }  // namespace
+
+cudaError_t enqueue_words(void* to, std::span<const std::uint64_t> words, cudaStream_t stream) {
+  Words given{};
+  std::ranges::copy(words, given.at);
+  write_each<<<1, static_cast<unsigned>(words.size()), 0, stream>>>(static_cast<std::uint64_t*>(to),
+                                                                    given);
+  return cudaGetLastError();
+}
 
 cudaError_t enqueue_copies(std::span<const Copy> copies, cudaStream_t stream) {
   return copies.size() <= kFew ? enqueue_in_tables<kFew>(copies, stream)

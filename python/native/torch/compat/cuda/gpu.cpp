@@ -1,11 +1,14 @@
 #include "torch/compat/gpu.hpp"
 
+#include <ATen/core/CachingHostAllocator.h>
 #include <ATen/cuda/CUDAGeneratorImpl.h>
+#include <ATen/cuda/Exceptions.h>
 #include <ATen/native/ConvUtils.h>
 #include <ATen/ops/from_blob.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAGraphsC10Utils.h>
 #include <c10/cuda/CUDAGuard.h>
+#include <cuda.h>
 
 #include <algorithm>
 #include <mutex>
@@ -15,6 +18,7 @@
 #include "torch/compat/cuda/allocator_hook.hpp"
 #include "torch/compat/cuda/blas_workspace.hpp"
 #include "torch/compat/cuda/copy_many.hpp"
+#include "torch/compat/cuda/update_many.hpp"
 
 namespace launcher::pytorch::gpu {
 namespace {
@@ -173,6 +177,45 @@ void copy_many(c10::DeviceIndex device, std::span<const Copy> copies) {
   C10_CUDA_CHECK(enqueue_copies(copies, c10::cuda::getCurrentCUDAStream().stream()));
 }
 
+void write_words(c10::DeviceIndex device, void* to, std::span<const std::uint64_t> words) {
+  const c10::cuda::CUDAGuard on_device(device);
+  C10_CUDA_CHECK(enqueue_words(to, words, c10::cuda::getCurrentCUDAStream().stream()));
+}
+
+std::span<std::uint64_t> pinned_words() {
+  thread_local const at::DataPtr memory =
+      at::getHostAllocator(at::kCUDA)->allocate(kMostWords * sizeof(std::uint64_t));
+  return {static_cast<std::uint64_t*>(memory.get()), kMostWords};
+}
+
+void launch(c10::DeviceIndex device, void* function, std::array<unsigned, 3> grid, unsigned threads,
+            unsigned shared_bytes, std::span<std::uint64_t> parameters) {
+  const c10::cuda::CUDAGuard on_device(device);
+  c10::SmallVector<void*, 16> addresses;
+  for (std::uint64_t& parameter : parameters) addresses.push_back(&parameter);
+  // The driver is looked up, not linked, so that the package loads where there is none.
+  static auto* const kLaunch = [] {
+    void* found = nullptr;
+    C10_CUDA_CHECK(cudaGetDriverEntryPointByVersion("cuLaunchKernel", &found, 12000,
+                                                    cudaEnableDefault, nullptr));
+    return reinterpret_cast<decltype(&cuLaunchKernel)>(found);
+  }();
+  // It binds the context to this thread. The driver's codes have the runtime's numbers.
+  C10_CUDA_CHECK(cudaSetDevice(device));
+  C10_CUDA_CHECK(static_cast<cudaError_t>(kLaunch(
+      static_cast<CUfunction>(function), grid[0], grid[1], grid[2], threads, 1, 1, shared_bytes,
+      c10::cuda::getCurrentCUDAStream().stream(), addresses.data(), nullptr)));
+}
+
+void update(c10::DeviceIndex device, at::ScalarType dtype, const UpdateRule& rule,
+            const UpdateNumbers& numbers, const UpdateNumbers* late,
+            std::span<const Updated> tensors) {
+  const c10::cuda::CUDAGuard on_device(device);
+  const Precision half = dtype == at::kHalf ? Precision::kFloat16 : Precision::kBFloat16;
+  C10_CUDA_CHECK(enqueue_update(dtype == at::kFloat ? Precision::kFloat32 : half, rule, numbers,
+                                late, tensors, c10::cuda::getCurrentCUDAStream().stream()));
+}
+
 bool adds_bias_apart(std::span<const c10::IValue> arguments) {
   using at::native::ConvBackend;
   if (!arguments[2].isTensor() || !arguments[2].toTensor().defined()) return false;
@@ -203,11 +246,11 @@ void drain(c10::Stream stream) noexcept {
   }
 }
 
-Observation observe(c10::DeviceIndex device, std::optional<BlasUse> blas,
+Observation observe(c10::DeviceIndex device, std::optional<BlasUse> blas, bool is_product,
                     c10::function_ref<void()> work) {
   Observation seen{.blas = blas.value_or(BlasUse::kNone)};
   std::optional<WorkspaceTrial> trial;
-  if (!blas) trial.emplace(device);
+  if (!blas) trial.emplace(device, is_product);
   if (seen.blas != BlasUse::kNone) make_workspaces(device);
   const Log log(trial ? &*trial : nullptr, seen);
   work();

@@ -1,0 +1,60 @@
+"""Says in a few lines what became of many calls."""
+
+import collections
+from collections.abc import Iterable, Mapping, Sequence
+
+from launcher.torch import _native
+from launcher.torch.calls.family import Stats
+from launcher.torch.calls.parts import Part
+
+_MAX_NAMES = 4
+_MAX_LINES = 3
+_MAX_PARTS = 12
+
+
+def _commonest(counts: Iterable[tuple[str, int]], limit: int) -> list[tuple[str, int]]:
+    totals: collections.Counter[str] = collections.Counter()
+    for name, count in counts:
+        totals[name] += count
+    return (+totals).most_common(limit)
+
+
+def describe_parts(parts: Sequence[Part]) -> list[str]:
+    replayed = _commonest(((it.name, it.stats.replayed) for it in parts), _MAX_PARTS)
+    refused = _commonest(
+        (
+            (f"{it.name} runs live: {it.shelf.last_refusal}", 1)
+            for it in parts
+            if it.shelf.last_refusal and not it.stats.replayed
+        ),
+        _MAX_PARTS,
+    )
+    lines = [f"  {name} has been replayed {count} times" for name, count in replayed]
+    lines += [f"  {text}" for text, _ in refused]
+    return ["inside it:", *lines] if lines else []
+
+
+def summarize(stats: Stats, parts: Sequence[Part], eager_lines: Mapping[str, int]) -> str:
+    """`eager_lines` has the count of samples for each of the user's lines."""
+
+    def names(counts: Iterable[tuple[str, int]]) -> str:
+        listed = ", ".join(f"{name} {count}" for name, count in _commonest(counts, _MAX_NAMES))
+        return f" ({listed})" if listed else ""
+
+    lines = [
+        f"replayed: {stats.replayed} calls" + names((it.name, it.stats.replayed) for it in parts),
+        f"live: {stats.live} calls" + names((it.name, it.stats.live) for it in parts),
+    ]
+    costs = [
+        (f"{line} runs outside any call that was found", count * _native.OPERATORS_A_SAMPLE)
+        for line, count in eager_lines.items()
+    ]
+    for part in parts:
+        if refusal := part.shelf.last_refusal:
+            tally = part.live.last_call
+            operators = tally["deferred"] + sum(tally["barriers"].values())
+            costs.append((f"{part.name}: {refusal}", operators * part.stats.live))
+    if costliest := _commonest(costs, _MAX_LINES):
+        lines.append("what cost the most, by the operators that were not replayed:")
+        lines += [f"  {count:>9,}  {text}" for text, count in costliest]
+    return "\n".join(lines)

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <array>
+#include <span>
+
+#include "codegen/tiling.hpp"
+
+namespace launcher::codegen {
+
+inline constexpr const char* kEntry = "fused";
+
+/// CUDA C++ for a kernel. It holds the strides, the types and the shape's inner extents, but no
+/// name, offset or number, so kernels that differ only in those have equal text. It is safe to
+/// launch early.
+struct Source {
+  std::string text;
+  std::int64_t threads = 0;
+  int block_threads = 0;
+  /// The count of points or of rows, which it is given as it is launched.
+  std::int64_t extent = 0;
+};
+/// With several `copies`, the second dimension of the grid chooses among their arguments.
+Source generate_source(const Kernel& kernel, std::size_t copies = 1, bool has_tensor_cores = true);
+Source generate_product(const Kernel& kernel, const ProductShape& shape, const Tiling& tiling);
+Source generate_rows(const Kernel& kernel, std::size_t copies);
+
+// These two are for a kernel with rows.
+bool has_rows_side_by_side(const Kernel& kernel);
+/// Only then can it be generated.
+bool fits_in_registers(const Kernel& kernel);
+
+/// Its one parameter: for each kernel, each operand's address, each number, and the extent. It
+/// takes only as much as it needs.
+using Arguments = std::array<std::uint64_t, 4096 / sizeof(std::uint64_t)>;
+void pack_arguments(std::span<const Kernel> kernels, std::int64_t extent,
+                    const TaskContext& context, Arguments& arguments);
+/// How many such kernels have room in that.
+std::size_t most_in_one_launch(const Kernel& kernel);
+
+}  // namespace launcher::codegen

@@ -1,0 +1,83 @@
+#include "codegen/text.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "codegen/source.hpp"
+
+namespace launcher::codegen {
+
+std::string struct_name(std::string_view op) {
+  std::string name;
+  bool starts_word = true;
+  for (const char c : op) {
+    if (c != '_') name += starts_word ? static_cast<char>(c - 'a' + 'A') : c;
+    starts_word = c == '_';
+  }
+  return name;
+}
+
+void Text::begin(std::string_view header, std::string_view extent) {
+  line("#include \"kernels/{}\"", header);
+  line("using namespace launcher::kernels;");
+  line("struct Arguments {{");
+  for (std::size_t k = 0; k < kernel_.operand_count(); ++k) line("  {}* p{};", type(k), k);
+  for (std::size_t k = 0; k < kernel_.numbers.size(); ++k) line("  unsigned long long n{};", k);
+  line("  {};", extent);
+  line("}};");
+}
+
+void Text::begin_entry(int threads, int least_blocks) {
+  if (copies_ > 1) line("struct All {{ Arguments each[{}]; }};", copies_);
+  line("extern \"C\" __global__ void __launch_bounds__({}{}) {}(const {}) {{", threads,
+       least_blocks > 1 ? fmt::format(", {}", least_blocks) : "", kEntry,
+       copies_ > 1 ? "__grid_constant__ All all" : "Arguments a");
+  if (copies_ > 1) line("  const Arguments& a = all.each[blockIdx.y];");
+}
+
+std::string Text::expression(const Kernel::Node& node) const {
+  using enum Kernel::Node::Kind;
+  if (node.kind == kLoad || node.kind == kProduct) return fmt::format("x{}", node.inputs[0]);
+  if (node.kind == kNumber) {
+    return fmt::format("number<{}>(a.n{})", type_name(node.dtype), node.inputs[0]);
+  }
+  if (node.kind == kConvert) {
+    return fmt::format("convert<{}>(v{})", type_name(node.dtype), node.inputs[0]);
+  }
+  return fmt::format("{}::apply(v{})", struct_name(node.op), fmt::join(node.inputs, ", v"));
+}
+
+void Text::write_arithmetic() {
+  std::string parameters;
+  for (std::size_t k = kernel_.products ? 1 : 0; k < kernel_.operand_count(); ++k) {
+    parameters += fmt::format(", {}{} x{}", k < kernel_.factor_count() ? "float" : type(k),
+                              k < kernel_.loads.size() ? "" : "&", k);
+  }
+  line("__device__ __forceinline__ void compute(const Arguments& a{}) {{", parameters);
+  for (std::size_t i = 0; i < kernel_.nodes.size(); ++i) {
+    const Kernel::Node& node = kernel_.nodes[i];
+    line("  const {} v{} = {};", type_name(node.dtype), i, expression(node));
+  }
+  for (std::size_t i = 0; i < kernel_.results.size(); ++i) {
+    line("  x{} = v{};", kernel_.loads.size() + i, kernel_.results[i]);
+  }
+  line("}}");
+}
+
+std::string Text::offset(const Shape& strides, std::string_view index, std::size_t begin,
+                         std::size_t end) const {
+  std::vector<std::string> terms;
+  std::int64_t unit = 1;
+  for (std::size_t d = end; d-- > begin;) {
+    // Dimensions that this operand walks as one need no division between them.
+    const std::int64_t stride = strides[d];
+    std::int64_t extent = kernel_.shape[d];
+    while (d > begin && strides[d - 1] == stride * extent) extent *= kernel_.shape[--d];
+    const std::string wrap = d == begin ? "" : fmt::format(" % {}U", extent);
+    if (stride != 0) terms.push_back(fmt::format("{} / {}U{} * {}U", index, unit, wrap, stride));
+    unit *= extent;
+  }
+  return terms.empty() ? "0" : fmt::format("{}", fmt::join(terms, " + "));
+}
+
+}  // namespace launcher::codegen

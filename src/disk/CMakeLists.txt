@@ -1,0 +1,1 @@
+launcher_layer(disk cache.cpp)

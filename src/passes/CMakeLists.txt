@@ -1,0 +1,3 @@
+# A new pass needs no line here.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+launcher_layer(passes ${sources})

@@ -1,0 +1,414 @@
+#include "passes/fuse/merge.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "ops/call.hpp"
+#include "ops/geometry.hpp"
+
+namespace launcher::passes::fuse {
+namespace {
+
+using Kind = Kernel::Node::Kind;
+using NodeId = std::uint32_t;
+
+constexpr std::size_t kMaxEvaluations = 256;
+// A value that is broadcast is computed again at each point. Up to this many points that costs less
+// than a launch; past it, each element may be computed only kMaxRepeats times.
+constexpr std::int64_t kFreePoints = 1 << 18;
+constexpr std::int64_t kMaxRepeats = 2;
+
+// The kernel's shape. Its access has strides along a row, if there are rows, and no others.
+Walk frame_of(std::span<const Member> members) {
+  for (std::size_t i = members.size(); i-- > 0;) {
+    if (members[i].mapping->formula().has_rows()) return members[i].mapping->frame();
+  }
+  return {members.back().mapping->output().shape, {Access{}}};
+}
+
+class Merger {
+ public:
+  Merger(const graph::Structure& structure, std::span<const Member> members,
+         std::span<const std::uint32_t> first_writers)
+      : structure_(structure),
+        members_(members),
+        first_writers_(first_writers),
+        frame_(frame_of(members)),
+        values_(members.size()) {
+    for (std::size_t d = 0; d < shape_.size(); ++d) {
+      points_ *= shape_[d];
+      rows_shape_.push_back(along_row_[d] == 0 ? shape_[d] : 1);
+      rows_ *= rows_shape_.back();
+    }
+  }
+
+  std::optional<Group> merge() && {
+    // From the last, so that all of a member's readers have asked for it by its turn.
+    for (std::size_t member = members_.size(); member-- > 0;) {
+      if ((members_[member].is_needed || values_[member].empty()) && !store(member)) {
+        return std::nullopt;
+      }
+      std::int64_t computed = 0;
+      for (const Held& value : values_[member])
+        computed += is_of_rows(value.access) ? rows_ : points_;
+      const Mapping& mapping = *members_[member].mapping;
+      const bool may_repeat =
+          mapping.formula().core == Core::kNone &&
+          (computed <= kMaxRepeats * mapping.points() || points_ <= kFreePoints);
+      if (computed < mapping.points() || (computed > mapping.points() && !may_repeat)) {
+        return std::nullopt;
+      }
+    }
+    if (factors_.size() + loads_.size() + stores_.size() > Kernel::kMaxOperands ||
+        group_.kernel.numbers.size() > Kernel::kMaxNumbers ||
+        group_.kernel.nodes.size() > Kernel::kMaxNodes || races()) {
+      return std::nullopt;
+    }
+    lay_out();
+    return std::move(group_);
+  }
+
+ private:
+  // Elements of some buffer over shape_, and the node that holds them.
+  struct Held {
+    Access access;
+    NodeId node = 0;
+    BufferId buffer{};
+  };
+
+  [[nodiscard]] const graph::Task& task(std::size_t member) const {
+    return structure_.tasks[members_[member].task];
+  }
+
+  // Whether it has one element for a whole row.
+  [[nodiscard]] bool is_of_rows(const Access& access) const {
+    for (std::size_t d = 0; d < shape_.size(); ++d) {
+      if (along_row_[d] != 0 && access.strides[d] != 0) return false;
+    }
+    return true;
+  }
+
+  // Whether the member's rows are the kernel's. `numbers` counts its elements row by row.
+  [[nodiscard]] bool has_same_rows(const Access& numbers, std::int64_t length) const {
+    std::int64_t last = 0;
+    Shape row;
+    for (std::size_t d = 0; d < shape_.size(); ++d) {
+      if (along_row_[d] == 0 && numbers.strides[d] % length != 0) return false;
+      row.push_back(shape_[d] / rows_shape_[d]);
+      last += numbers.strides[d] * (row.back() - 1);
+    }
+    return numbers.offset % length == 0 && last == length - 1 && is_one_to_one(numbers, row);
+  }
+
+  static bool is_one_to_one(const Access& access, const Shape& shape) {
+    return ops::is_one_to_one(shape, {access.strides.begin(), access.strides.end()});
+  }
+
+  [[nodiscard]] Extent extent_of_factor(const Access& first, std::size_t factor,
+                                        BufferId buffer) const {
+    // A window may start before its image.
+    if (factor == 0 && product_->window) return extent_of(structure_.buffer(buffer));
+    const std::int64_t step = product_->steps[factor];
+    Extent extent = extent_of(first, shape_);
+    extent.end += static_cast<std::size_t>((product_->length - 1) * step) * size_of(first.dtype);
+    return extent;
+  }
+
+  // The products of a kernel share their first factor, and the strides of their second.
+  std::optional<NodeId> multiply(std::size_t member, const Access& a, const Access& b) {
+    const Formula& formula = members_[member].mapping->formula();
+    const auto buffer = [&](std::size_t term) {
+      return task(member).reads[std::get<Strided>(formula.terms[term]).buffer];
+    };
+    if (product_ == nullptr) {
+      product_ = &formula;
+      factors_.push_back({a, 0, buffer(0)});
+    } else if (a != factors_[0].access || b.strides != factors_[1].access.strides ||
+               formula.length != product_->length || formula.steps != product_->steps ||
+               formula.may_use_tf32 != product_->may_use_tf32 || formula.window ||
+               product_->window || factors_.size() > Kernel::kMaxProducts) {
+      return std::nullopt;
+    }
+    for (std::size_t d = 0; d < shape_.size(); ++d) {
+      if (a.strides[d] == 0 && b.strides[d] == 0) return std::nullopt;
+    }
+    for (const Member& earlier : members_.first(member)) {
+      const Extent& written = earlier.mapping->written();
+      if (written.overlaps(extent_of_factor(a, 0, buffer(0))) ||
+          written.overlaps(extent_of_factor(b, 1, buffer(1)))) {
+        return std::nullopt;
+      }
+    }
+    factors_.push_back({b, 0, buffer(1)});
+    return add({Kind::kProduct, DType::kFloat32, {static_cast<NodeId>(factors_.size() - 1)}});
+  }
+
+  // Whether a window starts at the first pixel, and moves only where the weights do not.
+  [[nodiscard]] bool moves_with_rows(const Access& weights) const {
+    return std::ranges::all_of(moves_, [&](const Access& move) {
+      const auto are_apart = [](std::int64_t a, std::int64_t b) { return a == 0 || b == 0; };
+      return move.offset == 0 && std::ranges::equal(move.strides, weights.strides, are_apart);
+    });
+  }
+
+  // The nodes of the terms with which the formula of a core starts. Nothing if it does not fit.
+  std::optional<std::vector<NodeId>> begin_core(std::size_t member, const Access& wanted,
+                                                std::vector<Access>& inputs) {
+    const Formula& formula = members_[member].mapping->formula();
+    if (formula.has_rows() && formula.length * rows_ != points_) return std::nullopt;
+    if (formula.core == Core::kProduct) {
+      const std::optional<NodeId> product = multiply(member, inputs[0], inputs[1]);
+      if (!product) return std::nullopt;
+      const std::ptrdiff_t count = formula.window ? 4 : 2;
+      moves_.assign(inputs.begin() + 2, inputs.begin() + count);
+      if (!moves_with_rows(inputs[1])) return std::nullopt;
+      inputs.erase(inputs.begin(), inputs.begin() + count);
+      return std::vector<NodeId>(count + 1, *product);
+    }
+    if (formula.core == Core::kWithinRows) {
+      if (!has_same_rows(inputs[0], formula.length)) return std::nullopt;
+      inputs.erase(inputs.begin());
+      return std::vector<NodeId>(1);
+    }
+    if (formula.core == Core::kReduction) {
+      if (!is_of_rows(wanted)) return std::nullopt;
+      for (std::size_t d = 0; d < shape_.size(); ++d) {
+        inputs[0].strides[d] += along_row_[d] * formula.steps[0];
+      }
+    }
+    return std::vector<NodeId>();
+  }
+
+  NodeId add(Kernel::Node node) {
+    group_.kernel.nodes.push_back(std::move(node));
+    return static_cast<NodeId>(group_.kernel.nodes.size() - 1);
+  }
+
+  NodeId convert(NodeId node, DType dtype) {
+    const DType from = group_.kernel.nodes[node].dtype;
+    if (from == dtype) return node;
+    if (dtype == DType::kBool) {
+      const DType wide = ops::compute_dtype(from);
+      node = add({Kind::kApply, wide, {convert(node, wide), number(0, wide)}, "not_equal"});
+    }
+    return add({Kind::kConvert, dtype, {node}});
+  }
+
+  NodeId number(const Pointwise::Argument& argument, DType dtype) {
+    const auto* whole = std::get_if<std::int64_t>(&argument.value);
+    std::vector<std::uint64_t>& numbers = group_.kernel.numbers;
+    numbers.push_back(whole != nullptr ? ops::bytes_of(dtype, *whole)
+                                       : ops::bytes_of(dtype, std::get<double>(argument.value)));
+    return add({Kind::kNumber, dtype, {static_cast<std::uint32_t>(numbers.size() - 1)}});
+  }
+
+  NodeId apply(const Pointwise::Applied& applied, const std::vector<NodeId>& terms) {
+    const DType wide = ops::compute_dtype(applied.dtype);
+    std::vector<NodeId> inputs;
+    for (const Pointwise::Argument& argument : applied.arguments) {
+      const auto* term = std::get_if<Pointwise::Term>(&argument.value);
+      inputs.push_back(term != nullptr ? terms[static_cast<std::size_t>(*term)]
+                                       : number(argument, wide));
+    }
+    if (applied.op == "cast") return convert(inputs[0], applied.dtype);
+    for (NodeId& input : inputs) input = convert(input, wide);
+    if (constexpr std::string_view kOfRow = "row_"; applied.op.starts_with(kOfRow)) {
+      return add({Kind::kReduce, wide, std::move(inputs), applied.op.substr(kOfRow.size())});
+    }
+    return convert(add({Kind::kApply, wide, std::move(inputs), applied.op}), applied.dtype);
+  }
+
+  // What `reader` finds at `access`: an earlier member's result, or else what is in memory.
+  std::optional<NodeId> read(std::size_t reader, const Access& access, BufferId buffer) {
+    const Extent extent = extent_of(access, shape_);
+    for (std::size_t writer = reader; writer-- > 0;) {
+      if (members_[writer].mapping->written().overlaps(extent)) return evaluate(writer, access);
+    }
+    const auto known = std::ranges::find(loads_, access, &Held::access);
+    if (known != loads_.end()) return known->node;
+    const NodeId node = add({Kind::kLoad, access.dtype, {static_cast<NodeId>(loads_.size())}});
+    loads_.push_back({access, node, buffer});
+    return node;
+  }
+
+  std::optional<NodeId> evaluate(std::size_t member, const Access& wanted) {
+    const auto known = std::ranges::find(values_[member], wanted, &Held::access);
+    if (known != values_[member].end()) return known->node;
+    const Mapping& mapping = *members_[member].mapping;
+    auto inputs = mapping.inputs_for(wanted, shape_);
+    if (!inputs || ++evaluations_ > kMaxEvaluations) return std::nullopt;
+
+    std::optional<std::vector<NodeId>> first_terms = begin_core(member, wanted, *inputs);
+    if (!first_terms) return std::nullopt;
+    std::vector<NodeId> terms = std::move(*first_terms);
+    auto input = inputs->begin();
+    for (const Pointwise::Definition& term :
+         std::span(mapping.formula().terms).subspan(terms.size())) {
+      const auto* array = std::get_if<Strided>(&term);
+      const std::optional<NodeId> node =
+          array != nullptr ? read(member, *input++, task(member).reads[array->buffer])
+                           : apply(std::get<Pointwise::Applied>(term), terms);
+      if (!node) return std::nullopt;
+      terms.push_back(*node);
+    }
+    return values_[member].emplace_back(Held{wanted, convert(terms.back(), wanted.dtype)}).node;
+  }
+
+  // A way to visit each element of a member's output once, if possible one that is in use.
+  [[nodiscard]] Access whole_output(std::size_t member) const {
+    const Walk& output = members_[member].mapping->output();
+    const bool is_whole = members_[member].mapping->points() == points_;
+    const Shape& shape = is_whole ? shape_ : rows_shape_;
+    for (const Held& value : values_[member]) {
+      if (is_one_to_one(value.access, shape) && (is_whole || is_of_rows(value.access))) {
+        return value.access;
+      }
+    }
+    Shape walked = shape;
+    std::erase(walked, 1);
+    const Shape dense = ops::dense_strides(walked);
+    const Access& own = output.accesses[0];
+    Access access{own.root, own.dtype, own.offset};
+    for (std::size_t d = 0, next = 0; d < shape.size(); ++d) {
+      if (shape[d] == 1) continue;
+      access.strides[d] = output.shape == walked ? own.strides[next] : dense[next];
+      ++next;
+    }
+    return access;
+  }
+
+  bool store(std::size_t member) {
+    const Mapping& mapping = *members_[member].mapping;
+    if (mapping.points() != points_ && mapping.points() != rows_) return false;
+    const Access access = whole_output(member);
+    const std::optional<NodeId> node = evaluate(member, access);
+    if (!node) return false;
+    // A later member's store to the same elements wins.
+    if (std::ranges::find(stores_, access, &Held::access) == stores_.end()) {
+      stores_.push_back({access, *node, task(member).writes[mapping.formula().output.buffer]});
+    }
+    return true;
+  }
+
+  [[nodiscard]] bool races() const {
+    return std::ranges::any_of(stores_, [&](const Held& store) {
+      const Extent extent = extent_of(store.access, shape_);
+      const auto clashes = [&](const Held& other) {
+        return other.access != store.access && extent_of(other.access, shape_).overlaps(extent);
+      };
+      for (std::size_t i = 0; i < factors_.size(); ++i) {
+        if (extent_of_factor(factors_[i].access, i == 0 ? 0 : 1, factors_[i].buffer)
+                .overlaps(extent))
+          return true;
+      }
+      return std::ranges::any_of(loads_, clashes) || std::ranges::any_of(stores_, clashes);
+    });
+  }
+
+  [[nodiscard]] bool is_constant(const Held& load) const {
+    return first_writers_[index_of(load.access.root)] > members_.back().task;
+  }
+
+  // Every operand, a window's moves and last the frame's access, with the dimensions in the order
+  // that Kernel has.
+  [[nodiscard]] Walk walk_all() const {
+    Walk walk{shape_};
+    for (const auto* some : {&factors_, &loads_, &stores_}) {
+      for (const Held& held : *some) walk.accesses.push_back(held.access);
+    }
+    walk.accesses.insert(walk.accesses.end(), moves_.begin(), moves_.end());
+    walk.accesses.push_back(frame_.accesses[0]);
+    std::vector<std::size_t> order(shape_.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, {}, [&](std::size_t d) {
+      if (product_ == nullptr) return along_row_[d] != 0 ? 1 : 0;
+      if (walk.accesses[0].strides[d] == 0) return 2;
+      return walk.accesses[1].strides[d] == 0 ? 1 : 0;
+    });
+    walk.select(order);
+    walk.coalesce();
+    return walk;
+  }
+
+  void lay_out() {
+    Kernel& kernel = group_.kernel;
+    if (product_ != nullptr) {
+      Kernel::Products& products = kernel.products.emplace(Kernel::Products{
+          factors_.size() - 1, product_->length, product_->steps[0], product_->steps[1]});
+      products.may_use_tf32 = product_->may_use_tf32;
+      products.window = product_->window;
+      // It is the second factor that is fetched early.
+      if (products.count == 1 && !products.window && is_constant(factors_[0]) &&
+          !is_constant(factors_[1])) {
+        std::swap(factors_[0], factors_[1]);
+        std::swap(products.a_step, products.b_step);
+      }
+    }
+    const Walk walk = walk_all();
+    kernel.shape = walk.shape.empty() ? Shape{1} : walk.shape;
+    for (std::size_t d = 0; d < walk.shape.size(); ++d) {
+      kernel.reduced_dimensions += walk.accesses.back().strides[d] != 0 ? 1 : 0;
+      if (!kernel.products || walk.accesses[0].strides[d] == 0) continue;
+      ++(walk.accesses[1].strides[d] == 0 ? kernel.products->row_dimensions
+                                          : kernel.products->batch_dimensions);
+    }
+    for (Kernel::Node& node : kernel.nodes) {
+      if (node.kind == Kind::kLoad) node.inputs[0] += static_cast<NodeId>(factors_.size());
+    }
+
+    auto next = walk.accesses.begin();
+    const auto operand = [&](BufferId buffer) {
+      const Access& access = *next++;
+      const std::int64_t start = access.offset * static_cast<std::int64_t>(size_of(access.dtype));
+      return Kernel::Operand{
+          access.dtype,
+          start - static_cast<std::int64_t>(structure_.buffer(buffer).offset_bytes),
+          {access.strides.begin(), access.strides.begin() + std::ssize(kernel.shape)},
+          static_cast<std::size_t>(start) % 16};
+    };
+    for (const auto* some : {&factors_, &loads_}) {
+      for (const Held& load : *some) {
+        kernel.loads.emplace_back(operand(load.buffer)).is_constant = is_constant(load);
+        group_.reads.push_back(load.buffer);
+      }
+    }
+    for (const Held& store : stores_) {
+      kernel.stores.push_back(operand(store.buffer));
+      kernel.results.push_back(store.node);
+      group_.writes.push_back(store.buffer);
+    }
+    for (std::size_t axis = 0; axis < moves_.size(); ++axis, ++next) {
+      kernel.products.value().window.value().moves[axis].assign(
+          next->strides.begin(), next->strides.begin() + std::ssize(kernel.shape));
+    }
+    for (const Member& member : members_) group_.tasks.push_back(member.task);
+  }
+
+  const graph::Structure& structure_;
+  std::span<const Member> members_;
+  std::span<const std::uint32_t> first_writers_;
+  Walk frame_;
+  const Shape& shape_ = frame_.shape;
+  const Strides& along_row_ = frame_.accesses[0].strides;
+  std::int64_t points_ = 1;
+  // The shape with an extent of 1 along a row. Without rows, each point counts as one.
+  Shape rows_shape_;
+  std::int64_t rows_ = 1;
+  const Formula* product_ = nullptr;
+  std::vector<Held> factors_;
+  std::vector<Access> moves_;              // Those of a window.
+  std::vector<std::vector<Held>> values_;  // By member: the parts of its output that are computed.
+  std::vector<Held> loads_;
+  std::vector<Held> stores_;
+  std::size_t evaluations_ = 0;
+  Group group_;
+};
+
+}  // namespace
+
+std::optional<Group> merge(const graph::Structure& structure, std::span<const Member> members,
+                           std::span<const std::uint32_t> first_writers) {
+  return Merger(structure, members, first_writers).merge();
+}
+
+}  // namespace launcher::passes::fuse

@@ -1,0 +1,1 @@
+launcher_layer(trace stamp_costs.cpp tracer.cpp)

@@ -1,0 +1,1 @@
+launcher_test(disk_tests cache_test.cpp)

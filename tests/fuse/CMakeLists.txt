@@ -1,3 +1,0 @@
-launcher_test(fuse_test cache_test.cpp host_run_test.cpp pass_test.cpp values_test.cpp)
-set_source_files_properties(host_run_test.cpp PROPERTIES COMPILE_DEFINITIONS
-  "LAUNCHER_HOST_COMPILER=\"${CMAKE_CXX_COMPILER}\";LAUNCHER_SOURCE_FOLDER=\"${PROJECT_SOURCE_DIR}\"")

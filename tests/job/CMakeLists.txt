@@ -1,0 +1,12 @@
+launcher_test(job_tests faults_test.cpp fusion_test.cpp jobs_test.cpp memory_test.cpp
+              modes_test.cpp order_test.cpp recall_test.cpp rewritten_test.cpp sharing_test.cpp trace_test.cpp)
+target_link_libraries(job_tests PRIVATE launcher_test_work TBB::tbb)
+launcher_test(loops_test loops_test.cpp)
+target_link_libraries(loops_test PRIVATE launcher_test_work)
+if(LAUNCHER_HAS_CUDA)
+  target_sources(job_tests PRIVATE cuda_test.cu)
+  add_library(nvtx_spy MODULE nvtx_spy.cpp)
+  target_link_libraries(nvtx_spy PRIVATE CUDA::toolkit)
+  launcher_flags(nvtx_spy)
+  add_dependencies(job_tests nvtx_spy)
+endif()

@@ -1,0 +1,1 @@
+launcher_test(tune_tests store_test.cpp tuner_test.cpp)
