@@ -93,7 +93,7 @@ void write_fields(JsonWriter& json, const StoreRequest& store) {
 void write_fields(JsonWriter& json, const FetchRequest& fetch) {
   write_exact(json, "name", fetch.name);
   write_exact(json, "file", fetch.file.string());
-  write(json, RunSettings{.umask = fetch.umask});
+  write(json, RunSettings{.umask = fetch.umask, .accept_partial = fetch.accept_partial});
 }
 void write_fields(JsonWriter& json, const ShareRequest& share) {
   if (share.pin) json.field("pin", true);

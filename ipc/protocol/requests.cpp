@@ -241,8 +241,9 @@ Request read_store(Fields& fields) {
 }
 
 Request read_fetch(Fields& fields) {
-  allow_only(fields, {}, {"request", "id", "name", "file", "umask"});
-  FetchRequest fetch{.umask = read_settings(fields).umask};
+  allow_only(fields, {}, {"request", "id", "name", "file", "umask", "accept_partial"});
+  const RunSettings settings = read_settings(fields);
+  FetchRequest fetch{.umask = settings.umask, .accept_partial = settings.accept_partial};
   require_field(fields, "name", [&](const Value& name) { fetch.name = name.as_string(); });
   require_field(fields, "file", [&](const Value& file) { fetch.file = absolute_path(file); });
   return fetch;

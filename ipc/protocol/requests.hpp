@@ -100,6 +100,7 @@ struct FetchRequest {
   std::filesystem::path file;
   /// As in RunSettings.
   std::optional<std::filesystem::perms> umask;
+  bool accept_partial = false;
 };
 /// With neither CUDA handle, it shares the memory of the descriptor that comes with it.
 struct ShareRequest {

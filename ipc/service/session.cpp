@@ -218,7 +218,8 @@ void Session::serve(const FetchRequest& request, const RequestId& id) {
   accept(resolve(holdings_, request),
          {.mode = Mode::kSerial,
           .task_events = false,
-          .umask = request.umask ? request.umask : peer_->umask()},
+          .umask = request.umask ? request.umask : peer_->umask(),
+          .accept_partial = request.accept_partial},
          id);
 }
 

@@ -135,10 +135,16 @@ void bind(Work& work, const Holdings& holdings, const Prepared::External& extern
 
 BufferId buffer_named(const Prepared& prepared, const std::string& name, bool external) {
   const std::optional<BufferId> id = prepared.graph.find_buffer(name);
-  if (!id) throw refusal("the DAG has no such buffer");
+  if (!id) {
+    std::vector<std::string> names(prepared.graph.buffer_count());
+    for (std::size_t i = 0; i < names.size(); ++i)
+      names[i] = prepared.graph.buffer_name(static_cast<BufferId>(i));
+    throw refusal("the DAG has no such buffer" +
+                  suggestion(name, std::vector<std::string_view>(names.begin(), names.end())));
+  }
   if (layout_of(prepared.graph, *id).external == external) return *id;
   throw refusal(external ? R"(the DAG does not declare it "external")"
-                         : R"(it is external, so its memory is given in "bind")");
+                         : R"(it is external, so its memory is given in "bind" (submit --bind))");
 }
 
 /// The graph that writes the contents of `spec` to its buffer 0, which is external.
@@ -243,6 +249,13 @@ Work resolve(const Holdings& holdings, const StoreRequest& request) {
 Work resolve(const Holdings& holdings, const FetchRequest& request) {
   Service& service = holdings.service();
   const std::shared_ptr<NamedBuffer> buffer = service.store().find(request.name);
+  // Such a file may hold many arrays, and would be replaced by one.
+  const std::string name = request.file.filename().string();
+  for (const std::string_view kind : {".npz", ".safetensors"}) {
+    if (!name.ends_with(kind) && name.find(std::string(kind) + ':') == std::string::npos) continue;
+    throw Error(ErrorCode::kInvalidRequest,
+                fmt::format("fetch writes a .npy file, so it cannot save as {}", quote(name)));
+  }
   require_writable(request.file);
   Graph graph;
   graph.set_name("fetch " + request.name);

@@ -1,6 +1,7 @@
 """Builds or loads a DAG."""
 
 import itertools
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from typing import Any, Self
@@ -11,6 +12,19 @@ from launcher._values import Shape, dtype_name, plain, shape_of, to_json
 
 Path = str | PathLike[str]
 Body = Callable[[], object]
+
+
+def _count(name: str, value: Any) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise Error("invalid_argument", f"{name} is a whole number, not {value!r}") from None
+
+
+def _body(body: Body | None) -> Body:
+    if body is not None and not callable(body):
+        raise Error("invalid_argument", f"a body is a function that adds tasks, not {body!r:.60}")
+    return body or (lambda: None)
 
 
 class Graph:
@@ -73,12 +87,12 @@ class Graph:
     ) -> str:
         """Adds an operation on buffers and numbers. Returns `out`, a new or existing buffer."""
         out = out or self._new_name()
-        self._native.add_op(id, op, [plain(each) for each in inputs], out, to_json(fields))
+        self._native.add_op(id, op, self._operands(inputs), out, to_json(fields))
         return out
 
     def task(self, op: str, *inputs: str | float, id: str = "", **fields: Any) -> None:
         """Adds an operation that has no output, such as "delay"."""
-        self._native.add_op(id, op, [plain(each) for each in inputs], None, to_json(fields))
+        self._native.add_op(id, op, self._operands(inputs), None, to_json(fields))
 
     def while_loop(self, condition: str, body: Body, *, max_rounds: int, id: str = "") -> None:
         """Adds a loop that runs while the one element of `condition` is not zero.
@@ -87,21 +101,38 @@ class Graph:
         are its own, so it passes values on by writing to earlier ones, with `out`. The job fails if
         the condition still holds after `max_rounds`.
         """
-        self._native.add_while(id, condition, plain(max_rounds), body)
+        self._native.add_while(
+            id, self._known(condition), _count("max_rounds", max_rounds), _body(body)
+        )
 
     def repeat(self, times: int, body: Body, *, id: str = "") -> None:
         """Adds a loop of so many rounds. `body` is as in while_loop()."""
-        self._native.add_repeat(id, plain(times), body)
+        self._native.add_repeat(id, _count("times", times), _body(body))
 
     def branch(
-        self, condition: str, then: Body, otherwise: Body = lambda: None, *, id: str = ""
+        self, condition: str, then: Body | None, otherwise: Body | None = None, *, id: str = ""
     ) -> None:
         """Adds an `if`. Both bodies are as in while_loop()."""
-        self._native.add_if(id, condition, then, otherwise)
+        self._native.add_if(id, self._known(condition), _body(then), _body(otherwise))
 
     def output(self, buffer: str, name: str = "") -> None:
         """Has each run's result hold a copy of `buffer`, under `name` or else its own."""
-        self._native.output(buffer, name)
+        self._native.output(self._known(buffer), name)
+
+    def _known(self, buffer: object) -> str:
+        if not isinstance(buffer, str):
+            raise Error("invalid_argument", f"a buffer is known by its name, not as {buffer!r:.60}")
+        if buffer.startswith("%") and not self._native.has_buffer(buffer):
+            raise Error(
+                "invalid_argument",
+                f'the graph has no buffer "{buffer}". One that a body makes ends with that body: '
+                "to pass a value on, write it to an earlier buffer with out=",
+            )
+        return buffer
+
+    def _operands(self, inputs: Sequence[object]) -> list[Any]:
+        given = map(plain, inputs)
+        return [it if isinstance(it, int | float) else self._known(it) for it in given]
 
     def _new_name(self) -> str:
         names = (f"%{number}" for number in self._numbers)

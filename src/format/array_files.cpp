@@ -32,6 +32,7 @@ auto reading(const std::filesystem::path& file, std::string_view key, const Step
 std::shared_ptr<Source> open_source(const std::filesystem::path& file, std::ifstream input) {
   std::string start(kLengthBytes + 1, '\0');
   start.resize(format::reader_of(input)(std::as_writable_bytes(std::span(start))));
+  if (start.empty()) ops::refuse("it is empty");
   if (start.starts_with(format::kNpyMagic)) return format::open_npy(std::move(input));
   if (start.starts_with("PK\3\4") || start.starts_with("PK\5\6")) return format::open_npz(file);
   if (start.size() > kLengthBytes && start.back() == '{') {
@@ -57,7 +58,7 @@ std::string some_keys(const std::vector<std::string>& keys) {
 // A model's keys often differ from the one that was meant only by a prefix, such as "model.".
 std::string hint_for(const std::string& key, const std::vector<std::string>& keys) {
   const auto prefixed = std::ranges::find_if(keys, [&](const std::string& other) {
-    return other.ends_with('.' + key) || key.ends_with('.' + other);
+    return other.ends_with('.' + key) || key.ends_with('.' + other) || key == other + ".npy";
   });
   if (prefixed != keys.end()) return fmt::format(" (did you mean {}?)", quote(*prefixed));
   const std::string nearest =
@@ -67,7 +68,7 @@ std::string hint_for(const std::string& key, const std::vector<std::string>& key
 
 std::size_t find_key(const Source& source, const ArrayFiles::Entry& entry) {
   const std::vector<std::string>& keys = source.keys();
-  if (keys.empty()) ops::refuse("it holds no arrays");
+  if (keys.empty()) ops::refuse("it holds no arrays; save PyTorch's tensors as safetensors");
   if (!entry.key && keys.size() == 1) return 0;
   if (is_npy(source)) ops::refuse(R"(it is a .npy file, which has no "key")");
   const std::string& key = entry.key ? *entry.key : entry.usual_key;

@@ -25,11 +25,12 @@ struct ControlFields {
 // The document's tasks, or those of one body. Ids and "after" reach no further than that.
 class TaskList {
  public:
-  TaskList(const DagContext& context, std::span<const Value> tasks)
+  TaskList(const DagContext& context, std::span<const Value> tasks, bool is_body = false)
       : context_(context),
         origin_(context.document.origin()),
         graph_(context.graph),
-        tasks_(tasks) {}
+        tasks_(tasks),
+        is_body_(is_body) {}
 
   void read() {
     name_tasks();
@@ -73,8 +74,8 @@ class TaskList {
       if (!found) {
         const std::vector<std::string_view> known(names_.begin(), names_.end());
         fail(origin_, item,
-             fmt::format("{} comes after {}, which is not a task{}", task.subject(), quote(name),
-                         suggestion(name, known)));
+             fmt::format("{} comes after {}, which is not a task{}{}", task.subject(), quote(name),
+                         is_body_ ? " of the same body" : "", suggestion(name, known)));
       }
       positions.push_back(*found);
     }
@@ -114,7 +115,7 @@ class TaskList {
       if (list == nullptr) return {};
       return [this, &is_in_body, &tasks = task.read(field, *list, &Value::as_list)] {
         is_in_body = true;
-        TaskList(context_, tasks).read();
+        TaskList(context_, tasks, true).read();
         is_in_body = false;
       };
     };
@@ -149,6 +150,12 @@ class TaskList {
     std::vector<std::string_view> known{"id", "op", "after", "notify"};
     known.insert(known.end(), needed.begin(), needed.end());
     if (op == "if") known.emplace_back("else");
+    const std::string_view body_field = op == "if" ? "then" : "tasks";
+    for (const std::string_view other : {"tasks", "then", "body", "do"}) {
+      if (other == body_field || task.find(other) == nullptr) continue;
+      task.fail(*task.find(other),
+                fmt::format(R"(the body of {} is called "{}", not "{}")", op, body_field, other));
+    }
     task.allow_only(known);
     for (const std::string_view field : needed) {
       if (task.find(field) != nullptr || (field == "then" && task.find("else") != nullptr))
@@ -219,6 +226,7 @@ class TaskList {
   const DagOrigin& origin_;
   Graph& graph_;
   std::span<const Value> tasks_;
+  bool is_body_;
   std::vector<std::string> names_;
   graph::NameIndex positions_;
 };

@@ -25,6 +25,8 @@ using graph::Task;
 // A loop's length is not known, so its cost is guessed as that of this many rounds.
 constexpr std::int64_t kGuessedRounds = 16;
 constexpr float kRoundUs = 5;
+// A cancel cannot end a recorded round, so the host runs those that are known to take longer.
+constexpr float kMaxRecordedRoundUs = 400'000;
 
 const std::shared_ptr<const Operation>& operation_of(Control::Kind kind) {
   const auto named = [](const char* name) {
@@ -61,6 +63,8 @@ struct Needs {
   std::set<BufferId> writes;
   std::set<TaskId> after;
   float cost_us = kRoundUs;
+  /// The same without inner loops, which a cancel ends by themselves.
+  float unbroken_us = 0;
   bool is_replayable = true;
 };
 
@@ -79,6 +83,9 @@ class Scope {
     Structure& outer = Access::edit(graph_);
     outer.tasks.resize(first_task_);
     outer.controls.resize(first_control_);
+    std::erase_if(outer.outputs, [&](const graph::Output& output) {
+      return is_own(outer, outer.buffer(output.buffer));
+    });
     for (std::size_t i = first_buffer_; i < outer.buffers.size(); ++i) {
       if (!is_own(outer, outer.buffers[i])) continue;
       outer.buffers[i].is_ended = true;
@@ -163,6 +170,8 @@ class Scope {
     task.notify = false;
     needs.is_replayable = needs.is_replayable && graph::why_unrecordable(outer, task).empty();
     needs.cost_us += task.traits.cost_us;
+    if (task.control == kNone || !outer.controls[task.control].is_loop())
+      needs.unbroken_us += task.traits.cost_us;
     for (const TaskId earlier : std::exchange(task.after, {})) {
       if (index_of(earlier) < first_task_) {
         needs.after.insert(earlier);
@@ -228,7 +237,8 @@ TaskId add_control(Graph& owner, Control control, std::initializer_list<const Bo
        .reads = {needs.reads.begin(), needs.reads.end()},
        .writes = {needs.writes.begin(), needs.writes.end()},
        .after = {needs.after.begin(), needs.after.end()},
-       .traits = {.replayable = needs.is_replayable, .cost_us = needs.cost_us * rounds},
+       .traits = {.replayable = needs.is_replayable && needs.unbroken_us <= kMaxRecordedRoundUs,
+                  .cost_us = needs.cost_us * rounds},
        .notify = spec.notify,
        .call = static_cast<std::uint32_t>(structure.calls.size() - 1),
        .control = static_cast<std::uint32_t>(structure.controls.size() - 1)});

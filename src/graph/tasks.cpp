@@ -185,8 +185,9 @@ std::string_view graph::why_unrecordable(const Structure& structure, const Task&
   if (task.notify) return "has notify set";
   if (task.kind == TaskKind::kDevice) {
     if (task.traits.replayable) return "";
-    return task.control == kNone ? "is not declared replayable"
-                                 : "needs the host, for its condition or a task of its body";
+    return task.control == kNone
+               ? "is not declared replayable"
+               : "needs the host, for its condition, a task of its body or long rounds";
   }
   const bool pageable = structure.buffer(task.reads[0]).memory == Memory::kHost ||
                         structure.buffer(task.writes[0]).memory == Memory::kHost;

@@ -148,6 +148,7 @@ Detached Dispatch::launch_chain(std::uint32_t index) {
         } else {
           enqueue(lane, step);
         }
+        if (is_checked(step)) co_await await_verdict(lane, step);
       }
       end_step(lane, step);
     }
@@ -189,8 +190,7 @@ bool Dispatch::should_run(std::uint32_t step) {
   StepRecord& record = reporter_->record(step);
   if (any_failed_.load(std::memory_order_relaxed)) {
     for (const std::uint32_t parent : schedule_.edges[step]) {
-      const TaskState state = reporter_->record(parent).state;
-      if (state != TaskState::kFailed && state != TaskState::kSkipped) continue;
+      if (!reporter_->record(parent).stops_dependents()) continue;
       record.state = TaskState::kSkipped;
       return false;
     }

@@ -73,6 +73,11 @@ class Dispatch final : runtime::Flow::Body {
   /// These two start with the lane's stream idle, and leave it so.
   Async run_rounds(Lane& lane, std::uint32_t step);
   Async run_round(const Lane& lane, std::uint32_t control, std::size_t which);
+  [[nodiscard]] bool is_checked(std::uint32_t step) const {
+    return !setup_.is_round && !schedule_.is_checked.empty() && schedule_.is_checked[step];
+  }
+  /// Waits for such a step. If a task has raised the alarm by then, its dependents are skipped.
+  Async await_verdict(Lane& lane, std::uint32_t step);
   void end_step(Lane& lane, std::uint32_t step);
   void fail(std::uint32_t step);
 

@@ -33,6 +33,15 @@ Async Dispatch::run_rounds(Lane& lane, std::uint32_t step) {
   }
 }
 
+Async Dispatch::await_verdict(Lane& lane, std::uint32_t step) {
+  Completion::Until until = completion_.until(&mark(lane));
+  co_await until;
+  co_await services_.workers.become_worker();
+  if (device::load_word(setup_.instance->signals().alarm) == 0) co_return;
+  reporter_->record(step).has_met_alarm = true;
+  any_failed_ = true;
+}
+
 Async Dispatch::run_round(const Lane& lane, std::uint32_t control, std::size_t which) {
   const Instance::Armed& armed = setup_.armed->bodies[control][which];
   const auto others =

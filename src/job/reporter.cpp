@@ -171,7 +171,8 @@ void Reporter::close(const std::optional<Error>& fault, JobResult& result) {
                                                         &StepRecord::state) != records_.end())) {
     result.state = JobState::kCancelled;
   }
-  if (result.state != JobState::kDone) {
+  if (result.state != JobState::kDone ||
+      std::ranges::any_of(records_, &StepRecord::has_met_alarm)) {
     result.task_states.resize(structure_.as_written().tasks.size());
     for (std::uint32_t step = 0; step < records_.size(); ++step) {
       for (const std::uint32_t task : original_tasks(step)) {

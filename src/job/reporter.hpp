@@ -12,6 +12,11 @@ struct StepRecord {
   /// kDone here means launched.
   TaskState state = TaskState::kCancelled;
   std::int8_t worker = -1;
+  bool has_met_alarm = false;
+
+  [[nodiscard]] bool stops_dependents() const noexcept {
+    return state == TaskState::kFailed || state == TaskState::kSkipped || has_met_alarm;
+  }
 };
 
 /// Turns "this stream has got this far" into task events, each after those that it depends on.

@@ -1,5 +1,6 @@
 #include "job/run.hpp"
 
+#include <algorithm>
 #include <thread>
 
 #include "graph/alarm.hpp"
@@ -263,6 +264,8 @@ Async Run::launch(JobResult& result) {
       result.warnings.push_back(std::string("not traced: ") + error.what());
     }
   }
+  if (result.state == JobState::kCancelled && !tracer)
+    plan_.report_unfinished(approach_, runtime::Microseconds(result.elapsed).count());
   if (result.state != JobState::kDone || tracer) co_return;
 
   runtime::Microseconds elapsed = result.elapsed;
@@ -281,7 +284,9 @@ void Run::check_alarm(JobResult& result) {
   if (mark == 0) return;
   result.state = JobState::kFailed;
   if (!result.error) result.error = graph::alarm_error(form().structure(), mark);
-  result.task_states.assign(plan_.structure().tasks.size(), TaskState::kFailed);
+  // Any task that ran may have used what the failed one left.
+  result.task_states.resize(plan_.structure().tasks.size(), TaskState::kDone);
+  std::ranges::replace(result.task_states, TaskState::kDone, TaskState::kFailed);
 }
 
 Workers::Hop Run::leave_caller() {

@@ -55,26 +55,40 @@ Stages binary_stages(PointWork work, const OpCall& call, std::int64_t option = 0
   return {{std::move(stage)}};
 }
 
+// A number is compared as the buffer would hold it.
+OpCall with_rounded_number(OpCall call) {
+  const DType dtype = binary_dtype({}, call);
+  if (dtype != DType::kFloat16 && dtype != DType::kBFloat16) return call;
+  for (OpCall::Input& input : call.inputs) {
+    if (std::holds_alternative<TensorType>(input)) continue;
+    input = Array(TensorType{{}, dtype},
+                  std::make_shared<std::uint64_t>(bytes_of(dtype, number_of(input))))
+                .at(0);
+  }
+  return call;
+}
+
 // `formula_op` takes the inputs in turn, or swapped if `order` has kAbove and not kBelow.
 Operation comparison(const char* name, const char* formula_op, int order) {
   const auto formula = [=](const OpCall& call) {
     Pointwise result({.type = call.outputs[0]});
-    std::vector<Argument> arguments = read_inputs(result, call);
+    std::vector<Argument> arguments = read_inputs(result, with_rounded_number(call));
     if ((order & (kernels::kAbove | kernels::kBelow)) == kernels::kAbove) {
       std::ranges::reverse(arguments);
     }
     result.apply(formula_op, binary_dtype(name, call), std::move(arguments));
     return result;
   };
-  return staged(
-      {.name = name,
-       .infer =
-           [=](const OpCall& call) {
-             binary_dtype(name, call);
-             return broadcast_to(name, call, DType::kBool);
-           },
-       .pointwise = formula},
-      [=](const OpCall& call) { return binary_stages(PointWork::kCompare, call, order); });
+  return staged({.name = name,
+                 .infer =
+                     [=](const OpCall& call) {
+                       binary_dtype(name, call);
+                       return broadcast_to(name, call, DType::kBool);
+                     },
+                 .pointwise = formula},
+                [=](const OpCall& call) {
+                  return binary_stages(PointWork::kCompare, with_rounded_number(call), order);
+                });
 }
 
 Argument truth_of(Pointwise& formula, const Argument& argument) {

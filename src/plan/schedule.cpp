@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "graph/tasks.hpp"
 #include "launcher/text.hpp"
@@ -37,6 +38,22 @@ PlacementRule rule_of(Variant variant) {
   return nullptr;
 }
 
+// Schedule::is_checked, by task.
+std::vector<bool> checked_tasks(const graph::Structure& structure, const Dag& dag) {
+  if (structure.controls.empty()) return {};
+  const auto is_callers = [&](BufferId id) {
+    return structure.buffer(structure.buffer(id).root).storage == graph::Storage::kExternal;
+  };
+  std::vector<bool> precedes_write(dag.size());
+  for (std::uint32_t task = dag.size(); task-- > 0;) {
+    if (precedes_write[task] || std::ranges::any_of(structure.tasks[task].writes, is_callers)) {
+      for (const std::uint32_t parent : dag.edges()[task]) precedes_write[parent] = true;
+    }
+    precedes_write[task] = precedes_write[task] && structure.tasks[task].control != kNone;
+  }
+  return precedes_write;
+}
+
 void schedule_tasks(Schedule& schedule, const Dag& dag, std::span<const Weight> weights) {
   for (std::uint32_t task = 0; task < dag.size(); ++task) schedule.members.add_row({&task, 1});
   schedule.edges = dag.edges();
@@ -50,7 +67,20 @@ void schedule_segments(Schedule& schedule, const graph::Structure& structure, co
   for (std::size_t task = 0; task < loose.size(); ++task) {
     loose[task] = !why_loose(structure, structure.tasks[task], opens_bodies).empty();
   }
-  Condensed steps = condense(dag, weights, loose);
+  // Past the limit of steps by themselves, a write may share a recording with what it comes after.
+  std::vector<bool> alone = loose;
+  auto count = static_cast<std::size_t>(std::ranges::count(loose, true));
+  for (std::size_t task = schedule.is_checked.size(); task-- > 0 && count < kMaxLooseItems;) {
+    if (!schedule.is_checked[task] || alone[task]) continue;
+    alone[task] = true;
+    ++count;
+  }
+  Condensed steps = condense(dag, weights, alone);
+  if (!schedule.is_checked.empty()) {
+    const std::vector<bool> by_task = std::exchange(schedule.is_checked, {});
+    for (std::uint32_t step = 0; step < steps.dag.size(); ++step)
+      schedule.is_checked.push_back(by_task[steps.members[step].front()]);
+  }
   schedule.segments.resize(steps.dag.size());
   for (std::uint32_t step = 0; step < steps.dag.size(); ++step) {
     if (loose[steps.members[step].front()]) continue;
@@ -65,6 +95,7 @@ void schedule_segments(Schedule& schedule, const graph::Structure& structure, co
 
 bool is_brief(const Schedule& schedule, const graph::Structure& structure) {
   if (schedule.plan.chains.size() > 1 || schedule.members.rows() > kMaxBriefSteps) return false;
+  if (std::ranges::count(schedule.is_checked, true) != 0) return false;
   for (std::uint32_t step = 0; step < schedule.members.rows(); ++step) {
     const graph::Task& task = structure.tasks[schedule.members[step].front()];
     if (!schedule.is_replayed(step) &&
@@ -119,7 +150,7 @@ Replayability check_replay(const graph::Structure& structure, bool opens_bodies)
 
 Schedule make_schedule(Variant variant, const graph::Structure& structure, const Dag& dag,
                        std::span<const Weight> weights, bool opens_bodies) {
-  Schedule schedule{.variant = variant};
+  Schedule schedule{.variant = variant, .is_checked = checked_tasks(structure, dag)};
   if (mode_of(variant) == Mode::kReplay) {
     schedule_segments(schedule, structure, dag, weights, opens_bodies);
   } else {

@@ -42,6 +42,9 @@ struct Schedule {
   Adjacency edges;
   std::vector<Weight> weights;
   Plan plan;
+  /// By step: it is a loop or a branch that a write to the caller's memory comes after. The host
+  /// waits to see that it has not been cut short. Empty if none is.
+  std::vector<bool> is_checked;
   /// It is one short chain, of tasks that only enqueue: any thread can afford to launch it.
   bool is_brief = false;
 

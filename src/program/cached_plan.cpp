@@ -102,6 +102,12 @@ void CachedPlan::report(const Approach& approach, double elapsed_us,
   tuner_.report(approach.choice, elapsed_us);
 }
 
+void CachedPlan::report_unfinished(const Approach& approach, double elapsed_us) {
+  if (!approach.is_timed()) return;
+  const std::scoped_lock lock(mutex_);
+  tuner_.report_unfinished(approach.choice, elapsed_us);
+}
+
 void CachedPlan::report_failed_recording(const Approach& approach, const std::string& note) {
   approach.form->report_failed_recording(note);
   const tune::VariantSet pointless = approach.form->pointless_variants();

@@ -85,6 +85,7 @@ class CachedPlan {
   Form* switch_to(Form& form) noexcept;
   /// See Form.
   void report(const Approach& approach, double elapsed_us, std::span<const float> task_times_us);
+  void report_unfinished(const Approach& approach, double elapsed_us);
   void report_failed_recording(const Approach& approach, const std::string& note);
 
   /// Calls `use` with the tuner, under the lock.

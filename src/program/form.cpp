@@ -242,11 +242,12 @@ tune::VariantSet Form::pointless_variants() {
   const bool is_one_line =
       schedules_[static_cast<std::size_t>(Variant::kThreads)]->stream_count == 1;
   tune::VariantSet pointless;
+  // The host can take a hundred times as long over a loop's rounds.
+  const bool only_replays = replay_.possible && has_recordable_loop_;
   for (const Variant variant : plan::kAllVariants) {
     pointless[static_cast<std::size_t>(variant)] =
         (is_one_line && variant != Variant::kSerial && variant != Variant::kReplay) ||
-        (mode_of(variant) == Mode::kReplay ? !replay_.possible
-                                           : replay_.possible && has_recordable_loop_);
+        (mode_of(variant) == Mode::kReplay ? !replay_.possible : only_replays);
   }
   return pointless;
 }
@@ -257,7 +258,7 @@ void Form::report_failed_recording(const std::string& note) {
 }
 
 bool Form::wants_profile() const noexcept {
-  return evidence_ != Evidence::kProfile && dag_.path_count() > 1 &&
+  return evidence_ != Evidence::kProfile && !has_recordable_loop_ && dag_.path_count() > 1 &&
          dag_.size() <= kMaxProfiledTasks;
 }
 

@@ -88,6 +88,17 @@ Tuner::Choice Tuner::search_forms(bool can_replay) {
   return within(*kept_, can_replay);
 }
 
+void Tuner::report_unfinished(const Choice& choice, double elapsed_us) {
+  const auto is_faster = [&](const auto& entry) {
+    return std::ranges::any_of(plan::kAllVariants, [&](Variant other) {
+      return (entry.first != choice.form || other != choice.variant) &&
+             entry.second.score(other) < elapsed_us;
+    });
+  };
+  if (choice.purpose == Purpose::kTrial && std::ranges::any_of(searches_, is_faster))
+    report(choice, elapsed_us);
+}
+
 void Tuner::report(const Choice& choice, double elapsed_us) {
   if (choice.is_after_recall != has_recalled_) return;
   VariantSearch& search = searches_[choice.form];

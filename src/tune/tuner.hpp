@@ -53,6 +53,9 @@ class Tuner {
   /// Asking again changes nothing. Until the form that it needs is added, it is the one as written.
   Choice next(Fusion fusion, bool can_replay);
   void report(const Choice& choice, double elapsed_us);
+  /// For a run that was cancelled after that long. A trial that was behind by then has lost, or a
+  /// timeout that only it meets would have it tried for ever.
+  void report_unfinished(const Choice& choice, double elapsed_us);
   /// A form could not be built, or a run of one failed before it was settled on. The graph as
   /// written is kept.
   void give_up_forms();

@@ -88,7 +88,7 @@ void VariantSearch::report(Variant variant, double elapsed_us) {
 
 void VariantSearch::rule_out(VariantSet variants) {
   choices_ = {};
-  ruled_out_ |= variants.reset(index(Variant::kSerial));
+  ruled_out_ |= variants;
 }
 
 Variant VariantSearch::nearest(Variant variant) const {

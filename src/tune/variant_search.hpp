@@ -37,7 +37,7 @@ class VariantSearch {
   /// A run that cannot be replayed, because its addresses are new, passes false.
   [[nodiscard]] Choice next(bool can_replay) const;
   void report(Variant variant, double elapsed_us);
-  /// For variants that cannot work, or are the same as another. kSerial always stays.
+  /// For variants that cannot work, or are the same as another. If none is left, it is kSerial.
   void rule_out(VariantSet variants);
 
   /// The variant, or the most like it of those that are not ruled out.

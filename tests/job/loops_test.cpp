@@ -94,6 +94,7 @@ TEST_P(Loops, AutoReplaysALoopFromItsFirstRunAndSettles) {
   EXPECT_TRUE(eventually([&] {
     const JobResult result = launcher().run(program);
     EXPECT_EQ(result.output("odd").at(0), 41);
+    EXPECT_EQ(result.mode, Mode::kReplay);
     return result.settled;
   }));
 }
@@ -171,6 +172,56 @@ TEST_P(Loops, AnIndexOutOfRangeEndsTheLoopAndNamesItsTask) {
         R"(task "look" in "scan" failed: an index in "at" is out of range for float32[4])");
     EXPECT_LT(result.loops.at(0).rounds, 200'000);
   }
+}
+
+TEST_P(Loops, OneThatIsCutShortLeavesTheCallersMemoryAsItWas) {
+  for (const Mode mode : kAllModes) {
+    for (const std::string_view cause : {"limit", "index", "cancel", "none"}) {
+      SCOPED_TRACE(::testing::Message() << cause << " in " << to_string(mode));
+      const std::shared_ptr<void> kept = launcher().allocate(sizeof(std::int64_t), Memory::kPinned);
+      auto* value = static_cast<std::int64_t*>(kept.get());
+      *value = -1;
+      Builder b;
+      const BufferId count = b.number(0);
+      const BufferId go = b.number(1);
+      const BufferId table = b.graph.buffer({cause == "index" ? 2 : 9000});
+      const Body step = [&] {
+        b.set(count, "add", {count, 1});
+        b.graph.op("take", {table, count});
+        b.graph.add_op({.op = "delay", .fields = {{"us", 1000}}});
+        b.set(go, "sub", {count, cause == "cancel" ? 5000 : 5});
+      };
+      b.graph.add_while(go, cause == "limit" ? 3 : 5000, step);
+      const BufferId out =
+          b.graph.add_buffer({{}, {{}, DType::kInt64}, External{value}, Memory::kPinned});
+      b.graph.download(b.graph.op("mul", {count, 2}), out);
+      const Job job = launcher().submit(b.graph, {.mode = mode});
+      if (cause == "cancel") {
+        ASSERT_TRUE(eventually([&] { return !job.running_loops().empty(); }));
+        job.cancel();
+      }
+      const JobResult result = job.wait();
+      EXPECT_EQ(*value, cause == "none" ? 10 : -1);
+      if (cause == "none") continue;
+      EXPECT_EQ(result.task_states.back(),
+                cause == "cancel" ? TaskState::kCancelled : TaskState::kSkipped);
+    }
+  }
+}
+
+TEST_P(Loops, ACancelEndsALongRound) {
+  Builder b;
+  b.graph.add_repeat(1, [&] {
+    const BufferId count = b.number(0, "count");
+    for (int i = 0; i < 40; ++i) {
+      b.graph.add_op({.op = "delay", .in = {count}, .fields = {{"us", 100'000}}});
+      b.set(count, "add", {count, 1});
+    }
+  });
+  const Job job = launcher().submit(b.graph, {.mode = Mode::kReplay});
+  ASSERT_TRUE(eventually([&] { return !job.running_loops().empty(); }));
+  job.cancel();
+  EXPECT_EQ(job.wait().state, JobState::kCancelled);
 }
 
 TEST_P(Loops, TheBranchesOfABodyOverlap) {

@@ -192,3 +192,14 @@ def test_a_named_buffer_is_stored_bound_replaced_and_fetched(tmp_path):
         np.testing.assert_array_equal(fetched(), ARRAYS["bool"], strict=True)
         assert 'did you mean "kept"?' in ask("fetch", "kep", "kept.npy")[1]["message"]
         assert ask("fetch", "kept", "absent/kept.npy")[1]["code"] == "io_error"
+        for name in ("in.npz", "w.safetensors:key"):
+            assert "writes a .npy file" in ask("fetch", "kept", name)[1]["message"]
+        assert set(np.load(tmp_path / "in.npz")) == set(ARRAYS)
+
+        dag["buffers"]["go"] = {"data": True}
+        dag["tasks"] = [{"op": "while", "condition": "go", "max_rounds": 2, "tasks": dag["tasks"]}]
+        assert ask("store", "kept", "in.npz:int8", "--dtype", "float32", "--replace")[0] == 0
+        assert ask("submit", "-", "--bind", "sum=kept", "--input", "x=in.npz:int64")[0] == 1
+        assert "--accept-partial" in ask("fetch", "kept", "kept.npy")[1]["message"]
+        assert ask("fetch", "kept", "kept.npy", "--accept-partial")[0] == 0
+        np.testing.assert_array_equal(fetched(), 3 * ARRAYS["int8"])

@@ -139,3 +139,22 @@ def test_gpt2_gives_the_tokens_of_transformers():
     )
     command = [sys.executable, EXAMPLES / "gpt2.py", prompt, "--tokens", "8"]
     assert subprocess.check_output(command, text=True) == tokenizer.decode(tokens[0]) + "\n"
+
+
+def test_mistakes_with_bodies_in_python_are_named():
+    graph, made = launcher.Graph(), []
+    x = graph.buffer([], name="x")
+    graph.repeat(2, lambda: made.append(graph.op("add", x, 1)))
+    mistakes = {
+        "write it to an earlier buffer with out=": lambda: graph.output(made[0]),
+        "times is a whole number": lambda: graph.repeat(1e3, lambda: None),
+        "a body is a function": lambda: graph.repeat(1, "x"),
+        r"known by its name, not as \[0, 1\]": lambda: graph.op("take", x, [0, 1]),
+        "cannot be an output": lambda: graph.repeat(1, lambda: graph.output(graph.op("neg", x))),
+    }
+    for message, mistake in mistakes.items():
+        with pytest.raises(launcher.Error, match=message):
+            mistake()
+    graph.branch(x, None, lambda: graph.op("add", x, 5, out=x))
+    graph.output(x)
+    assert dict(launcher.Launcher("cpu").run(graph).outputs) == {"x": 5}

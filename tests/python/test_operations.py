@@ -302,3 +302,14 @@ def test_a_negative_power_of_an_integer_fails_the_job(each_engine):
     cases.add(0, "pow", 2, np.array([1, -1]))
     with pytest.raises(launcher.Error, match="cannot be raised to a negative power"):
         cases.check(each_engine)
+
+
+@pytest.mark.parametrize("fusion", ["off", "on"])
+@pytest.mark.parametrize(("dtype", "number"), [("float16", 0.1), ("bfloat16", -1e9)])
+def test_a_number_is_compared_as_the_buffer_would_hold_it(each_engine, fusion, dtype, number):
+    graph = launcher.Graph()
+    held = graph.op("neg", graph.buffer([2], dtype, fill=-number))
+    for op in ("equal", "less", "greater"):
+        graph.output(graph.op(op, held, number), op)
+    result = each_engine.run(graph, fusion=fusion)
+    assert [result[op].any() for op in ("equal", "less", "greater")] == [True, False, False]

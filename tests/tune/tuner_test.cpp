@@ -44,6 +44,22 @@ double mixed_us(PassSet form, Variant variant, int /*run*/) {
   return time_us * std::pow(0.9, std::popcount(form & ~4U));
 }
 
+TEST(Tuner, ATrialThatNeverFinishesInTimeLoses) {
+  Tuner tuner({});
+  Tuner::Choice choice = tuner.next(Fusion::kOff, true);
+  for (int run = 0; run < 100 && !choice.settled; ++run) {
+    tuner.report_unfinished(choice, 1);  // An early cancel says nothing.
+    if (choice.variant == Variant::kSerial) {
+      tuner.report_unfinished(choice, 2e6);
+    } else {
+      tuner.report(choice, choice.variant == Variant::kReplay ? 1e4 : 2e4);
+    }
+    choice = tuner.next(Fusion::kOff, true);
+  }
+  EXPECT_TRUE(choice.settled);
+  EXPECT_EQ(choice.variant, Variant::kReplay);
+}
+
 TEST(Tuner, KeepsWhicheverIsFastestDespiteColdRunsAndAHiccup) {
   for (const Variant fastest : plan::kAllVariants) {
     Bench bench{[&](PassSet, Variant variant, int run) {

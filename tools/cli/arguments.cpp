@@ -298,6 +298,8 @@ std::variant<ControlArguments, ExitStatus> parse_control_arguments(int argc, cha
   CLI::App& fetch = add(Command::kFetch, "fetch", "Save a named buffer as a .npy file");
   fetch.add_option("NAME", arguments.name, "From store or status")->type_name("")->required();
   fetch.add_option("FILE", arguments.file, "Where to save it")->type_name("")->required();
+  fetch.add_flag("--accept-partial", arguments.settings.accept_partial,
+                 "Take it as it is, even if a failed job left it half written");
   add_query_options(fetch, arguments);
 
   CLI::App& release = add(Command::kRelease, "release", "Free a named buffer in the daemon");

@@ -210,7 +210,8 @@ ExitStatus store(const ControlArguments& arguments) {
 }
 
 ExitStatus fetch(const ControlArguments& arguments) {
-  const ipc::FetchRequest request{arguments.name, fs::absolute(arguments.file), own_umask()};
+  const ipc::FetchRequest request{arguments.name, fs::absolute(arguments.file), own_umask(),
+                                  arguments.settings.accept_partial};
   require_shared_meaning(request.file);
   ipc::Client client = connect(arguments);
   return ask(client, request, arguments.json,
