@@ -1,6 +1,7 @@
 // What is fused and what is not, and the source that comes of it. None of this needs a device.
 #include <gmock/gmock.h>
 
+#include <map>
 #include <set>
 #include <thread>
 
@@ -12,7 +13,7 @@
 #include "ops/files.hpp"
 #include "passes/fuse/fuse.hpp"
 #include "passes/fuse/groups.hpp"
-#include "passes/random_graphs.hpp"
+#include "passes/random_sums.hpp"
 #include "support/errors.hpp"
 
 namespace launcher::testing {
@@ -242,6 +243,30 @@ TEST(Source, OfRandomGraphsCompiles) {
     SCOPED_TRACE(fmt::format("seed {}", seed));
     expect_to_compile(RandomOperations(seed, seed == 0 ? kFewRows : kManyRows, false).graph);
     expect_to_compile(RandomViews(seed, seed == 0 ? kFewRows : kManyRows).graph);
+  }
+}
+
+TEST(Source, OfProductsAndRowsCompilesForCardsBeforeHopperToo) {
+  using passes::fuse::Around;
+  for (const Around around : {Around::kProducts, Around::kConvolutions, Around::kRows}) {
+    // One kernel for each type of result.
+    std::map<DType, codegen::Kernel> kernels;
+    for (unsigned seed = 0; seed < 40; ++seed) {
+      const auto structure = graph::Access::structure(RandomSums(seed).graph);
+      for (const passes::fuse::Group& group :
+           passes::fuse::find_groups(*structure, graph::infer_edges(*structure), nullptr, around)) {
+        if (!group.writes.empty())
+          kernels.emplace(structure->buffer(group.writes[0]).type.dtype, group.kernel);
+      }
+    }
+    EXPECT_GE(kernels.size(), 2U);
+    for (const auto& [dtype, kernel] : kernels) {
+      for (const int architecture : {75, 80, 90}) {
+        const std::string source = codegen::generate_source(kernel, 1, architecture >= 80).text;
+        EXPECT_THAT(codegen::compile(source, architecture, disk::Cache({}, "fused")),
+                    ::testing::StartsWith("\177ELF"));
+      }
+    }
   }
 }
 
