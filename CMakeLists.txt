@@ -1,5 +1,12 @@
 cmake_minimum_required(VERSION 3.25)
-project(launcher VERSION 0.1.0 LANGUAGES CXX)
+project(launcher VERSION 0.1.0 LANGUAGES NONE)
+include(CheckLanguage)
+check_language(CXX)
+if(NOT CMAKE_CXX_COMPILER)
+  unset(CMAKE_CXX_COMPILER CACHE)
+  message(FATAL_ERROR "There is no C++ compiler. On Debian and Ubuntu, run:\n  sudo apt install g++")
+endif()
+enable_language(CXX)
 
 option(LAUNCHER_BUILD_TESTS "Build the test suites" ${PROJECT_IS_TOP_LEVEL})
 option(LAUNCHER_BUILD_EXAMPLES "Build the examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
@@ -19,12 +26,15 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
+find_package(Threads REQUIRED)
+include(cmake/Needs.cmake)
+if(missing_packages)
+  list(JOIN missing_packages " " missing_packages)
+  message(FATAL_ERROR "Some libraries are missing. On Debian and Ubuntu, run:\n"
+                      "  sudo apt install ${missing_packages}")
+endif()
 include(cmake/Cuda.cmake)
 include(cmake/Targets.cmake)
-
-find_package(Threads REQUIRED)
-find_package(TBB 2021.5 REQUIRED)
-find_package(fmt REQUIRED)
 
 if(LAUNCHER_SANITIZE)
   launcher_precompile(launcher_precompiled)
@@ -41,7 +51,6 @@ launcher_flags(launcher)
 
 if(LAUNCHER_BUILD_TESTS)
   enable_testing()
-  find_package(GTest REQUIRED)
 endif()
 
 foreach(folder IN ITEMS src/graph src/plan src/device src/disk kernels src/ops src/codegen src/passes

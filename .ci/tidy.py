@@ -63,6 +63,9 @@ def main(scratch: Path) -> int:
     clang_tidy, build, *files = sys.argv[1:]
     listed = json.loads(Path(build, "compile_commands.json").read_text())
     entries = {Path(entry["directory"], entry["file"]).resolve(): entry for entry in listed}
+    for unit in [path for path in entries if path.parent.name == "Unity"]:
+        for source in re.findall(r'#include "(.+)"', unit.read_text()):
+            entries[Path(source).resolve()] = entries[unit]
     if not files:
         files = subprocess.check_output(["git", "ls-files", "*.cpp", "*.cu"], text=True).split()
     for_tests = precompile(clang_tidy, scratch / "tests.pch", "-DLAUNCHER_PRECOMPILE_TESTS")

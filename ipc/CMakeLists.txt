@@ -1,7 +1,3 @@
-find_package(Boost 1.74 CONFIG REQUIRED)
-find_package(nlohmann_json 3.11 REQUIRED)
-find_package(spdlog REQUIRED)
-
 function(launcher_ipc_library name)
   add_library(${name} STATIC ${ARGN})
   target_include_directories(${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>

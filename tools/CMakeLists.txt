@@ -1,5 +1,3 @@
-find_package(CLI11 2.1 REQUIRED)
-
 # Both programs' options are parsed in one file, because CLI11 is slow to compile.
 add_library(launcher_cli STATIC cli/arguments.cpp cli/engine.cpp)
 target_link_libraries(launcher_cli PUBLIC launcher_protocol fmt::fmt PRIVATE CLI11::CLI11)

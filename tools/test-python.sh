@@ -2,6 +2,8 @@
 set -euo pipefail
 # shellcheck source=tools/setup/setup.sh
 source "$(dirname -- "$(readlink -f -- "$0")")/setup/setup.sh"
+# shellcheck source=tools/setup/python.sh
+source "$root/tools/setup/python.sh"
 
 if [[ ${1:-} == -h || ${1:-} == --help ]]; then
   cat <<END
@@ -13,24 +15,25 @@ END
   exit
 fi
 
-python=${LAUNCHER_PYTHON:-$build/venv/bin/python}
-has_packages() { "$python" -c 'import nanobind, numpy, pytest, torch, transformers' 2>/dev/null; }
+# Many tests start a Python, which would otherwise compile PyTorch each time.
+unset PYTHONDONTWRITEBYTECODE
+export PYTHONPYCACHEPREFIX=$build/bytecode
 
+python=${LAUNCHER_PYTHON:-$build/venv/bin/python}
 if [[ -n ${LAUNCHER_PYTHON:-} ]]; then
   python=$(command -v "$python") || fail "LAUNCHER_PYTHON names no program"
-  has_packages || fail "$python lacks one of nanobind, numpy, pytest, torch and transformers"
-elif ! has_packages; then
+  has_test_packages "$python" ||
+    fail "$python lacks one of nanobind, numpy, pytest, torch and transformers"
+else
   install_programs
   python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
-  say "installing PyTorch and the test tools in $build/venv"
-  python3 -m venv "$build/venv"
-  "$python" -m pip install -q --no-compile jsonschema 'nanobind>=3.1' numpy pytest 'torch==2.11.*' \
-    transformers >&2
+  make_test_venv python3 "$build/venv" "${torch_releases[-1]}"
 fi
 headers=$("$python" -c 'import sysconfig; print(sysconfig.get_path("include"))')
 [[ -f $headers/Python.h ]] || install_packages python3-dev
 
-cmake_options+=(-DLAUNCHER_BUILD_PYTHON=ON "-DPython_EXECUTABLE=$python")
+# The last build may have been for another interpreter.
+cmake_options+=("-UNB_*" "-U_Python_*" -Unanobind_DIR -DLAUNCHER_BUILD_PYTHON=ON "-DPython_EXECUTABLE=$python")
 set_up
 build_targets launcher_python launcherd launcherctl
 

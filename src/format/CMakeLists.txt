@@ -1,9 +1,3 @@
-find_package(nlohmann_json 3.11 REQUIRED)
-include(${PROJECT_SOURCE_DIR}/cmake/Zip.cmake)
-if(NOT TARGET launcher_zip)
-  message(FATAL_ERROR "libzip was not found; on Debian and Ubuntu, install libzip-dev")
-endif()
-
 launcher_layer(format array_files.cpp array_guard.cpp atomic_file.cpp buffers.cpp dag.cpp dag_file.cpp
                       dag_guard.cpp elements.cpp encoding.cpp json.cpp json_parts.cpp kernel_task.cpp
                       npy_header.cpp npy_load.cpp npy_save.cpp npz.cpp order.cpp safetensors.cpp

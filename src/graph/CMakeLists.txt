@@ -1,5 +1,3 @@
-find_package(Boost 1.74 CONFIG REQUIRED)
-
 launcher_layer(graph adjacency.cpp alarm.cpp array.cpp buffers.cpp control.cpp edges.cpp error.cpp
                      inspect.cpp meaning.cpp numbers.cpp registry.cpp strides.cpp structure.cpp
                      task.cpp tasks.cpp text.cpp value.cpp)

@@ -1,5 +1,3 @@
-find_package(Eigen3 3.4 REQUIRED NO_MODULE)
-
 launcher_layer(ops
   builtins.cpp call.cpp contents.cpp delay.cpp formula.cpp geometry.cpp indexing.cpp input_file.cpp
   logic.cpp matmul.cpp matmul_cpu.cpp norm.cpp plugin.cpp points.cpp pointwise.cpp rearrange.cpp

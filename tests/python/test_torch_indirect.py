@@ -1,5 +1,6 @@
 """State that a call reaches with no instruction of its own: through descriptors, caches, hashes."""
 
+import contextvars
 import functools
 import random
 import sys
@@ -10,6 +11,8 @@ import pytest
 import torch
 from torch import nn
 from torch_support import assert_same_runs
+
+from launcher.torch import parallelize
 
 
 @pytest.fixture
@@ -183,3 +186,27 @@ def test_a_debugger_that_comes_later_sees_every_call(device, options):
             yield seen.count("forward")
 
     assert_same_runs(program, **options)
+
+
+def test_a_copy_of_the_context_is_not_taken_for_a_constant(device, options):
+    def program(wrap):
+        fast = wrap(lambda x: x * len(contextvars.copy_context()))
+        context, variable = contextvars.Context(), contextvars.ContextVar("variable")
+        for call in range(100):
+            if call == 5:
+                context.run(variable.set, 1)
+            yield context.run(fast, torch.ones(2, device=device))
+
+    assert_same_runs(program, **options)
+
+
+@pytest.mark.skipif(not hasattr(sys, "monitoring"), reason="this Python has no sys.monitoring")
+def test_a_debugger_on_sys_monitoring_gets_no_replay(device):
+    fast, x = parallelize(Stack().to(device), mode="serial"), torch.ones(2, 4, device=device)
+    replays = [(fast(x), fast.stats.replayed)[1] for _ in range(3)]
+    sys.monitoring.use_tool_id(sys.monitoring.DEBUGGER_ID, "a debugger")
+    try:
+        fast(x)
+    finally:
+        sys.monitoring.free_tool_id(sys.monitoring.DEBUGGER_ID)
+    assert fast.stats.replayed == replays[-1] > 0

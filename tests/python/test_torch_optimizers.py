@@ -178,3 +178,13 @@ def test_an_update_function_that_the_user_has_replaced(device, monkeypatch):
     for _ in range(6):
         fast(torch.ones(3, device=device))
     assert len(calls) == 6
+
+
+def test_a_step_replays_after_torch_compile_has_wrapped_the_optimizers(device):
+    torch.compile(lambda x: x + 1, backend="eager")(torch.ones(1))
+    parameter = nn.Parameter(torch.ones(3, device=device))
+    parameter.grad = torch.ones_like(parameter)
+    step = parallelize(AdamW([parameter]).step, mode="serial")
+    for _ in range(6):
+        step()
+    assert step.stats.replayed > 0

@@ -216,6 +216,7 @@ def test_a_generator_of_the_functions_own_is_not_frozen(make):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this PyTorch has no torch.jit.script")
 def test_a_scripted_module_follows_eval():
     model = torch.jit.script(nn.Dropout(1.0))
     fast = parallelize(model)

@@ -398,9 +398,3 @@ def test_a_dropped_function_frees_its_temporaries(gpu):
     while torch.cuda.memory_allocated() >= before + x.nbytes:
         assert time.monotonic() < deadline
         time.sleep(0.001)
-
-
-def test_another_pytorch_gets_a_message(monkeypatch):
-    monkeypatch.setattr(torch, "__version__", "9.0.0")
-    with pytest.raises(ImportError, match=r"built for PyTorch 2\.11.*but 9\.0\.0 is installed"):
-        sys.modules["launcher.torch.compat.build"].require_matching_torch()

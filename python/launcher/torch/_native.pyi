@@ -12,11 +12,13 @@ _R = TypeVar("_R")
 # Gates: see compat/gates.py.
 
 def install_gates(
-    trusted_files: Sequence[str], trusted_packages: Sequence[str], dlpack_table: object, /
+    trusted_files: Sequence[str], trusted_packages: Sequence[str], dlpack_tables: list[object], /
 ) -> None: ...
 def add_gate(native: object, role: int, cause: str, /) -> bool:
     """False if it is no C function, method or field."""
 
+def go_around_python(name: str, key: str, set_python: Callable[[bool], None], /) -> None: ...
+def gate_data(descriptor: object, /) -> None: ...
 def gate_calls_of(kind: type, /) -> None:
     """Gates every call of an instance."""
 

@@ -1,8 +1,10 @@
 """The public names. Importing them imports PyTorch."""
 
-from launcher.torch.compat.build import require_matching_torch
+import sys
 
-require_matching_torch()
+from launcher.torch.compat.build import folder_of_extension
+
+sys.modules["launcher.torch"].__path__.append(str(folder_of_extension()))
 
 from launcher.torch.calls.ambient import Enabled, enabled  # noqa: E402
 from launcher.torch.calls.check import MismatchError  # noqa: E402

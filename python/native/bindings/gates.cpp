@@ -14,7 +14,9 @@
 #include "bindings/tensor_caster.hpp"
 #include "launcher/capture.hpp"
 #include "launcher/error.hpp"
+#include "torch/autograd/originals.hpp"
 #include "torch/calls/backward.hpp"
+#include "torch/compat/kernels.hpp"
 #include "torch/operators/exposure.hpp"
 #include "torch/operators/foreign.hpp"
 
@@ -37,6 +39,8 @@ enum class Role : std::uint8_t {
   kClosesPool,
   kBackward,
   kRegisters,
+  kWritesUnseen,
+  kMakesAliases,
 };
 
 // Every kind of C function that Python calls takes at most four words, in registers.
@@ -67,7 +71,7 @@ struct Gates {
   std::vector<std::string> trusted_files;
   std::vector<std::string> trusted_packages;
   ternaryfunc call_builtin = nullptr;
-  DLPackExchangeAPI exchange{};
+  std::array<DLPackExchangeAPI, 2> exchanges{};
   int open_pools = 0;
 };
 
@@ -89,11 +93,27 @@ bool may_caller_keep_address() {
   return std::ranges::find(trusted, name.substr(0, name.find('.'))) == trusted.end();
 }
 
+c10::Storage storage_in(PyObject* object) {
+  if (THPStorage_Check(object)) return THPStorage_Unpack(object);
+  const bool has_one = THPVariable_Check(object) && THPVariable_Unpack(object).has_storage();
+  return has_one ? THPVariable_Unpack(object).storage() : c10::Storage();
+}
+
+void preserve(PyObject* object) {
+  if (const c10::Storage storage = storage_in(object)) pytorch::Originals::preserve(storage);
+}
+
+bool is_plain_tensor(PyObject* object) {
+  return THPVariable_Check(object) && pytorch::is_plain(THPVariable_Unpack(object));
+}
+
+void note_alias(PyObject* alias, bool has_twin) {
+  if (is_plain_tensor(alias)) pytorch::Originals::note_alias(THPVariable_Unpack(alias), has_twin);
+}
+
 void expose(PyObject* object) {
-  if (THPStorage_Check(object)) pytorch::expose(THPStorage_Unpack(object));
-  if (THPVariable_Check(object) && THPVariable_Unpack(object).has_storage()) {
-    pytorch::expose(THPVariable_Unpack(object).storage());
-  }
+  preserve(object);
+  if (const c10::Storage storage = storage_in(object)) pytorch::expose(storage);
 }
 
 torch::autograd::edge_list edges_of(nb::handle items) {
@@ -106,7 +126,7 @@ torch::autograd::edge_list edges_of(nb::handle items) {
       const nb::object node = item[0];
       auto& function = edges.emplace_back().function;
       if (THPFunction_Check(node.ptr())) {
-        function = reinterpret_cast<THPFunction*>(node.ptr())->cdata.lock();
+        function = pytorch::strong(reinterpret_cast<THPFunction*>(node.ptr())->cdata);
       } else if (torch::autograd::THPCppFunction_Check(node.ptr())) {
         function = reinterpret_cast<torch::autograd::THPCppFunction*>(node.ptr())->cdata;
       }
@@ -137,8 +157,15 @@ PyObject* pass_through(const Gate& gate, Word a, Word b, Word c, Word d) {
     pytorch::run_pass(read_pass(static_cast<PyObject*>(b), static_cast<PyObject*>(c)), run);
     return result.release().ptr();
   }
+  if (gate.role == Role::kMakesAliases) {
+    run();
+    const nb::object aliases = PyTuple_Check(result.ptr()) ? result : nb::make_tuple(result);
+    for (const nb::handle alias : aliases) note_alias(alias.ptr(), false);
+    return result.release().ptr();
+  }
   if (gate.role == Role::kRegisters) pytorch::note_registration();
   if (gate.role == Role::kGivesAddress && may_caller_keep_address()) expose(self);
+  if (gate.role == Role::kWritesUnseen) preserve(self);
   if (gate.role == Role::kExports) {
     expose(self);
     auto* args = static_cast<PyObject*>(b);
@@ -217,6 +244,47 @@ bool add_gate(nb::handle native, int number, const std::string& cause) {
   return true;
 }
 
+// Tensor.data, which gives or takes an alias with a version of its own.
+PyGetSetDef usual_data{};
+
+PyObject* get_data(PyObject* self, void* closure) noexcept {
+  try {
+    nb::object alias = nb::steal(usual_data.get(self, closure));
+    if (alias.is_valid()) note_alias(alias.ptr(), true);
+    return alias.release().ptr();
+  } catch (...) {
+    raise_in_python();
+    return nullptr;
+  }
+}
+
+int set_data(PyObject* self, PyObject* value, void* closure) noexcept {
+  if (value == nullptr || value == self || !is_plain_tensor(self) || !is_plain_tensor(value))
+    return usual_data.set(self, value, closure);
+  try {
+    const at::Tensor& taken = THPVariable_Unpack(value);
+    // After `a.data = b.data` the value is dropped, and the two are aliases of each other.
+    const bool is_tied =
+        taken.storage().use_count() > 1 && !taken.is_alias_of(THPVariable_Unpack(self));
+    pytorch::Originals::note_move(THPVariable_Unpack(self), taken);
+    if (usual_data.set(self, value, closure) != 0) return -1;
+    note_alias(value, true);
+    if (is_tied) note_alias(self, true);
+    return 0;
+  } catch (...) {
+    raise_in_python();
+    return -1;
+  }
+}
+
+void gate_data(nb::handle descriptor) {
+  PyGetSetDef*& field = reinterpret_cast<PyGetSetDescrObject*>(descriptor.ptr())->d_getset;
+  usual_data = *field;
+  field = &Gates::get().fields.emplace_back(*field);
+  field->get = get_data;
+  field->set = set_data;
+}
+
 PyObject* call_paused(ternaryfunc call, PyObject* callable, PyObject* args,
                       PyObject* kwargs) noexcept {
   try {
@@ -282,30 +350,37 @@ PyObject* call_builtin(PyObject* callable, PyObject* args, PyObject* kwargs) {
   return must_wait ? call_paused(call, callable, args, kwargs) : call(callable, args, kwargs);
 }
 
-// Other libraries take tensors through this table of C functions, with no call into Python.
-template <auto Member, typename Result>
+// Other libraries take tensors through these tables of C functions, with no call into Python.
+template <std::size_t Number, auto Member, typename Result>
 int exchange_paused(void* tensor, Result result) noexcept {
   try {
     const Pause pause("DLPack");
-    return (Gates::get().exchange.*Member)(tensor, result);
+    return (Gates::get().exchanges[Number].*Member)(tensor, result);
   } catch (...) {
     raise_in_python();
     return -1;
   }
 }
 
+template <std::size_t Number>
+void gate_exchange(const nb::capsule& exchange) {
+  using Table = DLPackExchangeAPI;
+  auto& table = *static_cast<Table*>(exchange.data());
+  Gates::get().exchanges[Number] = table;
+  table.managed_tensor_from_py_object_no_sync =
+      exchange_paused<Number, &Table::managed_tensor_from_py_object_no_sync>;
+  table.dltensor_from_py_object_no_sync =
+      exchange_paused<Number, &Table::dltensor_from_py_object_no_sync>;
+}
+
 void install_gates(std::vector<std::string> files, std::vector<std::string> packages,
-                   const nb::capsule& exchange) {
+                   const std::vector<nb::capsule>& exchanges) {
   Gates& gates = Gates::get();
   gates.trusted_files = std::move(files);
   gates.trusted_packages = std::move(packages);
   gates.call_builtin = std::exchange(PyCFunction_Type.tp_call, call_builtin);
-  using Table = DLPackExchangeAPI;
-  auto& table = *static_cast<Table*>(exchange.data());
-  gates.exchange = table;
-  table.managed_tensor_from_py_object_no_sync =
-      exchange_paused<&Table::managed_tensor_from_py_object_no_sync>;
-  table.dltensor_from_py_object_no_sync = exchange_paused<&Table::dltensor_from_py_object_no_sync>;
+  gate_exchange<0>(exchanges.at(0));
+  if (exchanges.size() > 1) gate_exchange<1>(exchanges[1]);
 }
 
 bool can_unpack_tensors(const std::string& file) {
@@ -333,7 +408,13 @@ void raise_in_python() noexcept {
 void bind_gates(nb::module_& module) {
   module.def("install_gates", &install_gates);
   module.def("add_gate", &add_gate);
+  module.def("gate_data", &gate_data);
   module.def("gate_calls_of", &gate_calls_of);
+  module.def("go_around_python",
+             [](const std::string& name, const std::string& key, const nb::callable& set_python) {
+               pytorch::go_around_python(name, c10::parseDispatchKey(key),
+                                         [&](bool is_on) { set_python(is_on); });
+             });
   module.def("can_unpack_tensors", &can_unpack_tensors);
 }
 

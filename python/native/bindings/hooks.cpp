@@ -5,8 +5,8 @@
 
 #include "bindings/gates.hpp"
 #include "bindings/live.hpp"
+#include "cpython/entries.hpp"
 #include "proof/census.hpp"
-#include "proof/entries.hpp"
 
 namespace launcher::python {
 namespace {

@@ -10,7 +10,7 @@
 #include "bindings/gates.hpp"
 #include "bindings/hooks.hpp"
 #include "bindings/tensor_caster.hpp"
-#include "proof/entries.hpp"
+#include "cpython/entries.hpp"
 #include "torch/calls/backward.hpp"
 #include "torch/intercept/stretches.hpp"
 

@@ -22,7 +22,7 @@ struct SharedPool {
   std::shared_ptr<pytorch::Pool> memory = std::make_shared<pytorch::Pool>();
 };
 
-nb::dict describe(TensorProgram& program) {
+nb::dict describe_program(TensorProgram& program) {
   pytorch::Facts known;
   {
     const nb::gil_scoped_release released;
@@ -121,7 +121,7 @@ std::int64_t version_sum(const Recording& self, const Tensors& arguments) {
 void bind_recordings(nb::module_& module) {
   const nb::call_guard<nb::gil_scoped_release> unlocked;
   nb::class_<TensorProgram>(module, "Program")
-      .def("describe", &describe)
+      .def("describe", &describe_program)
       .def("explain", &explain)
       .def_prop_ro("device", [](const TensorProgram& self) { return self.device().str(); })
       .def_prop_ro(

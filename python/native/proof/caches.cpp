@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "proof/entries.hpp"
+#include "cpython/entries.hpp"
 
 namespace launcher::python {
 namespace {

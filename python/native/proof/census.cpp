@@ -1,6 +1,6 @@
 #include "proof/census.hpp"
 
-#include "proof/cpython.hpp"
+#include "cpython/frames.hpp"
 
 namespace launcher::python {
 namespace {

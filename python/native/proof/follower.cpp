@@ -48,21 +48,19 @@ Follower::Follower(nb::handle policy, nb::object watch, nb::handle tensors, nb::
 void Follower::follow(c10::function_ref<void()> work) {
   // A call around this one has been refused, and is only being counted.
   if (following != nullptr) following->stop();
-  if (!prepare_tracing()) {
-    take_.refuse(kCanFollowPython ? "runs under a debugger or another trace function"
-                                  : "runs on a version of Python whose code cannot be followed");
+  // A cast that autocast has kept from an earlier call would not be recorded.
+  pytorch::clear_autocast_cache();
+  if (!start_tracing(on_event)) {
+    take_.refuse("runs under a debugger or another trace function");
     work();
     return;
   }
   {
-    // A cast that autocast has kept from an earlier call would not be recorded.
-    pytorch::clear_autocast_cache();
     const auto restore = c10::make_scope_exit([this] { stop(); });
     // A finalizer that the collector ran would seem to be part of the call.
     collects_ = PyGC_Disable() != 0;
     following = this;
     is_following_ = is_tracing_ = true;
-    PyEval_SetTrace(on_event, nullptr);
     work();
   }
   inner_calls = census_.close(operators_so_far());
@@ -94,8 +92,7 @@ void Follower::stop() {
   if (!std::exchange(is_tracing_, false)) return;
   stop_following();
   following = nullptr;
-  const nb::error_scope pending;
-  if (is_tracing_with(on_event)) PyEval_SetTrace(nullptr, nullptr);
+  stop_tracing();
 }
 
 int Follower::on_event(PyObject* /*none*/, PyFrameObject* frame, int event, PyObject* argument) {
@@ -304,6 +301,7 @@ void Follower::use_global(PyFrameObject* frame, const Action& action) {
 
 void Follower::act(Frame& current, PyFrameObject* frame, const Action& action) {
   using enum Action::Kind;
+  reach_.is_starting_backward = current.known->role == Role::kBackward;
   reach_.may_load_globals = current.known->role == Role::kAnnotations;
   reach_.next_use = mutables_.is_empty() ? NextUse::kAny : current.known->code.next_use(frame);
   if (action.writes && (action.kind != kWritesAttribute || reach_.is_old(action.object))) {

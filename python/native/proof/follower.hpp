@@ -57,6 +57,7 @@ class Follower {
     kAnnotations,
     kDispatch,
     kKernel,
+    kBackward,
   };
   struct Known {
     Code code;

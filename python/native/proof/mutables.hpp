@@ -6,7 +6,7 @@
 #include <stdexcept>
 #include <vector>
 
-#include "proof/cpython.hpp"
+#include "cpython/code.hpp"
 
 namespace launcher::python {
 

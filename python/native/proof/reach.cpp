@@ -146,7 +146,7 @@ void Reach::guard(PyObject* object, std::vector<nb::object>& found) {
   }
   const Nature nature = nature_of(type);
   // A weak reference is equal to any other to the same object, which tells arguments apart.
-  if (PyWeakref_CheckRef(object)) weakly_reached_.insert(PyWeakref_GetObject(object));
+  if (PyWeakref_CheckRef(object)) weakly_reached_.insert(referent_of(object));
   if (PyType_HasFeature(type, Py_TPFLAGS_IMMUTABLETYPE) == 0 && nature != Nature::kTensor &&
       nature != Nature::kOpaque) {
     watch_.add_instance(object);

@@ -42,6 +42,7 @@ enum class Verdict : std::uint8_t {
   kSetsBuffer,
   kWithoutGradients,
   kReadsNumber,
+  kStartsBackward,
 };
 
 /// Each function guards what it is told of, before that happens, or throws Unproved.
@@ -92,6 +93,8 @@ class Reach {
   NextUse next_use = NextUse::kAny;
   /// The code that is running gives a function's globals to nothing but eval(), which is refused.
   bool may_load_globals = false;
+  /// The instruction is of PyTorch's function that starts a backward pass.
+  bool is_starting_backward = false;
 
  private:
   using Arguments = std::span<PyObject* const>;

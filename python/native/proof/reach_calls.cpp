@@ -73,6 +73,9 @@ void Reach::check_arguments(PyObject* callable, Verdict verdict, Arguments argum
     case Verdict::kTakesNone:
       require(arguments.size() == 1 && arguments[0] == Py_None);
       break;
+    case Verdict::kStartsBackward:
+      require(is_starting_backward);
+      break;
     case Verdict::kTakesOne:
       require(arguments.size() == 1);
       break;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "proof/cpython.hpp"
+#include "cpython/objects.hpp"
 
 namespace launcher::python {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "cpython/objects.hpp"
 #include "proof/caches.hpp"
-#include "proof/cpython.hpp"
 
 namespace launcher::python {
 namespace {

@@ -29,8 +29,8 @@ _CHANGES_BEFORE_PARTS = 4
 _MOST_BYTES_AN_OPERATOR = 2 << 20
 
 _BYPASSED = Refusal(
-    "has results that are differentiated twice, apart from each other, for some inputs only, or "
-    "with a hook on one that another is computed from"
+    "needs eager's own graph: its results are differentiated twice, apart from each other, for "
+    "some inputs only, under a mode or with hooks, or its parameters have aliases from .data"
 )
 _CHANGING_VALUES = Refusal("reads values into Python that differ from call to call")
 _NO_GAIN = Refusal("has too few operators, or too large ones, to gain from a replay")

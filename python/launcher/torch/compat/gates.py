@@ -3,9 +3,11 @@
 import contextlib
 import ctypes
 import enum
+import functools
 import importlib.machinery
 import re
 import sys
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +34,10 @@ class Role(enum.IntEnum):
     BACKWARD = 7
     #: It changes what a custom operator does, which ends the recordings that use any.
     REGISTERS = 8
+    #: It writes the memory, or gives the means to, and advances no version.
+    WRITES_UNSEEN = 9
+    #: It gives aliases that have versions of their own. Nothing is launched for it.
+    MAKES_ALIASES = 10
 
 
 _C: Any = torch._C
@@ -46,32 +52,36 @@ _GATED: list[tuple[Any, dict[str, Role]]] = [
         _C,
         {
             "_cuda_synchronize|_accelerator_synchronizeDevice": Role.SYNCHRONIZES,
-            "_(cuda|accelerator|host)_emptyCache": Role.SYNCHRONIZES,
+            "_(cuda|accelerator|host)_empty(Host)?Cache": Role.SYNCHRONIZES,
             "_cuda_beginAllocate.*": Role.OPENS_POOL,
             "_cuda_endAllocateToPool": Role.CLOSES_POOL,
             "_to_dlpack(_versioned)?": Role.EXPORTS,
-            "_dispatch_tls_local_include_set|_cuda_record_memory_history.*": Role.STOP,
+            "_dispatch_tls_local_include_set|_cuda_record_memory_history.*"
+            "|_host_beginAllocate.*": Role.STOP,
             # Settings that kernels read.
             "_set_(cudnn|mkldnn|onednn|nnpack|cublas|cpu|deterministic|sdp|math_sdp|float32|fp32)_.*"
-            "|_set_(linalg|blas|sm|default)_.*|_set_warnAlways|set_flush_denormal|set_num_threads"
+            "|_set_(linalg|blas|cublaslt|native_aot|grad_layout|sm|default)_.*"
+            "|_set_warnAlways|set_flush_denormal|set_num_threads|_cuda_setCublas.*"
             "|_cuda_(set_|tunableop_).*": Role.BARRIER,
             # Streams, and the allocator.
             "_(cuda|accelerator)_(setStream|reset.*|.*Stats|memorySnapshot|getMemoryInfo|sleep)"
-            "|_cuda_(getCurrentRawStream|getCurrentBlasHandle|clearCublasWorkspaces|ipc_collect)"
+            "|_cuda_(getCurrentRawStream|getCurrent.*Handle|clearCublasWorkspaces|ipc_collect)"
             "|_cuda_(cudaCachingAllocator_.*|setMemoryFraction|jiterator_.*|.*Checkpoint.*)": (
                 Role.BARRIER
             ),
             # Memory.
             "_nccl_.*|_gds_.*|_broadcast.*|_scatter.*|_gather.*|_(storage|data)_address"
             "|_storage_Use_Count|_tensors_data_ptrs_at_indices_equal|_is_cow_tensor"
-            "|_pickle_save|_save_.*": Role.BARRIER,
+            "|_pickle_save|_save_.*|_cow_record_done|_cudnn_clear_dropout_state": Role.BARRIER,
         },
     ),
     (
         _C.TensorBase,
         {
-            "data_ptr": Role.GIVES_ADDRESS,
-            "untyped_storage|tolist|numpy|apply_|map_|map2_": Role.BARRIER,
+            "(const_)?data_ptr": Role.GIVES_ADDRESS,
+            "numpy|untyped_storage|apply_|map_|map2_": Role.WRITES_UNSEEN,
+            "set_|unsafe_(chunk|split.*)": Role.MAKES_ALIASES,
+            "tolist": Role.BARRIER,
         },
     ),
     (
@@ -79,9 +89,11 @@ _GATED: list[tuple[Any, dict[str, Role]]] = [
         {
             "data_ptr": Role.GIVES_ADDRESS,
             "_share_.*": Role.EXPORTS,
-            "copy_|fill_|resize_|_write_file|_set_from_file|_byteswap|_set_cdata": Role.BARRIER,
+            "copy_|fill_|_set_from_file|_byteswap": Role.WRITES_UNSEEN,
+            "resize_|_write_file|_set_cdata|_resize_with_addr_|_swap_data_ptr_": Role.BARRIER,
         },
     ),
+    (_C._VariableFunctionsClass, {"unsafe_(chunk|split.*)": Role.MAKES_ALIASES}),
     (_C.Generator, {"__reduce__|__setstate__|.*(state|offset|seed)": Role.BARRIER}),
     (
         _C.Stream,
@@ -91,6 +103,10 @@ _GATED: list[tuple[Any, dict[str, Role]]] = [
     (_C._CudaStreamBase, {"query|synchronize|cuda_stream": Role.BARRIER}),
     (_C._CudaEventBase, {"record|wait": Role.BARRIER}),
     (_C._CUDAGraph, {"capture_begin": Role.STOP, "replay": Role.BARRIER}),
+    (
+        getattr(_C, "_acceleratorGraph", object),
+        {"capture_begin": Role.STOP, "replay": Role.BARRIER},
+    ),
     (_C.Future, {"set_result": Role.BARRIER}),
     (_C.ScriptFunction, {"__call__": Role.BARRIER}),
     (_C.ScriptMethod, {"__call__": Role.BARRIER}),
@@ -146,8 +162,31 @@ def gate_new_extensions() -> None:
                 _gate_members(modules[name])
 
 
+def _set_python(registry: Any, name: str, is_on: bool) -> None:
+    if is_on:
+        registry.reenable_op_overrides(enable_op_symbols=name)
+    else:
+        registry.deregister_op_overrides(disable_op_symbols=name)
+
+
+def go_around_python(key: str) -> None:
+    """Lets workers skip the Python with which PyTorch chooses among an operator's kernels."""
+    registry: Any = sys.modules.get("torch._native.registry")
+    for (*space, name, its_key), nodes in list(getattr(registry, "_graphs", {}).items()):
+        is_optional = all(
+            node.active
+            and not node.unconditional_override
+            and node.impl_fn.__module__.startswith("torch._native.")
+            for node in nodes
+        )
+        if nodes and is_optional and its_key == key and space in ([], ["aten"]):
+            with warnings.catch_warnings(action="ignore"):
+                _native.go_around_python(name, key, functools.partial(_set_python, registry, name))
+
+
 def _install() -> None:
-    _native.install_gates(_TRUSTED_FILES, _TRUSTED_PACKAGES, _C._dlpack_exchange_api())
+    exchanges = [make() for name, make in vars(_C).items() if name.endswith("dlpack_exchange_api")]
+    _native.install_gates(_TRUSTED_FILES, _TRUSTED_PACKAGES, exchanges)
     for owner, roles in _GATED:
         patterns = [(re.compile(pattern), role) for pattern, role in roles.items()]
         for name, native in vars(owner).items():
@@ -155,7 +194,11 @@ def _install() -> None:
             if role is not None:
                 prefix = f"{owner.__name__}." if isinstance(owner, type) else ""
                 _add_gate(native, role, f"{prefix}{name}()")
+    _native.gate_data(vars(_C.TensorBase)["data"])
+    if hasattr(_C, "_FastCudaLauncher"):
+        _native.gate_calls_of(_C._FastCudaLauncher)
     _native.gate_calls_of(ctypes._CFuncPtr)  # type: ignore[attr-defined]
+    go_around_python("CUDA")
     gate_new_extensions()
 
 

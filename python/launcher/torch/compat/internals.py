@@ -1,6 +1,7 @@
 """What the proof and the calls need to know of PyTorch's Python."""
 
 import functools
+import importlib
 import sys
 from collections.abc import Callable
 from types import CodeType, FunctionType
@@ -13,6 +14,11 @@ from torch.optim import Optimizer
 from torch.utils import _pytree
 
 _C: Any = torch._C
+_CUSTOM_OP: Any = custom_ops.CustomOpDef
+_SERIES = tuple(map(int, torch.__version__.split(".")[:2]))
+
+#: Whether it is known how Inductor and the Triton that comes with it pass a kernel its parameters.
+KNOWS_KERNEL_LAUNCHES = _SERIES == (2, 11)
 
 MODULE_CALL = nn.Module._call_impl.__code__
 MODULE_GETATTR = nn.Module.__getattr__.__code__
@@ -52,7 +58,11 @@ def _inner_code(code: CodeType, *names: str) -> CodeType:
 
 
 #: It chooses the function behind an operator of torch.library.custom_op().
-KERNEL_CODE = _inner_code(custom_ops.CustomOpDef.register_kernel.__code__, "inner", "wrapped_fn")
+KERNEL_CODE = (
+    _inner_code(_CUSTOM_OP.register_kernel.__code__, "inner", "wrapped_fn")
+    if _SERIES < (2, 16)
+    else _inner_code(_CUSTOM_OP._make_backend_fn.__code__, "wrapped_fn")
+)
 #: The class of a custom autograd Function's `ctx`.
 FUNCTION_BASE: type = _C._FunctionBase
 
@@ -191,6 +201,13 @@ PURE_FUNCTIONS = frozenset(
         "unwrap_if_dead",
     ]
 )
+BACKWARD_CODE = torch.autograd.graph._engine_run_backward.__code__
+#: From 2.13 on, that calls these.
+CONTEXT_FUNCTIONS = (
+    ("_contextvars", "copy_context"),
+    ("torch._C", "_stash_obj_in_tls"),
+    ("torch._C", "_remove_obj_from_tls"),
+)
 #: How the names of torch._C's other functions start, if they only report something.
 QUERY_PREFIXES = ("_get_", "get_", "_is_", "is_", "_len_", "_cuda_getDevice", "_cuda_is")
 
@@ -243,6 +260,15 @@ def table_for_attribute(module: nn.Module, name: str) -> str | None:
     return "buffers" if is_stock and not has_hooks else None
 
 
+def _without_dynamo(function: Any) -> Any:
+    """The first torch.compile() wraps some functions of every optimizer, to leave them alone."""
+    while isinstance(function, FunctionType) and hasattr(function, "__wrapped__"):
+        if function.__globals__["__name__"] != "torch._dynamo.eval_frame":
+            break
+        function = function.__wrapped__
+    return function
+
+
 _STEP_FUNCTIONS = tuple(
     (sys.modules[f"torch.optim.{kind}"], name, getattr(sys.modules[f"torch.optim.{kind}"], name))
     for kind in ("adam", "sgd")
@@ -254,7 +280,8 @@ def has_stock_step(optimizer: Optimizer, kind: Any) -> bool:
     """Whether the step of `kind`, which is Adam or SGD, would run PyTorch's own code alone."""
     own = vars(optimizer)
     return (
-        type(optimizer)._init_group is kind._init_group  # type: ignore[attr-defined]
+        _without_dynamo(getattr(type(optimizer), "_init_group", None))
+        is _without_dynamo(kind._init_group)
         and all(getattr(module, name) is stock for module, name, stock in _STEP_FUNCTIONS)
         and "_init_group" not in own
         and own.get("grad_scale") is None
@@ -265,9 +292,13 @@ def has_stock_step(optimizer: Optimizer, kind: Any) -> bool:
 
 def written_by_triton(function: Any, arguments: dict[str, Any]) -> frozenset[str]:
     """The names of the tensors that a kernel may write."""
-    from torch._higher_order_ops.triton_kernel_wrap import identify_mutated_tensors
+    analysis = importlib.import_module("torch._higher_order_ops.triton_kernel_wrap")
+    return frozenset(analysis.identify_mutated_tensors(function, arguments, {}))
 
-    return frozenset(identify_mutated_tensors(function, arguments, {}))
+
+# From Python 3.12 on, these need no trace function.
+_tool_for = getattr(getattr(sys, "monitoring", None), "get_tool", None)
+_DEBUGGER, _COVERAGE = 0, 1
 
 
 def must_run_python() -> bool:
@@ -275,6 +306,7 @@ def must_run_python() -> bool:
     return bool(
         _C._is_torch_function_mode_enabled()
         or sys.gettrace() is not None
+        or (_tool_for is not None and (_tool_for(_DEBUGGER) or _tool_for(_COVERAGE)))
         or _C._autograd._top_saved_tensors_default_hooks(False) is not None
     )
 

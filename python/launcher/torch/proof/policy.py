@@ -73,6 +73,8 @@ class Verdict(enum.IntEnum):
     WITHOUT_GRADIENTS = 14
     #: It is pure, and given a tensor it may give a float that a replay can read at its end.
     READS_NUMBER = 15
+    #: It is pure in a function of Role.BACKWARD, which lends the pass's threads its context.
+    STARTS_BACKWARD = 16
 
 
 class Role(enum.IntEnum):
@@ -92,6 +94,8 @@ class Role(enum.IntEnum):
     DISPATCH = 7
     #: It is followed, and what kernels_beside() gives is guarded.
     KERNEL = 8
+    #: It is followed, and starts a backward pass.
+    BACKWARD = 9
 
 
 #: isinstance() depends on the classes that have been registered with abstract ones.
@@ -101,6 +105,7 @@ ROLES: dict[types.CodeType, Role] = {
     **dict.fromkeys(internals.TRUSTED_CODE, Role.TRUSTED),
     **dict.fromkeys(internals.DISPATCH_CODE, Role.DISPATCH),
     internals.KERNEL_CODE: Role.KERNEL,
+    internals.BACKWARD_CODE: Role.BACKWARD,
     inspect.get_annotations.__code__: Role.ANNOTATIONS,
     internals.MODULE_CALL: Role.MODULE_CALL,
     internals.MODULE_GETATTR: Role.MODULE_GETATTR,
@@ -195,6 +200,7 @@ _BY_NAME = {
     ("_abc", "_abc_subclasscheck"): Verdict.PURE,
     ("_collections", "_count_elements"): Verdict.PURE,
     ("_typing", "_idfunc"): Verdict.PURE,
+    **dict.fromkeys(internals.CONTEXT_FUNCTIONS, Verdict.STARTS_BACKWARD),
     ("sys", "intern"): Verdict.PURE,
     ("sys", "getrecursionlimit"): Verdict.ASKED,
     # What torch.compiler.disable() does around a call.

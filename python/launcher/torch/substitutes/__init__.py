@@ -7,6 +7,7 @@ import importlib
 import sys
 
 from launcher.torch.compat.gates import gate_new_extensions
+from launcher.torch.compat.internals import KNOWS_KERNEL_LAUNCHES
 from launcher.torch.substitutes import modules, optimizers
 
 __all__ = ["hidden_parts", "meet_new_packages", "modules", "optimizers"]
@@ -22,6 +23,8 @@ def meet_new_packages() -> None:
     """Call it before each live call."""
     global _has_met_triton
     gate_new_extensions()
+    if not KNOWS_KERNEL_LAUNCHES:
+        return
     if not _has_met_triton and "triton.runtime.autotuner" in sys.modules:
         _has_met_triton = True
         if sys.modules["triton"].__version__.startswith(_TRITON_SERIES):

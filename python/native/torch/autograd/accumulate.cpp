@@ -24,7 +24,7 @@ bool is_plain_leaf(const autograd::Edge& edge, const at::Tensor& grad,
 // node is used up. If the pass fails, they come back when the engine drops its callbacks.
 class HiddenEdges {
  public:
-  explicit HiddenEdges(std::shared_ptr<autograd::Node> node) : node_(std::move(node)) {}
+  explicit HiddenEdges(NodePointer<> node) : node_(std::move(node)) {}
   HiddenEdges(const HiddenEdges&) = delete;
   HiddenEdges& operator=(const HiddenEdges&) = delete;
   ~HiddenEdges() { put_back(); }
@@ -41,7 +41,7 @@ class HiddenEdges {
   }
 
  private:
-  std::shared_ptr<autograd::Node> node_;
+  NodePointer<> node_;
   std::vector<std::pair<std::size_t, autograd::Edge>> edges_;
 };
 

@@ -48,6 +48,8 @@ struct Derivative {
   Anchors anchors;
   /// The variables' storages that the forward pass writes, such as BatchNorm's statistics.
   std::vector<c10::Storage> rewritten;
+  /// Those of the other variables.
+  ska::flat_hash_set<const c10::StorageImpl*> unwritten;
   /// False if eager's nodes would hold no tensor, and so could be run again and again.
   bool saves_tensors = false;
   bool draws_on_host = false;

@@ -48,13 +48,14 @@ bool has_hooks(const at::Tensor& leaf) {
   const autograd::AutogradMeta* meta = autograd::impl::get_autograd_meta(leaf);
   if (meta == nullptr) return false;
   if (!meta->hooks_.empty() || meta->post_acc_grad_hooks_) return true;
-  const std::shared_ptr<Node> node = meta->grad_accumulator_.lock();
+  const NodePointer<> node = meta->grad_accumulator_.lock();
   return node && has_hooks(*node);
 }
 
 bool is_awaited(const at::Tensor& leaf) {
   const autograd::AutogradMeta* meta = autograd::impl::get_autograd_meta(leaf);
-  const std::shared_ptr<Node> node = meta != nullptr ? meta->grad_accumulator_.lock() : nullptr;
+  if (meta == nullptr) return false;
+  const NodePointer<> node = meta->grad_accumulator_.lock();
   return node && !node->post_hooks().empty();
 }
 

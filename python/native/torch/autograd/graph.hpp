@@ -1,8 +1,7 @@
 // Walking and running autograd's graph, without its engine.
 #pragma once
 
-#include <torch/csrc/autograd/function.h>
-
+#include "torch/compat/nodes.hpp"
 #include "torch/operators/layout.hpp"
 
 namespace launcher::pytorch {

@@ -13,6 +13,7 @@
 #include <map>
 
 #include "torch/autograd/accumulate.hpp"
+#include "torch/autograd/originals.hpp"
 #include "torch/intercept/session.hpp"
 #include "torch/run/sweep.hpp"
 
@@ -25,20 +26,10 @@ using autograd::Node;
 constexpr std::string_view kReplayedPass = "a replayed backward pass";
 std::atomic<std::size_t> histories = 0;
 
-template <typename T, typename... Arguments>
-std::shared_ptr<T> make_node(Arguments&&... arguments) {
-  return {new T(std::forward<Arguments>(arguments)...), autograd::deleteNode};
-}
-
 void require_unchanged(bool is_unchanged) {
   TORCH_CHECK(is_unchanged,
               "one of the variables needed for gradient computation has been modified by an "
               "inplace operation since the parallelized function ran");
-}
-
-// Such as memory that is shared with NumPy, whose writes no version counts.
-bool may_change_unseen(const at::Tensor& tensor) {
-  return !tensor.storage().resizable() && tensor.is_non_overlapping_and_dense();
 }
 
 // Whether operators are being watched or transformed, as by FlopCounterMode or vmap.
@@ -98,13 +89,11 @@ class Replayed final : public Node {
           source < arguments.size() ? arguments[source] : variables[source - arguments.size()]));
     }
     set_next_edges(std::move(edges));
-    for (std::size_t i = 0; i < arguments.size(); ++i) {
-      const at::Tensor data = arguments[i].tensor_data();
-      const bool is_copied =
-          may_change_unseen(data) && std::ranges::count(derivative_->inputs, i) == 0;
-      kept_->arguments.push_back(is_copied ? data.clone() : data);
-      kept_->versions.push_back(version_of(kept_->arguments.back()));
+    for (const at::Tensor& argument : arguments) {
+      kept_->arguments.push_back(argument.tensor_data());
+      kept_->versions.push_back(version_of(argument));
     }
+    kept_->originals.emplace(*derivative_, arguments, ends);
     for (std::size_t i = 0; i < variables.size(); ++i) {
       fetch_ahead(variables, i);
       kept_->versions.push_back(version_of(variables[i]));
@@ -131,7 +120,8 @@ class Replayed final : public Node {
     const Pause pause(kReplayedPass);
     const std::shared_ptr<const Kept> kept = hold();
     TORCH_CHECK(kept, autograd::ERR_BACKWARD_TWICE);
-    const Derivative::Variant* variant = c10::GradMode::is_enabled() ? nullptr : variant_for(grads);
+    const bool needs_graph = c10::GradMode::is_enabled() || kept->originals->needs_rebuilding();
+    const Derivative::Variant* variant = needs_graph ? nullptr : variant_for(grads);
     if (variant == nullptr) {
       autograd::edge_list roots;
       for (const at::Tensor& end : rebuild(*kept, [](std::size_t, at::Tensor&) {})) {
@@ -168,7 +158,7 @@ class Replayed final : public Node {
       reaches_all &= derivative_->ends[i].feeds || reached.count(relays[i].lock().get()) != 0;
     }
     for (std::size_t i = 0; i < relays.size(); ++i) {
-      const std::shared_ptr<Node> relay = relays[i].lock();
+      const NodePointer<> relay = relays[i].lock();
       if (!relay) continue;
       // A result that is left out may get a pass of its own, through what this one leaves.
       const bool feeds = derivative_->ends[i].feeds;
@@ -192,17 +182,17 @@ class Replayed final : public Node {
     const Pause pause(kReplayedPass);
     const std::shared_ptr<const Kept> kept = hold();
     if (!kept) return;  // Running the node says that it is used up.
-    const std::shared_ptr<Node> self = getptr();
+    const NodePointer<> self = getptr();
     const c10::OptionalStreamGuard on_stream(stream());
     rebuild(*kept, [&](std::size_t i, at::Tensor& end) {
-      const std::shared_ptr<Node> relay = relays[i].lock();
+      const NodePointer<> relay = relays[i].lock();
       if (!relay) return;
       relay->next_edges().front() = autograd::impl::gradient_edge(end);
       autograd::impl::set_gradient_edge(end, {relay, 0});
     });
   }
 
-  std::vector<std::weak_ptr<Node>> relays;
+  std::vector<WeakNodePointer> relays;
   /// Set if an earlier node calls compute(), and leaves its result here.
   std::optional<Parcels> parcels;
 
@@ -215,6 +205,7 @@ class Replayed final : public Node {
     /// By external.
     std::vector<std::uint32_t> versions;
     std::vector<c10::VariableVersion> saved_ends;
+    std::optional<Originals> originals;
   };
 
   Tensors apply(Tensors&& grads) override {
@@ -306,7 +297,9 @@ class Replayed final : public Node {
       if (source == sources.end() || *source != numbers[i]) return;
       autograd::impl::set_gradient_edge(tensor, next_edge(source - sources.begin()));
     };
-    return run_again(*derivative_, kept.origin, std::move(externals), connect, on_end);
+    return kept.originals->rebuild(std::move(externals), [&](const Tensors& original) {
+      return run_again(*derivative_, kept.origin, original, connect, on_end);
+    });
   }
 
   std::shared_ptr<Derivative> derivative_;
@@ -317,7 +310,7 @@ class Replayed final : public Node {
 // Leads to one other node, and sends it nothing.
 class Stage final : public Node {
  public:
-  Stage(std::shared_ptr<Node> next, std::function<void(Tensors)> work)
+  Stage(NodePointer<> next, std::function<void(Tensors)> work)
       : Node(autograd::edge_list{{std::move(next), 0}}), work_(std::move(work)) {}
 
   [[nodiscard]] std::string name() const override { return "ReplayedFork"; }
@@ -335,7 +328,7 @@ class Stage final : public Node {
 // those of the CPU, and is mostly idle. So this computes `node` in one that has no GPU input,
 // beside the eager part of the pass. The nodes before and after that keep autograd's order on the
 // streams.
-std::shared_ptr<Node> set_aside(const std::shared_ptr<Replayed>& node, const Tensors& ends) {
+NodePointer<> set_aside(const NodePointer<Replayed>& node, const Tensors& ends) {
   for (const at::Tensor& end : ends) node->add_input_metadata(end);
   Parcels& parcels = node->parcels.emplace();
   const auto aside = make_node<Stage>(node, [&node = *node, &parcels](const Tensors& /*none*/) {
@@ -352,13 +345,13 @@ void attach_history(const std::shared_ptr<Derivative>& derivative, Origin origin
                     const Tensors& arguments, Tensors frames, const Tensors& ends, bool is_fork) {
   const auto node =
       make_node<Replayed>(derivative, std::move(origin), arguments, std::move(frames), ends);
-  const std::shared_ptr<Node> first = is_fork ? set_aside(node, ends) : node;
+  const NodePointer<> first = is_fork ? set_aside(node, ends) : NodePointer<>(node);
   for (std::size_t i = 0; i < ends.size(); ++i) {
     at::Tensor end = ends[i];
     const auto relay =
         make_node<Relay>(Edge(first, first->add_input_metadata(end)), derivative->ends[i].name);
     autograd::create_gradient_edge(end, relay);
-    node->relays.push_back(relay);
+    node->relays.emplace_back(NodePointer<>(relay));
   }
 }
 
@@ -370,7 +363,7 @@ bool has_replayed_histories() noexcept { return histories != 0; }
 
 void prepare_replayed_histories(const Pass& pass, const Nodes& nodes) {
   ska::flat_hash_set<const Node*> reached;
-  std::vector<std::shared_ptr<Node>> replayed;
+  std::vector<NodePointer<>> replayed;
   for (Node* node : nodes) {
     if (typeid(*node) == typeid(Relay)) reached.insert(node);
     if (typeid(*node) == typeid(Replayed)) replayed.push_back(node->getptr());
@@ -378,7 +371,7 @@ void prepare_replayed_histories(const Pass& pass, const Nodes& nodes) {
   if (replayed.empty()) return;
   ska::flat_hash_set<const Node*> inputs;
   for (const Edge& input : pass.inputs) inputs.insert(input.function.get());
-  for (const std::shared_ptr<Node>& node : replayed) {
+  for (const NodePointer<>& node : replayed) {
     auto& call = static_cast<Replayed&>(*node);
     if (call.serves(pass, reached, inputs)) {
       call.expect(inputs);

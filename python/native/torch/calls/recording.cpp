@@ -1,5 +1,6 @@
 #include "torch/calls/recording.hpp"
 
+#include "torch/autograd/originals.hpp"
 #include "torch/autograd/replayed.hpp"
 #include "torch/intercept/session.hpp"
 #include "torch/operators/foreign.hpp"
@@ -39,6 +40,9 @@ void Recording::load(const ProgramOptions& options) {
     for (const std::size_t slot : recorded->backward_inputs) {
       exchange.inputs.emplace(slot, forward.frame_count + exchange.inputs.size());
     }
+    derivative->unwritten = variable_storages;
+    for (const c10::Storage& storage : derivative->rewritten)
+      derivative->unwritten.erase(storage.unsafeGetStorageImpl());
     derivative->regions = std::move(recorded->regions);
     derivative->device = forward.device;
     derivative->options = options;
@@ -102,6 +106,11 @@ Recording::Call Recording::start(const Tensors& arguments, bool in_background,
                                  const std::vector<std::vector<double>>& numbers) const {
   const Pause pause(kReplay);
   Call call{inputs_for(arguments)};
+  for (const at::Tensor& variable : written_unseen) Originals::preserve(variable.storage());
+  for (const std::size_t input : written_inputs) {
+    if (std::ranges::count(bumped_inputs, input) == 0)
+      Originals::preserve(call.inputs[input].storage());
+  }
   if (derivative) call.origin.emplace(*derivative);
   call.flight = program->start(call.inputs, in_background, [&] {
     for (std::size_t i = 0; i < numbers.size(); ++i) write_numbers(late_numbers.at(i), numbers[i]);

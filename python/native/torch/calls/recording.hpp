@@ -101,9 +101,11 @@ class Recording {
   Tensors used_variables;
   Tensors written_variables;
   std::vector<std::size_t> written_inputs;
-  /// Those whose versions an eager call advances.
+  /// Those whose versions an eager call advances, each as often as it does.
   Tensors bumped_variables;
   std::vector<std::size_t> bumped_inputs;
+  /// The variables that it writes without that.
+  Tensors written_unseen;
   bool is_inference = false;
   bool draws = false;
 

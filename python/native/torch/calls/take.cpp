@@ -267,9 +267,14 @@ void Take::describe_effects() {
   for (const Region& region : recorder_.regions.all) {
     if (region.kept) recording.anchors.add(region.kept);
   }
+  ska::flat_hash_set<const void*> counted;
   const auto note_input = [&](std::size_t position, std::uint32_t version) {
     if (is_written(inputs_[position])) recording.written_inputs.push_back(position);
-    if (version_of(inputs_[position]) != version) recording.bumped_inputs.push_back(position);
+    const at::Tensor& input = inputs_[position];
+    if (version_of(input) == version) return;
+    // Inputs that share a version in this call need not in the next.
+    recording.bumped_inputs.insert(recording.bumped_inputs.end(), version_of(input) - version,
+                                   position);
   };
   std::size_t next_grad = recording.argument_count;
   for (std::size_t i = 0; i < externals_.size(); ++i) {
@@ -280,7 +285,14 @@ void Take::describe_effects() {
     } else if (region_of(tensor) != nullptr) {
       recording.used_variables.push_back(tensor);
       if (is_written(tensor)) recording.written_variables.push_back(tensor);
-      if (version_of(tensor) != version) recording.bumped_variables.push_back(tensor);
+      if (is_written(tensor) && version_of(tensor) == version)
+        recording.written_unseen.push_back(tensor);
+      // Views of one tensor share its version.
+      if (version_of(tensor) != version &&
+          counted.insert(identity_of(autograd::impl::version_counter(tensor))).second) {
+        recording.bumped_variables.insert(recording.bumped_variables.end(),
+                                          version_of(tensor) - version, tensor);
+      }
     }
   }
 }

@@ -16,6 +16,7 @@
 #include "launcher/task.hpp"
 #include "torch/compat/copy.hpp"
 #include "torch/compat/update.hpp"
+#include "torch/compat/version.hpp"
 
 namespace launcher::pytorch::gpu {
 
@@ -36,6 +37,8 @@ bool is_caller_capturing();
 /// caller's cuBLAS workspaces, which would otherwise be allocated twice.
 void adopt(c10::Stream stream);
 
+/// Whether PyTorch keeps workspaces for cuBLAS. From 2.15 on, each product allocates one instead.
+bool keeps_workspaces();
 /// The workspace that PyTorch keeps for cuBLAS on this thread and stream, which is made if need be.
 void* own_workspace(c10::DeviceIndex device);
 std::int64_t classic_workspace_bytes();
@@ -117,6 +120,10 @@ struct Draws {
 Draws reserve_draws(c10::DeviceIndex device, std::uint64_t count);
 /// Puts the default generator at `draws`, and gives where it was.
 Draws exchange_draws(c10::DeviceIndex device, Draws draws);
+
+/// Whether an operator that draws may be captured. From 2.12 on, PyTorch keeps a generator's state
+/// for each capture of its own making.
+inline constexpr bool kCanCaptureDraws = kTorchSeries < 12;
 
 struct RandomPosition {
   Draws call;

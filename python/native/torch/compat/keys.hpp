@@ -1,13 +1,19 @@
-// The dispatch keys that the launcher takes over. PyTorch itself has no kernel on any of them.
+// The dispatch keys that the launcher takes over.
 #pragma once
 
 #include <c10/core/DispatchKeySet.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
+#include "torch/compat/version.hpp"
+
 namespace launcher::pytorch {
 
+/// From 2.13 on PyTorch has a use for every key under autograd. That of its rare tensors of zeros
+/// can be shared, since no thread ever includes it. It has no kernel on our other keys.
+inline constexpr bool kSharesKernelKey = kTorchSeries >= 13;
 /// Under autograd and autocast. It sees the operators that have kernels.
-inline constexpr c10::DispatchKey kKernelKey = c10::DispatchKey::Fake;
+inline constexpr c10::DispatchKey kKernelKey =
+    kSharesKernelKey ? c10::DispatchKey::ZeroTensor : c10::DispatchKey::Fake;
 /// Over everything. It sees the operators that may touch memory before they reach kKernelKey.
 inline constexpr c10::DispatchKey kEntryKey = c10::DispatchKey::TESTING_ONLY_GenericMode;
 /// Over autograd and autocast, while a call is recorded. It sees what Python calls.

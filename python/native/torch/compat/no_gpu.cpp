@@ -17,6 +17,7 @@ bool is_started() noexcept { return false; }
 c10::Stream callers_stream(c10::DeviceIndex /*device*/) { refuse(); }
 bool is_caller_capturing() { return false; }
 void adopt(c10::Stream /*stream*/) { refuse(); }
+bool keeps_workspaces() { refuse(); }
 void* own_workspace(c10::DeviceIndex /*device*/) { refuse(); }
 std::int64_t classic_workspace_bytes() { refuse(); }
 void write_words(c10::DeviceIndex /*device*/, void* /*to*/,

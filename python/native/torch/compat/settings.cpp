@@ -4,11 +4,17 @@
 #include <c10/core/DefaultDtype.h>
 #include <c10/core/GradMode.h>
 #include <c10/core/impl/TorchDispatchModeTLS.h>
+#include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/anomaly_mode.h>
 
 #include <limits>
 
 #include "torch/compat/gpu.hpp"
+#include "torch/compat/keys.hpp"
+
+#if TORCH_VERSION_MINOR >= 14
+#include <ATen/NodeCreationHooks.h>
+#endif
 
 // The headers of these would bring in every operator's declaration.
 namespace at::autocast {
@@ -28,6 +34,8 @@ namespace launcher::pytorch {
 namespace {
 
 using c10::DispatchKey;
+
+thread_local bool runs_kernels_only = false;
 
 template <typename... Values>
 void append(std::string& key, Values... values) {
@@ -54,6 +62,18 @@ std::string kernel_settings() {
          context.userEnabledMemEfficientSDP(), context.userEnabledMathSDP(),
          context.userEnabledCuDNNSDP(), context.allowFP16BF16ReductionMathSDP(),
          context.sDPPriorityOrder());
+#if TORCH_VERSION_MINOR >= 13
+  append(key, context.cudnnDepthwiseKernel(),
+         c10::AutogradState::get_tls_state().get_grad_layout_enforcement_enabled(),
+         gpu::is_started() ? gpu::blas_workspace_bytes(gpu::BlasUse::kLarge) : 0);
+#endif
+#if TORCH_VERSION_MINOR >= 14
+  append(key, context.preferCublasltGroupedGemm());
+#endif
+#if TORCH_VERSION_MINOR >= 15
+  append(key, context.userEnabledFA4SDP(), context.allowNativeAot(),
+         context.maskUnconditionalNativeAot());
+#endif
   for (const Float32Backend backend : {Float32Backend::CUDA, Float32Backend::MKLDNN}) {
     for (const Float32Op op : {Float32Op::MATMUL, Float32Op::CONV, Float32Op::RNN}) {
       append(key, context.float32Precision(backend, op));
@@ -82,6 +102,11 @@ bool is_being_inspected() {
       DispatchKey::Tracer,           DispatchKey::Functionalize,
       DispatchKey::PythonDispatcher, DispatchKey::PreDispatch,
       DispatchKey::VmapMode,         DispatchKey::FuncTorchDynamicLayerFrontMode};
+#if TORCH_VERSION_MINOR >= 14
+  if (!at::impl::NodeCreationHooks::empty()) return true;
+#endif
+  if (kKernelKey != DispatchKey::Fake && c10::impl::tls_is_dispatch_key_included(DispatchKey::Fake))
+    return true;
   return c10::impl::TorchDispatchModeTLS::any_modes_set() ||
          c10::impl::tls_local_dispatch_key_set().included_.has_any(kInspectors) ||
          torch::profiler::impl::profilerEnabled() || torch::autograd::AnomalyMode::is_enabled();
@@ -143,7 +168,11 @@ void with_kernels_only(KernelState state, c10::function_ref<void()> work) {
       c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::autocast_dispatch_keyset);
   std::optional<at::NoTF32Guard> no_tf32;
   if (state.no_tf32) no_tf32.emplace();
+  const auto restore = c10::make_scope_exit(
+      [earlier = std::exchange(runs_kernels_only, true)] { runs_kernels_only = earlier; });
   work();
 }
+
+bool is_running_kernels_only() noexcept { return runs_kernels_only; }
 
 }  // namespace launcher::pytorch

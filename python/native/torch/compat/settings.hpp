@@ -57,5 +57,6 @@ struct KernelState {
 
 /// Runs `work` so that operators go straight to their kernels, under `state`.
 void with_kernels_only(KernelState state, c10::function_ref<void()> work);
+bool is_running_kernels_only() noexcept;
 
 }  // namespace launcher::pytorch

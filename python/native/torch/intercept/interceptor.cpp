@@ -1,6 +1,5 @@
 // What the dispatcher calls on our keys.
-#include <torch/library.h>
-
+#include "torch/compat/kernels.hpp"
 #include "torch/intercept/session.hpp"
 #include "torch/operators/foreign.hpp"
 #include "torch/operators/kernel_watch.hpp"
@@ -25,7 +24,12 @@ void at_kernel(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* s
   const Traits* traits = traits_of(op);
   const auto kernel = [&] { op.redispatchBoxed(after(kKernelKey, keys), stack); };
   Session* session = Session::current();
-  if (KernelWatch* watch = KernelWatch::current()) {
+  if (brings_kernel_key(op, *stack)) {
+    const Pause pause("one of PyTorch's tensors of zeros");
+    run_displaced(op, keys, stack);
+  } else if (is_kernel_key_excluded()) {
+    kernel();
+  } else if (KernelWatch* watch = KernelWatch::current()) {
     watch->note(traits, top_of(*stack, op.schema().arguments().size()));
     kernel();
   } else if (session != nullptr && traits != nullptr) {
@@ -43,7 +47,7 @@ void at_kernel(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* s
 bool record_whole(Session& session, const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                   Stack& stack) {
   Listener& listener = *session.listener();
-  const auto run_alone = [&] { op.redispatchBoxed(keys - kOurKeys, &stack); };
+  const auto run_alone = [&] { op.redispatchBoxed(without_ours(keys, op, stack), &stack); };
   if (const Traits* traits = traits_of(op)) {
     const Values arguments = top_of(stack, traits->formals.size());
     if (traits->name == "item") {
@@ -66,7 +70,7 @@ bool record_whole(Session& session, const c10::OperatorHandle& op, c10::Dispatch
     return false;
   }
   if (foreign.is_python) {  // Its Python is followed, and the operators that it calls are recorded.
-    op.redispatchBoxed(after(kEntryKey, keys), &stack);
+    op.redispatchBoxed(for_unknown(after(kEntryKey, keys), op, stack), &stack);
   } else {
     listener.on_kernel(foreign.traits, stack, run_alone);
   }
@@ -76,7 +80,7 @@ bool record_whole(Session& session, const c10::OperatorHandle& op, c10::Dispatch
 void at_entry(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
   const Traits* traits = traits_of(op);
   Session* session = Session::current();
-  const auto run_alone = [&] { op.redispatchBoxed(keys - kOurKeys, stack); };
+  const auto run_alone = [&] { op.redispatchBoxed(without_ours(keys, op, *stack), stack); };
   Listener* listener = session != nullptr ? session->listener() : nullptr;
   const Entry entry = traits != nullptr ? traits->entry : Entry::kReadsValues;
   // The recorder notices by itself a result that no operator has written.
@@ -110,11 +114,6 @@ void at_call(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* sta
   listener->on_call(op, *stack, rest);
 }
 
-// The registrations last as long as the process.
-torch::Library& library(const std::string& space, c10::DispatchKey key) {
-  return *new torch::Library(torch::Library::IMPL, space, key, __FILE__, __LINE__);
-}
-
 void fall_through(torch::Library& on, const c10::OperatorName& name) {
   on.impl(c10::toString(name).c_str(), torch::CppFunction::makeFallthrough());
 }
@@ -123,27 +122,29 @@ void fall_through(torch::Library& on, const c10::OperatorName& name) {
 
 void install_interceptor() {
   using torch::CppFunction;
-  library("_", kKernelKey).fallback(CppFunction::makeFromBoxedFunction<&at_kernel>());
-  library("_", kEntryKey).fallback(CppFunction::makeFromBoxedFunction<&at_entry>());
-  library("_", kCallKey).fallback(CppFunction::makeFromBoxedFunction<&at_call>());
+  lasting_library("_", kEntryKey).fallback(CppFunction::makeFromBoxedFunction<&at_entry>());
+  lasting_library("_", kCallKey).fallback(CppFunction::makeFromBoxedFunction<&at_call>());
 
   define_own_operators();
-  torch::Library& kernels = library("aten", kKernelKey);
-  torch::Library& entries = library("aten", kEntryKey);
-  torch::Library& own_entries = library("launcher", kEntryKey);
+  std::vector<c10::OperatorHandle> seen;
+  std::vector<c10::OperatorHandle> unseen;
+  torch::Library& entries = lasting_library("aten", kEntryKey);
+  torch::Library& own_entries = lasting_library("launcher", kEntryKey);
   for (const Traits& traits : all_traits()) {
     const c10::OperatorName& name = traits.handle.operator_name();
-    if (traits.kind == Kind::kTransparent) fall_through(kernels, name);
+    (traits.kind == Kind::kTransparent ? unseen : seen).push_back(traits.handle);
     if (traits.entry == Entry::kNothing)
       fall_through(name.name.starts_with("aten::") ? entries : own_entries, name);
   }
   // Every optimizer's step is marked by these.
-  for (const c10::DispatchKey key : {kKernelKey, kEntryKey}) {
-    torch::Library& marks = library("profiler", key);
-    for (const c10::OperatorName& name : c10::Dispatcher::singleton().getAllOpNames()) {
-      if (name.name.starts_with("profiler::_record_function")) fall_through(marks, name);
-    }
+  torch::Library& marks = lasting_library("profiler", kEntryKey);
+  c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
+  for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
+    if (!name.name.starts_with("profiler::_record_function")) continue;
+    fall_through(marks, name);
+    if (const auto op = dispatcher.findOp(name)) unseen.push_back(*op);
   }
+  take_kernel_key([] { return CppFunction::makeFromBoxedFunction<&at_kernel>(); }, seen, unseen);
 }
 
 }  // namespace launcher::pytorch

@@ -277,7 +277,8 @@ class Lowering {
     }
     TaskSpec spec{
         .id = std::move(id),
-        .traits = {.replayable = step.kind == StepKind::kDevice},
+        .traits = {.replayable = step.kind == StepKind::kDevice &&
+                                 (gpu::kCanCaptureDraws || !step.random_offset)},
         .pointwise = step.formula,
         .meaning = may_reorder_sums_ ? meaning_of(step, trace_, script_->device) : Meaning()};
     for (const Extent& read : step.extents) spec.reads.push_back(buffer_of(read));

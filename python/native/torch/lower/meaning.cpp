@@ -44,8 +44,8 @@ std::optional<Strided> array_of(const View& view, const Slot& slot, std::size_t 
                                 std::int64_t skipped_bytes) {
   const Layout& layout = view.layout;
   const auto* type = std::ranges::find(kTypes, layout.dtype, &decltype(kTypes)::value_type::first);
-  if (type == kTypes.end() || layout.count() == 0 || layout.sizes.size() > kMaxDimensions ||
-      slot.offset_bytes % layout.element_bytes() != 0) {
+  if (type == kTypes.end() || layout.is_negated || layout.count() == 0 ||
+      layout.sizes.size() > kMaxDimensions || slot.offset_bytes % layout.element_bytes() != 0) {
     return std::nullopt;
   }
   return Strided{position,
@@ -229,47 +229,47 @@ Meaning concatenation(Call& call) {
   return view;
 }
 
-struct Rule {
+struct Reader {
   std::string_view name;
   std::string_view overload;
   Meaning (*describe)(Call&);
 };
 
-constexpr std::array kRules{Rule{"mm", "", product},
-                            Rule{"bmm", "", product},
-                            Rule{"mv", "", product},
-                            Rule{"addmm", "", product},
-                            Rule{"baddbmm", "", product},
-                            Rule{"convolution", "", convolution},
-                            Rule{"sum", "", reduction<Reduce::kSum>},
-                            Rule{"sum", "dim_IntList", reduction<Reduce::kSum>},
-                            Rule{"mean", "", reduction<Reduce::kMean>},
-                            Rule{"mean", "dim", reduction<Reduce::kMean>},
-                            Rule{"max", "", reduction<Reduce::kMax>},
-                            Rule{"amax", "", reduction<Reduce::kMax>},
-                            Rule{"min", "", reduction<Reduce::kMin>},
-                            Rule{"amin", "", reduction<Reduce::kMin>},
-                            Rule{"_softmax", "", softmax<Reduce::kSoftmax>},
-                            Rule{"_log_softmax", "", softmax<Reduce::kLogSoftmax>},
-                            Rule{"native_layer_norm", "", layer_norm<true>},
-                            Rule{"_fused_rms_norm", "", layer_norm<false>},
-                            Rule{"native_group_norm", "", group_norm},
-                            Rule{"embedding", "", embedding},
-                            Rule{"index_select", "", index_select},
-                            Rule{"cat", "", concatenation}};
+constexpr std::array kReaders{Reader{"mm", "", product},
+                              Reader{"bmm", "", product},
+                              Reader{"mv", "", product},
+                              Reader{"addmm", "", product},
+                              Reader{"baddbmm", "", product},
+                              Reader{"convolution", "", convolution},
+                              Reader{"sum", "", reduction<Reduce::kSum>},
+                              Reader{"sum", "dim_IntList", reduction<Reduce::kSum>},
+                              Reader{"mean", "", reduction<Reduce::kMean>},
+                              Reader{"mean", "dim", reduction<Reduce::kMean>},
+                              Reader{"max", "", reduction<Reduce::kMax>},
+                              Reader{"amax", "", reduction<Reduce::kMax>},
+                              Reader{"min", "", reduction<Reduce::kMin>},
+                              Reader{"amin", "", reduction<Reduce::kMin>},
+                              Reader{"_softmax", "", softmax<Reduce::kSoftmax>},
+                              Reader{"_log_softmax", "", softmax<Reduce::kLogSoftmax>},
+                              Reader{"native_layer_norm", "", layer_norm<true>},
+                              Reader{"_fused_rms_norm", "", layer_norm<false>},
+                              Reader{"native_group_norm", "", group_norm},
+                              Reader{"embedding", "", embedding},
+                              Reader{"index_select", "", index_select},
+                              Reader{"cat", "", concatenation}};
 
 }  // namespace
 
 Meaning meaning_of(const Step& step, const Trace& trace, c10::Device device) {
   if (step.formula || step.kind != StepKind::kDevice) return {};
-  const auto* rule = std::ranges::find_if(kRules, [&](const Rule& each) {
+  const auto* reader = std::ranges::find_if(kReaders, [&](const Reader& each) {
     return each.name == step.op->name && each.overload == step.op->overload;
   });
-  if (rule == kRules.end()) return {};
+  if (reader == kReaders.end()) return {};
   std::optional<Call> call = describe(step, trace);
   if (!call) return {};
   call->device = device;
-  return rule->describe(*call);
+  return reader->describe(*call);
 }
 
 }  // namespace launcher::pytorch

@@ -13,14 +13,14 @@ namespace {
 
 std::atomic<std::size_t> registrations = 0;
 
-bool mentions(std::string_view text, std::string_view part) { return text.find(part) != text.npos; }
+bool contains(std::string_view text, std::string_view part) { return text.find(part) != text.npos; }
 
 // The dispatcher tells where each kernel came from in words alone, a line for each.
 bool has_native_kernel(const c10::OperatorHandle& op) {
   std::istringstream state(op.dumpState());
   for (std::string line; std::getline(state, line);) {
-    const bool is_kernel = mentions(line, " :: ") && !line.starts_with("ADInplaceOrView");
-    if (is_kernel && !mentions(line, ".py:") && !mentions(line, "/dev/null")) return true;
+    const bool is_kernel = contains(line, " :: ") && !line.starts_with("ADInplaceOrView");
+    if (is_kernel && !contains(line, ".py:") && !contains(line, "/dev/null")) return true;
   }
   return false;
 }
@@ -32,7 +32,7 @@ Foreign::Foreign(const c10::OperatorHandle& op) : traits(op), is_python(!has_nat
     return result.type()->kind() == c10::TypeKind::TensorType && result.alias_info() == nullptr;
   };
   const auto is_tagged = [&](at::Tag tag) { return op.hasTag(tag); };
-  const auto is_named = [&](std::string_view part) { return mentions(traits.name, part); };
+  const auto is_named = [&](std::string_view part) { return contains(traits.name, part); };
   is_declared =
       op.schema().aliasAnalysis() == c10::AliasAnalysisKind::FROM_SCHEMA &&
       op.hasKernelForDispatchKey(c10::DispatchKey::Meta) &&

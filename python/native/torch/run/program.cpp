@@ -217,7 +217,7 @@ RunOptions TensorProgram::bind(Flight& flight, bool in_background) {
             : std::nullopt;
   }
   // Beside a call in the background, the caller goes on using its own workspace.
-  const bool needs_workspace = lowered_.workspace && in_background;
+  const bool needs_workspace = lowered_.workspace && (in_background || !gpu::keeps_workspaces());
   const std::int64_t workspace_at = set_aside(needs_workspace ? gpu::classic_workspace_bytes() : 0);
   const auto lent_bytes = static_cast<std::int64_t>(program_->lendable_bytes());
   flight.work_ = pool_->lend(Pool::Use::kWork, script_->device, used_bytes + lent_bytes + 1, this);

@@ -6,6 +6,8 @@
 #include <mutex>
 #include <utility>
 
+#include "torch/compat/version.hpp"
+
 namespace launcher::pytorch::gpu {
 namespace {
 
@@ -164,6 +166,38 @@ class Forwarder final : public caching::CUDAAllocator {
     return inner_.setCheckpointPoolState(device, std::move(state));
   }
   std::string name() override { return inner_.name(); }
+#if TORCH_VERSION_MINOR >= 12
+  std::shared_ptr<c10::GatheredContext> getContextForPointer(const void* address) override {
+    return inner_.getContextForPointer(address);
+  }
+  void attachOomRejectionObserver(caching::OomRejectionObserver observer) override {
+    inner_.attachOomRejectionObserver(std::move(observer));
+  }
+#endif
+#if TORCH_VERSION_MINOR >= 13
+  void markCaptureBegin(DeviceIndex device) override { inner_.markCaptureBegin(device); }
+  void markCaptureEnd(DeviceIndex device) override { inner_.markCaptureEnd(device); }
+  c10::DataPtr allocateWithAddress(std::size_t size_bytes, void* address) override {
+    return inner_.allocateWithAddress(size_bytes, address);
+  }
+#endif
+#if TORCH_VERSION_MINOR >= 14
+  bool supportsUserMetadata() override { return inner_.supportsUserMetadata(); }
+  void annotateMemory(const void* address, const std::string& metadata) override {
+    inner_.annotateMemory(address, metadata);
+  }
+#endif
+#if TORCH_VERSION_MINOR >= 16
+  bool isCaptureContext(DeviceIndex device) override { return inner_.isCaptureContext(device); }
+  void restoreExpandableSegment(
+      DeviceIndex device, cudaStream_t stream, MempoolId_t pool, bool is_small, std::size_t address,
+      std::size_t reserved_bytes, std::size_t segment_bytes,
+      caching::Expandable_Segments_Handle_Type handle,
+      const std::vector<std::pair<std::size_t, std::size_t>>& mapped) override {
+    inner_.restoreExpandableSegment(device, stream, pool, is_small, address, reserved_bytes,
+                                    segment_bytes, handle, mapped);
+  }
+#endif
 
  private:
   CUDAAllocator& inner_;

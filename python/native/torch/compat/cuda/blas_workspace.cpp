@@ -23,29 +23,45 @@ Table& classic_table() { return at::cuda::cublas_handle_stream_to_workspace(); }
 Table& lt_table() { return at::cuda::cublaslt_handle_stream_to_workspace(); }
 std::array<Table*, 2> tables() { return {&classic_table(), &lt_table()}; }
 
+#if TORCH_VERSION_MINOR < 13
+const at::DataPtr& memory_of(const at::DataPtr& entry) { return entry; }
+std::size_t size_of(const at::DataPtr& /*entry*/) { return 0; }
+void swap(at::DataPtr& entry, Workspace& workspace) { std::swap(entry, workspace.first); }
+#else
+const at::DataPtr& memory_of(const Workspace& entry) { return entry.first; }
+std::size_t size_of(const Workspace& entry) { return entry.second; }
+#endif
+
 // Without the exclusive lock, which would put other workers to sleep. False if there is no entry.
-bool swap_entry(Table& table, const WorkspaceKey& key, at::DataPtr& workspace) {
+bool swap_entry(Table& table, const WorkspaceKey& key, Workspace& workspace) {
   const std::shared_lock lock(table.mutex);
   const auto found = table.map.find(key);
-  if (found != table.map.end()) std::swap(found->second, workspace);
+  if (found != table.map.end()) swap(found->second, workspace);
   return found != table.map.end();
 }
 
 bool clear_entry(Table& table, const WorkspaceKey& key) {
-  at::DataPtr none;
+  Workspace none;
   return swap_entry(table, key, none);
 }
 
-void put(Table& table, const WorkspaceKey& key, at::DataPtr workspace) {
+void put(Table& table, const WorkspaceKey& key, Workspace workspace) {
   if (swap_entry(table, key, workspace)) return;
   const std::scoped_lock lock(table.mutex);
-  table.map.emplace(key, std::move(workspace));
+  swap(table.map[key], workspace);
 }
 
-std::optional<at::DataPtr> remove(Table& table, const WorkspaceKey& key) {
+std::optional<Workspace> remove(Table& table, const WorkspaceKey& key) {
   const std::scoped_lock lock(table.mutex);
   auto entry = table.map.extract(key);
-  return entry ? std::optional(std::move(entry.mapped())) : std::nullopt;
+  if (!entry) return std::nullopt;
+  Workspace removed;
+  swap(entry.mapped(), removed);
+  return removed;
+}
+
+Workspace borrowed(void* address, std::size_t size_bytes, c10::Device device) {
+  return {at::DataPtr(address, device), size_bytes};
 }
 
 class StandIn final : public AllocatorHook {
@@ -71,16 +87,17 @@ WorkspaceKey current_key(c10::DeviceIndex device, void* spare) {
 
 // Another handle's than `except`, for the current stream. Only an entry that owns its memory is
 // there to stay.
-void* find_owned(Table& table, c10::DeviceIndex device, const void* except = nullptr) {
+Workspace find_owned(Table& table, c10::DeviceIndex device, const void* except = nullptr) {
   void* const stream = c10::cuda::getCurrentCUDAStream(device).stream();
   const std::shared_lock lock(table.mutex);
-  for (const auto& [key, memory] : table.map) {
+  for (const auto& [key, entry] : table.map) {
+    const at::DataPtr& memory = memory_of(entry);
     if (std::get<1>(key) == stream && std::get<0>(key) != except && memory.get() != nullptr &&
         memory.get_context() != nullptr && memory.device().index() == device) {
-      return memory.get();
+      return borrowed(memory.get(), size_of(entry), memory.device());
     }
   }
-  return nullptr;
+  return {};
 }
 
 std::size_t usual_bytes() { return at::cuda::getChosenWorkspaceSize(); }
@@ -109,6 +126,28 @@ bool is_written(const void* workspace, cudaStream_t stream) {
 
 }  // namespace
 
+bool keeps_workspaces() {
+#if TORCH_VERSION_MINOR < 15
+  return true;
+#else
+  return at::cuda::isCUDABlasWorkspaceCachingEnabled();
+#endif
+}
+
+void find_passing_workspace(Observation& seen) {
+  const auto could_be_one = [](const auto& allocation) {
+    return allocation.second == usual_bytes() ||
+           allocation.second == at::cuda::getCUDABlasLtWorkspaceSize();
+  };
+  seen.blas = BlasUse::kNone;
+  if (seen.allocations.empty() ||
+      std::ranges::find_if(seen.allocations, could_be_one) != std::prev(seen.allocations.end())) {
+    return;
+  }
+  seen.blas = seen.allocations.back().second == usual_bytes() ? BlasUse::kLarge : BlasUse::kSmall;
+  seen.allocations.pop_back();
+}
+
 std::size_t blas_workspace_bytes(BlasUse use) {
   return lt_bytes() + (use == BlasUse::kLarge ? usual_bytes() : 0);
 }
@@ -125,7 +164,9 @@ void* own_workspace(c10::DeviceIndex device) {
   const auto look_up = [key = current_key(device, nullptr)]() -> void* {
     const std::shared_lock lock(classic_table().mutex);
     const auto found = classic_table().map.find(key);
-    return found != classic_table().map.end() ? found->second.get() : nullptr;
+    const bool fits = found != classic_table().map.end() &&
+                      (kTorchSeries < 13 || size_of(found->second) >= usual_bytes());
+    return fits ? memory_of(found->second).get() : nullptr;
   };
   if (void* found = look_up()) return found;
   make_workspaces(device);
@@ -133,12 +174,12 @@ void* own_workspace(c10::DeviceIndex device) {
 }
 
 void borrow_workspaces(c10::DeviceIndex device) {
-  void* const any = find_owned(classic_table(), device);
+  void* const any = find_owned(classic_table(), device).first.get();
   if (any == nullptr) return;
   const WorkspaceKey key = current_key(device, any);
   for (Table* table : tables()) {
-    void* theirs = find_owned(*table, device, std::get<0>(key));
-    if (theirs != nullptr) put(*table, key, {theirs, {c10::kCUDA, device}});
+    Workspace theirs = find_owned(*table, device, std::get<0>(key));
+    if (theirs.first.get() != nullptr) put(*table, key, std::move(theirs));
   }
 }
 
@@ -173,7 +214,7 @@ void WorkspaceTrial::conclude(Observation& seen) const {
   // An address may be used, freed and used again: the last use is the workspace's.
   for (const auto* made : {&classic, &lt}) {
     if (!*made) continue;
-    const auto address = reinterpret_cast<std::uintptr_t>((*made)->get());
+    const auto address = reinterpret_cast<std::uintptr_t>((*made)->first.get());
     const auto last = std::ranges::find(seen.allocations | std::views::reverse, address,
                                         &std::pair<std::uintptr_t, std::size_t>::first);
     if (last != seen.allocations.rend()) seen.allocations.erase(std::next(last).base());
@@ -181,9 +222,11 @@ void WorkspaceTrial::conclude(Observation& seen) const {
   // LentWorkspace could not tell such an allocation from that of a workspace.
   const bool has_look_alike = std::ranges::any_of(
       seen.allocations, [](const auto& entry) { return entry.second == usual_bytes(); });
-  // With this setting cuBLASLt takes its workspace from the table that LentWorkspace empties.
-  static const bool may_be_unified = std::getenv("TORCH_CUBLASLT_UNIFIED_WORKSPACE") != nullptr;
-  const void* marked = classic ? classic->get() : kept_;
+  // With this setting, the default after 2.11, cuBLASLt takes its workspace from the table that
+  // LentWorkspace empties.
+  static const bool may_be_unified =
+      kTorchSeries > 11 || std::getenv("TORCH_CUBLASLT_UNIFIED_WORKSPACE") != nullptr;
+  const void* marked = classic ? classic->first.get() : kept_;
   const bool is_large = may_be_unified || has_look_alike ||
                         (marked != nullptr && is_written(marked, stream_of(key_)));
   seen.blas = is_large ? BlasUse::kLarge : BlasUse::kSmall;
@@ -195,26 +238,33 @@ LentWorkspace::LentWorkspace(c10::DeviceIndex device, std::span<std::byte> memor
       lt_(memory.data()),
       classic_(classic != nullptr ? std::span(static_cast<std::byte*>(classic), usual_bytes())
                                   : memory.subspan(lt_bytes())) {
-  put(lt_table(), key_, {lt_, device_});
+  if (!keeps_workspaces()) return;
+  put(lt_table(), key_, borrowed(lt_, lt_bytes(), device_));
   if (!classic_.empty() || usual_bytes() == 0) {
-    put(classic_table(), key_, {classic_.data(), device_});
+    put(classic_table(), key_, borrowed(classic_.data(), classic_.size(), device_));
   } else if (clear_entry(classic_table(), key_)) {
     remove(classic_table(), key_);
   }
 }
 
 LentWorkspace::~LentWorkspace() {
+  if (!keeps_workspaces()) return;
   for (Table* table : tables()) clear_entry(*table, key_);
 }
 
 void* LentWorkspace::take(std::size_t size_bytes) {
+  if (!keeps_workspaces()) {
+    void* fitting = size_bytes == at::cuda::getCUDABlasLtWorkspaceSize() ? lt_ : nullptr;
+    if (size_bytes == classic_.size()) fitting = classic_.data();
+    return fitting != nullptr && !std::exchange(is_taken_, true) ? fitting : nullptr;
+  }
   if (!classic_.empty() || size_bytes != usual_bytes()) return nullptr;
-  put(classic_table(), key_, {lt_, device_});
+  put(classic_table(), key_, borrowed(lt_, usual_bytes(), device_));
   return lt_;
 }
 
 void LentWorkspace::give_back(void* address) noexcept {
-  if (!classic_.empty() || address != lt_) return;
+  if (!keeps_workspaces() || !classic_.empty() || address != lt_) return;
   // It cannot fail: PyTorch has just made the same call with this handle and address.
   cublasSetWorkspace(static_cast<cublasHandle_t>(std::get<0>(key_)), address, 0);
   remove(classic_table(), key_);

@@ -1,5 +1,6 @@
 // PyTorch keeps two workspaces, cuBLAS's and cuBLASLt's, for each pair of a thread's handle and a
-// stream. These classes change the pair that is current.
+// stream. These classes change the pair that is current. Unless keeps_workspaces(), there are no
+// pairs, and an operator allocates the one that it needs.
 #pragma once
 
 #include <c10/core/Allocator.h>
@@ -14,6 +15,8 @@
 namespace launcher::pytorch::gpu {
 
 using WorkspaceKey = std::tuple<void*, void*>;
+/// With its size, which PyTorch keeps from 2.13 on.
+using Workspace = std::pair<at::DataPtr, std::size_t>;
 
 /// Has PyTorch allocate both now, if it has not yet.
 void make_workspaces(c10::DeviceIndex device);
@@ -21,6 +24,10 @@ void make_workspaces(c10::DeviceIndex device);
 /// Points this thread's at those that another thread has for the same stream, if there are any.
 /// Work on one stream does not overlap, and PyTorch drops all entries together.
 void borrow_workspaces(c10::DeviceIndex device);
+
+/// For a product that has allocated its workspace, which it does last: takes that out of the
+/// allocations, unless another could be mistaken for it.
+void find_passing_workspace(Observation& seen);
 
 /// Finds out what one operator does with cuBLAS. It takes the workspaces away, so that the operator
 /// has to make new ones, and marks those to see whether they are written. A product is known to use
@@ -41,7 +48,7 @@ class WorkspaceTrial {
   WorkspaceKey key_;
   bool is_product_;
   void* kept_ = nullptr;
-  std::array<std::optional<at::DataPtr>, 2> saved_;
+  std::array<std::optional<Workspace>, 2> saved_;
 };
 
 /// Has one operator use `memory` as its workspaces. Operators that are captured on one stream may
@@ -68,6 +75,7 @@ class LentWorkspace {
   WorkspaceKey key_;
   void* lt_;
   std::span<std::byte> classic_;
+  bool is_taken_ = false;
 };
 
 }  // namespace launcher::pytorch::gpu

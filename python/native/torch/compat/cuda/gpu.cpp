@@ -108,6 +108,7 @@ class PositionedGenerator {
         saved_(generator_.graphsafe_get_state()) {
     auto state = c10::make_intrusive<at::CUDAGeneratorState>(position.call.seed);
     if (is_capturing_here()) {
+#if TORCH_VERSION_MINOR < 12
       const auto scalar = [&](std::int64_t* address) {
         const c10::Device where(c10::kCUDA, device);
         return at::for_blob(address, {1})
@@ -119,6 +120,9 @@ class PositionedGenerator {
       state->seed_extragraph_ = scalar(position.call_on_device);
       state->offset_extragraph_ = scalar(position.call_on_device + 1);
       state->offset_intragraph_ = position.offset;
+#else
+      throw Error(ErrorCode::kTaskFailed, "it draws random numbers, which cannot be captured");
+#endif
     } else {
       state->philox_offset_per_thread_ = position.call.offset + position.offset;
     }
@@ -250,11 +254,12 @@ Observation observe(c10::DeviceIndex device, std::optional<BlasUse> blas, bool i
                     c10::function_ref<void()> work) {
   Observation seen{.blas = blas.value_or(BlasUse::kNone)};
   std::optional<WorkspaceTrial> trial;
-  if (!blas) trial.emplace(device, is_product);
-  if (seen.blas != BlasUse::kNone) make_workspaces(device);
+  if (keeps_workspaces() && !blas) trial.emplace(device, is_product);
+  if (keeps_workspaces() && seen.blas != BlasUse::kNone) make_workspaces(device);
   const Log log(trial ? &*trial : nullptr, seen);
   work();
   if (trial) trial->conclude(seen);
+  if (is_product && !keeps_workspaces()) find_passing_workspace(seen);
   return seen;
 }
 

@@ -1,4 +1,4 @@
-#include "proof/entries.hpp"
+#include "cpython/entries.hpp"
 
 namespace launcher::python {
 namespace {

@@ -1,33 +1,11 @@
-// Reads CPython's objects, frames and instructions, whose internals differ by version.
+// Reads CPython's instructions, which differ by version.
 #pragma once
 
-#include <nanobind/nanobind.h>
-
-#include <cstdint>
-#include <span>
 #include <vector>
 
+#include "cpython/frames.hpp"
+
 namespace launcher::python {
-
-/// Whether this version's frames and instructions are known. If not, nothing can be proved.
-inline constexpr bool kCanFollowPython = PY_VERSION_HEX < 0x030D0000;
-
-/// Where a number is that changes whenever the dict does; null if there is none.
-const std::uint64_t* version_of_dict(PyObject* dict);
-/// The class's tp_version_tag, which changes whenever it or a base does; 0 if it has none.
-unsigned assign_version(PyTypeObject* type);
-/// An attribute of a class or its bases, as it is stored; null if there is none.
-PyObject* find_in_class(PyTypeObject* type, PyObject* name);
-/// Where the object's __dict__ is, which is made if need be; null if it has no place for one.
-PyObject** dict_slot(PyObject* object);
-/// Whether the object has any attribute of its own.
-bool has_attributes(PyObject* object);
-/// The nearest class, of `type` and those that it is built on, that was not written in Python.
-PyTypeObject* native_base(PyTypeObject* type);
-
-inline std::span<PyObject* const> items_of_tuple(PyObject* tuple) {
-  return {&PyTuple_GET_ITEM(tuple, 0), static_cast<std::size_t>(PyTuple_GET_SIZE(tuple))};
-}
 
 /// What an instruction is about to do, as far as it may reach state outside its frame.
 struct Action {
@@ -91,6 +69,7 @@ class Code {
   [[nodiscard]] PyObject* top_of_stack(PyFrameObject* frame) const;
 
  private:
+  using Objects = std::span<PyObject* const>;
   struct Instruction {
     int opcode = 0;
     int argument = 0;
@@ -99,8 +78,12 @@ class Code {
 
   [[nodiscard]] Instruction decode(std::size_t position) const;
   [[nodiscard]] Instruction after(const Instruction& instruction) const;
-  [[nodiscard]] PyObject** stack_end(PyFrameObject* frame) const;
-  [[nodiscard]] Action call_action(const Instruction& call, PyObject** end) const;
+  [[nodiscard]] Instruction current(PyFrameObject* frame) const;
+  [[nodiscard]] Objects stack(PyFrameObject* frame) const;
+  [[nodiscard]] PyObject* constant(int index) const;
+  [[nodiscard]] bool loads_integer(const Instruction& load) const;
+  static Objects operands_of_call(const Instruction& call, Objects stack);
+  [[nodiscard]] Action call_action(const Instruction& call, Objects operands) const;
   void find_depths();
 
   nanobind::object code_;
@@ -109,26 +92,5 @@ class Code {
   /// The stack's depth before each instruction, where Python does not say.
   std::vector<int> depths_;
 };
-
-PyCodeObject* code_of(PyFrameObject* frame);
-PyObject* function_of(PyFrameObject* frame);
-PyObject* globals_of(PyFrameObject* frame);
-PyObject* builtins_of(PyFrameObject* frame);
-/// A frame's argument, by position, as the frame starts; null if it has none.
-PyObject* argument_of(PyFrameObject* frame, int position);
-/// The same for the first, which may be among its *args.
-PyObject* first_argument_of(PyFrameObject* frame);
-/// All its variables, as it starts. Some are null.
-std::span<PyObject* const> arguments_of(PyFrameObject* frame);
-/// Has the trace function told of each of the frame's instructions, or of none, and of no lines.
-void trace_instructions(PyFrameObject* frame, bool is_on);
-/// Call it before setting a trace function. False if another one is set.
-bool prepare_tracing();
-bool is_tracing_with(Py_tracefunc function);
-
-inline bool is_atom(PyObject* object) {
-  return object == Py_None || PyBool_Check(object) || PyLong_CheckExact(object) ||
-         PyFloat_CheckExact(object) || PyUnicode_CheckExact(object);
-}
 
 }  // namespace launcher::python

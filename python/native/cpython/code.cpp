@@ -1,107 +1,17 @@
-#include "proof/cpython.hpp"
+#include "cpython/code.hpp"
 
 #include <opcode.h>
 
 #include <algorithm>
 
-#if PY_VERSION_HEX < 0x030D0000
-// NOLINTNEXTLINE(*-identifier-naming, *-reserved-*)
-#define Py_BUILD_CORE
-#include <internal/pycore_frame.h>
-#undef Py_BUILD_CORE
-#endif
-
 namespace launcher::python {
+namespace {
 
 namespace nb = nanobind;
 
-unsigned assign_version(PyTypeObject* type) {
-  static PyObject* const kAnyName = PyUnicode_InternFromString("__init__");
-  find_in_class(type, kAnyName);
-  return type->tp_version_tag;
-}
+constexpr int kMinorVersion = PY_MINOR_VERSION;
 
-PyObject* find_in_class(PyTypeObject* type, PyObject* name) { return _PyType_Lookup(type, name); }
-
-PyObject** dict_slot(PyObject* object) {
-  PyObject** slot = _PyObject_GetDictPtr(object);
-  if (slot != nullptr && *slot == nullptr) *slot = PyDict_New();
-  return slot;
-}
-
-bool has_attributes(PyObject* object) {
-  PyObject** slot = _PyObject_GetDictPtr(object);
-  return slot != nullptr && *slot != nullptr && PyDict_GET_SIZE(*slot) != 0;
-}
-
-PyTypeObject* native_base(PyTypeObject* type) {
-  // Every class statement makes a type with this way of traversing its instances.
-  static const auto kOfPython = [] {
-    const nb::object made =
-        nb::handle(reinterpret_cast<PyObject*>(&PyType_Type))("_", nb::tuple(), nb::dict());
-    return reinterpret_cast<PyTypeObject*>(made.ptr())->tp_traverse;
-  }();
-  while (type->tp_traverse == kOfPython && type->tp_base != nullptr) type = type->tp_base;
-  return type;
-}
-
-bool is_tracing_with(Py_tracefunc function) { return PyThreadState_Get()->c_tracefunc == function; }
-
-#if PY_VERSION_HEX < 0x030D0000
-
-const std::uint64_t* version_of_dict(PyObject* dict) {
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
-  return &reinterpret_cast<PyDictObject*>(dict)->ma_version_tag;
-#pragma GCC diagnostic pop
-}
-
-PyCodeObject* code_of(PyFrameObject* frame) { return frame->f_frame->f_code; }
-PyObject* globals_of(PyFrameObject* frame) { return frame->f_frame->f_globals; }
-PyObject* builtins_of(PyFrameObject* frame) { return frame->f_frame->f_builtins; }
-
-PyObject* function_of(PyFrameObject* frame) {
-#if PY_VERSION_HEX < 0x030C0000
-  return reinterpret_cast<PyObject*>(frame->f_frame->f_func);
-#else
-  return frame->f_frame->f_funcobj;
-#endif
-}
-
-PyObject* argument_of(PyFrameObject* frame, int position) {
-  if (position >= code_of(frame)->co_argcount) return nullptr;
-  PyObject* value = frame->f_frame->localsplus[position];
-  return value != nullptr && PyCell_Check(value) ? PyCell_GET(value) : value;
-}
-
-std::span<PyObject* const> arguments_of(PyFrameObject* frame) {
-  return {frame->f_frame->localsplus, static_cast<std::size_t>(code_of(frame)->co_nlocalsplus)};
-}
-
-PyObject* first_argument_of(PyFrameObject* frame) {
-  const PyCodeObject* code = code_of(frame);
-  if (code->co_argcount != 0 || (code->co_flags & CO_VARARGS) == 0) return argument_of(frame, 0);
-  PyObject* rest = frame->f_frame->localsplus[code->co_kwonlyargcount];
-  if (rest != nullptr && PyCell_Check(rest)) rest = PyCell_GET(rest);
-  return rest != nullptr && PyTuple_Check(rest) && PyTuple_GET_SIZE(rest) != 0
-             ? PyTuple_GET_ITEM(rest, 0)
-             : nullptr;
-}
-
-void trace_instructions(PyFrameObject* frame, bool is_on) {
-  frame->f_trace_lines = 0;
-  frame->f_trace_opcodes = is_on ? 1 : 0;
-}
-
-bool prepare_tracing() {
-  PyFrameObject* frame = PyEval_GetFrame();
-  if (PyThreadState_Get()->c_tracefunc != nullptr || frame == nullptr) return false;
-  // Python 3.12 reports instructions only if some frame has been asked for them this way.
-  for (const bool is_on : {true, false}) {
-    nb::handle(reinterpret_cast<PyObject*>(frame)).attr("f_trace_opcodes") = is_on;
-  }
-  return true;
-}
+}  // namespace
 
 Code::Code(PyCodeObject* code)
     : code_(nb::borrow(reinterpret_cast<PyObject*>(code))),
@@ -132,17 +42,14 @@ Code::Instruction Code::after(const Instruction& instruction) const {
 
 void Code::find_depths() {}
 
-PyObject** Code::stack_end(PyFrameObject* frame) const {
-  return frame->f_frame->localsplus + frame->f_frame->stacktop;
-}
-
 #else
 
 void Code::find_depths() {
   const auto* code = reinterpret_cast<PyCodeObject*>(code_.ptr());
   depths_.assign(units_.size() / 2, -1);
-  std::vector<std::pair<std::size_t, int> > starts{
-      {0, (code->co_flags & (CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR)) != 0 ? 1 : 0}};
+  // Python 3.12 leaves out of its count the value that first resumes a generator.
+  const bool resumes = (code->co_flags & (CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR)) != 0;
+  std::vector<std::pair<std::size_t, int> > starts{{0, resumes && kMinorVersion == 12 ? 1 : 0}};
   // Each handler is four numbers, of six bits a byte: start, length, target, and depth with a flag.
   const nb::bytes table = nb::borrow<nb::bytes>(code->co_exceptiontable);
   std::vector<int> numbers{0};
@@ -172,52 +79,72 @@ void Code::find_depths() {
                                        POP_JUMP_IF_TRUE, POP_JUMP_IF_NONE, POP_JUMP_IF_NOT_NONE})) {
       starts.emplace_back(goes_back ? next - argument : next + argument, depth + effect(1));
     }
-    if (!goes_back &&
-        !is_among(opcode, {JUMP_FORWARD, RETURN_VALUE, RETURN_CONST, RAISE_VARARGS, RERAISE})) {
+#ifdef RETURN_CONST
+    if (opcode == RETURN_CONST) continue;
+#endif
+    if (!goes_back && !is_among(opcode, {JUMP_FORWARD, RETURN_VALUE, RAISE_VARARGS, RERAISE})) {
       starts.emplace_back(next, depth + effect(0));
     }
   }
 }
 
-PyObject** Code::stack_end(PyFrameObject* frame) const {
-  return frame->f_frame->localsplus + code_of(frame)->co_nlocalsplus +
-         depths_[PyFrame_GetLasti(frame) / 2];
-}
-
 #endif
 
-PyObject* Code::top_of_stack(PyFrameObject* frame) const { return stack_end(frame)[-1]; }
+Code::Instruction Code::current(PyFrameObject* frame) const {
+  return decode(static_cast<std::size_t>(PyFrame_GetLasti(frame)) / 2);
+}
 
-Action Code::call_action(const Instruction& call, PyObject** end) const {
-  Action action{.kind = Action::Kind::kCalls};
+Code::Objects Code::stack(PyFrameObject* frame) const {
+  return stack_of(frame, depths_.empty() ? 0 : depths_[PyFrame_GetLasti(frame) / 2]);
+}
+
+PyObject* Code::top_of_stack(PyFrameObject* frame) const { return stack(frame).back(); }
+
+Code::Objects Code::operands_of_call(const Instruction& call, Objects stack) {
+  if (call.opcode != CALL_FUNCTION_EX)
+    return stack.last(call.argument + (call.opcode == CALL ? 2 : 3));
+  return stack.last(kMinorVersion >= 14 || (call.argument & 1) != 0 ? 4 : 3);
+}
+
+Action Code::call_action(const Instruction& call, Objects operands) const {
+  // The first two are a method and its object, or else the callable and null in either order.
+  const bool has_self = operands[0] != nullptr && operands[1] != nullptr;
+  Action action{.kind = Action::Kind::kCalls, .object = operands[operands[0] != nullptr ? 0 : 1]};
   if (call.opcode == CALL_FUNCTION_EX) {
-    if ((call.argument & 1) != 0) action.keywords = *--end;
-    action.object = end[-2];
-    action.hides_arguments = !PyTuple_Check(end[-1]);
-    if (!action.hides_arguments) action.arguments = items_of_tuple(end[-1]);
+    if (operands.size() == 4) action.keywords = operands[3];
+    action.hides_arguments = !PyTuple_Check(operands[2]);
+    if (!action.hides_arguments) action.arguments = items_of_tuple(operands[2]);
     return action;
   }
-  // Under the arguments are a method and its object, or else null and the callable.
-  PyObject** first = end - call.argument - (end[-call.argument - 2] != nullptr ? 1 : 0);
-  action.object = first[-1];
-  action.arguments = {first, end};
+  action.arguments = operands.first(call.argument + 2).subspan(has_self ? 1 : 2);
+  if (call.opcode != CALL) action.keywords = operands.back();
+#ifdef KW_NAMES
   for (std::size_t position = call.position; position-- > 0;) {
     const int opcode = units_[2 * position];
-    if (opcode == KW_NAMES) {
-      action.keywords = PyTuple_GET_ITEM(reinterpret_cast<PyCodeObject*>(code_.ptr())->co_consts,
-                                         decode(position).argument);
-    }
+    if (opcode == KW_NAMES) action.keywords = constant(decode(position).argument);
 #ifdef PRECALL
     if (opcode == PRECALL) continue;
 #endif
     if (opcode != CACHE && opcode != EXTENDED_ARG) break;
   }
+#endif
   return action;
+}
+
+PyObject* Code::constant(int index) const {
+  return PyTuple_GET_ITEM(reinterpret_cast<PyCodeObject*>(code_.ptr())->co_consts, index);
+}
+
+bool Code::loads_integer(const Instruction& load) const {
+#ifdef LOAD_SMALL_INT
+  if (load.opcode == LOAD_SMALL_INT) return true;
+#endif
+  return load.opcode == LOAD_CONST && PyLong_CheckExact(constant(load.argument));
 }
 
 Action Code::next_action(PyFrameObject* frame) const {
   using enum Action::Kind;
-  const Instruction next = decode(static_cast<std::size_t>(PyFrame_GetLasti(frame)) / 2);
+  const Instruction next = current(frame);
   const auto name = [&](int shift = 0) {
     return PyTuple_GET_ITEM(code_of(frame)->co_names, next.argument >> shift);
   };
@@ -227,7 +154,10 @@ Action Code::next_action(PyFrameObject* frame) const {
     case LOAD_ATTR:
 #else
     case LOAD_SUPER_ATTR:
-      return {.kind = kReadsFromSuper, .name = name(2), .arguments = {stack_end(frame) - 2, 2}};
+      return {.kind = kReadsFromSuper, .name = name(2), .arguments = stack(frame).last(2)};
+    case LOAD_FROM_DICT_OR_GLOBALS:
+    case LOAD_FROM_DICT_OR_DEREF:
+      return {kUnknown};
     case LOAD_ATTR:
       return {.kind = kReadsAttribute, .object = top_of_stack(frame), .name = name(1)};
 #endif
@@ -253,15 +183,18 @@ Action Code::next_action(PyFrameObject* frame) const {
     case DELETE_DEREF:
       return {.kind = kUsesCell,
               .writes = next.opcode != LOAD_DEREF,
-              .object = frame->f_frame->localsplus[next.argument],
+              .object = variable_of(frame, next.argument),
               .deletes = next.opcode == DELETE_DEREF};
     case IMPORT_NAME:
       return {.kind = kImports, .name = name()};
     case MAKE_FUNCTION:
       return {kMakesFunction};
+#ifdef CALL_KW
+    case CALL_KW:
+#endif
     case CALL:
     case CALL_FUNCTION_EX:
-      return call_action(next, stack_end(frame));
+      return call_action(next, operands_of_call(next, stack(frame)));
     // These belong to the bodies of modules and classes, or read attributes that they do not name.
     case LOAD_NAME:
     case STORE_NAME:
@@ -275,9 +208,9 @@ Action Code::next_action(PyFrameObject* frame) const {
 }
 
 NextUse Code::next_use(PyFrameObject* frame) const {
-  constexpr bool kHasMethodFlag = PY_VERSION_HEX >= 0x030C0000;
+  constexpr bool kHasMethodFlag = kMinorVersion >= 12;
   const PyCodeObject* code = code_of(frame);
-  const Instruction load = decode(static_cast<std::size_t>(PyFrame_GetLasti(frame)) / 2);
+  const Instruction load = current(frame);
   const Instruction next = after(load);
   const bool is_attribute =
       load.opcode == LOAD_ATTR && (!kHasMethodFlag || (load.argument & 1) == 0);
@@ -293,9 +226,7 @@ NextUse Code::next_use(PyFrameObject* frame) const {
     return NextUse::kAppend;
   }
   const Instruction sum = after(next);
-  if (next.opcode != LOAD_CONST ||
-      !PyLong_CheckExact(PyTuple_GET_ITEM(code->co_consts, next.argument)) ||
-      sum.opcode != BINARY_OP ||
+  if (!loads_integer(next) || sum.opcode != BINARY_OP ||
       (sum.argument != NB_INPLACE_ADD && sum.argument != NB_INPLACE_SUBTRACT)) {
     return NextUse::kAny;
   }
@@ -307,33 +238,47 @@ NextUse Code::next_use(PyFrameObject* frame) const {
 
 Look Code::next_look(PyFrameObject* frame) const {
   using enum Look::Kind;
-  PyObject** end = stack_end(frame);
-  const auto top = [&](std::ptrdiff_t count) {
-    return std::span<PyObject* const>(
-        std::max(end - count, frame->f_frame->localsplus + code_of(frame)->co_nlocalsplus), end);
-  };
-  const Instruction next = decode(static_cast<std::size_t>(PyFrame_GetLasti(frame)) / 2);
+  const Objects all = stack(frame);
+  const Instruction next = current(frame);
   switch (next.opcode) {
 #if PY_VERSION_HEX < 0x030C0000
     case LOAD_METHOD:
-      return {kAttribute, top(1)};
+      return {kAttribute, all.last(1)};
     case POP_JUMP_FORWARD_IF_FALSE:
     case POP_JUMP_FORWARD_IF_TRUE:
     case POP_JUMP_BACKWARD_IF_FALSE:
     case POP_JUMP_BACKWARD_IF_TRUE:
-      return {kContents, top(1)};
+      return {kContents, all.last(1)};
     case PRECALL:
     case POP_JUMP_FORWARD_IF_NONE:
     case POP_JUMP_FORWARD_IF_NOT_NONE:
 #else
     case POP_JUMP_IF_FALSE:
     case POP_JUMP_IF_TRUE:
-      return {kContents, top(1)};
-    case RETURN_CONST:
+      return {kContents, all.last(1)};
     case END_FOR:
     case POP_JUMP_IF_NONE:
     case POP_JUMP_IF_NOT_NONE:
     case LOAD_FAST_CHECK:
+#endif
+#if PY_VERSION_HEX < 0x030D0000
+    case KW_NAMES:
+#else
+    case LOAD_FAST_LOAD_FAST:
+    case STORE_FAST_LOAD_FAST:
+    case STORE_FAST_STORE_FAST:
+#endif
+#ifdef RETURN_CONST
+    case RETURN_CONST:
+#endif
+#if PY_VERSION_HEX < 0x030E0000
+    case BUILD_CONST_KEY_MAP:
+#else
+    case LOAD_FAST_BORROW:
+    case LOAD_FAST_BORROW_LOAD_FAST_BORROW:
+    case LOAD_SMALL_INT:
+    case NOT_TAKEN:
+    case POP_ITER:
 #endif
     case LOAD_FAST:
     case STORE_FAST:
@@ -346,59 +291,51 @@ Look Code::next_look(PyFrameObject* frame) const {
     case STORE_ATTR:
     case BUILD_TUPLE:
     case BUILD_LIST:
-    case BUILD_CONST_KEY_MAP:
     case LIST_APPEND:
     case UNPACK_SEQUENCE:
     case POP_TOP:
     case PUSH_NULL:
     case COPY:
     case SWAP:
-    case KW_NAMES:
     case NOP:
     case RESUME:
     case JUMP_FORWARD:
     case JUMP_BACKWARD:
       return {};
     case LOAD_ATTR:
-      return {kAttribute, top(1)};
+      return {kAttribute, all.last(1)};
     case RETURN_VALUE:
-      return {kReturn, top(1)};
+      return {kReturn, all.last(1)};
+    case BUILD_MAP: {
+      const Objects pairs = all.last(2 * static_cast<std::size_t>(next.argument));
+      for (std::size_t key = 0; key < pairs.size(); key += 2) {
+        if (!PyUnicode_CheckExact(pairs[key])) return {kContents, pairs};
+      }
+      return {};
+    }
+#ifdef CALL_KW
+    case CALL_KW:
+#endif
     case CALL:
-      return {kCall, top(next.argument + 2)};
     case CALL_FUNCTION_EX:
-      return {kCall, top(3)};
+      return {kCall, operands_of_call(next, all)};
+#ifdef TO_BOOL
+    case TO_BOOL:
+#endif
     case FOR_ITER:
     case GET_ITER:
-      return {kContents, top(1)};
-    case BINARY_OP:
+      return {kContents, all.last(1)};
+#ifdef BINARY_SUBSCR
     case BINARY_SUBSCR:
+#endif
+    case BINARY_OP:
     case COMPARE_OP:
     case CONTAINS_OP:
     case IS_OP:
-      return {kContents, top(2)};
+      return {kContents, all.last(2)};
     default:
-      return {kContents, top(code_of(frame)->co_stacksize)};
+      return {kContents, all};
   }
 }
-
-#else
-
-NextUse Code::next_use(PyFrameObject* /*frame*/) const { return NextUse::kAny; }
-Look Code::next_look(PyFrameObject* /*frame*/) const { return {}; }
-std::span<PyObject* const> arguments_of(PyFrameObject* /*frame*/) { return {}; }
-PyObject* first_argument_of(PyFrameObject* /*frame*/) { return nullptr; }
-const std::uint64_t* version_of_dict(PyObject* /*dict*/) { return nullptr; }
-bool prepare_tracing() { return false; }
-Code::Code(PyCodeObject* /*code*/) {}
-Action Code::next_action(PyFrameObject* /*frame*/) const { return {Action::Kind::kUnknown}; }
-PyObject* Code::top_of_stack(PyFrameObject* /*frame*/) const { return nullptr; }
-PyCodeObject* code_of(PyFrameObject* /*frame*/) { return nullptr; }
-PyObject* function_of(PyFrameObject* /*frame*/) { return nullptr; }
-PyObject* globals_of(PyFrameObject* /*frame*/) { return nullptr; }
-PyObject* builtins_of(PyFrameObject* /*frame*/) { return nullptr; }
-PyObject* argument_of(PyFrameObject* /*frame*/, int /*position*/) { return nullptr; }
-void trace_instructions(PyFrameObject* /*frame*/, bool /*is_on*/) {}
-
-#endif
 
 }  // namespace launcher::python
