@@ -10,6 +10,10 @@ if(LAUNCHER_SANITIZE)
 endif()
 
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
+if(LAUNCHER_SANITIZE STREQUAL "thread")
+  # These check values, slowly. The threads that they use are tested by the others.
+  list(FILTER suites EXCLUDE REGEX "/(codegen|format|graph|ops|passes|plan)/CMakeLists.txt$")
+endif()
 foreach(suite IN LISTS suites)
   cmake_path(GET suite PARENT_PATH folder)
   add_subdirectory(${folder})

@@ -48,6 +48,17 @@ fetch_torch() {
   done
 }
 
+# An extension links with symbols missing, and some releases declare functions that they lack.
+require_symbols() {
+  local build_folder name missing
+  for build_folder in "$1"/launcher/torch/builds/*; do
+    name=${build_folder##*/}
+    missing=$(comm -23 <(nm -Duj "$build_folder"/*.so | grep -E '^_Z[A-Z]+(2at|3c10|5torch)' | sort -u) \
+      <(nm -DUj "$work/torch/${name%-*}"/torch/lib/lib{c10,torch}*.so | sort -u))
+    [[ -z $missing ]] || fail "PyTorch ${name%-*} lacks $(c++filt <<<"$missing")"
+  done
+}
+
 # Adds the licence of each system library that the wheel holds, whole or as templates.
 add_licences() {
   local packages=(libboost-dev nlohmann-json3-dev libcli11-dev libeigen3-dev) file package
@@ -81,6 +92,7 @@ for version in "${pythons[@]}"; do
   PATH=$tools:$PATH auditwheel repair -w "$work/stage/repaired" "$work"/stage/*.whl \
     --exclude 'libtorch*' --exclude 'libc10*' --exclude 'libcudart.*' --exclude 'libcublas*'
   "$tools/wheel" unpack -d "$work/stage/unpacked" "$work"/stage/repaired/*.whl
+  require_symbols "$work"/stage/unpacked/*
   add_licences "$work"/stage/unpacked/* "$tools"
   "$tools/wheel" pack -d "$root/dist" "$work"/stage/unpacked/*
 done

@@ -8,6 +8,7 @@
 #include <map>
 #include <mutex>
 #include <ranges>
+#include <regex>
 #include <shared_mutex>
 #include <vector>
 
@@ -100,7 +101,21 @@ Workspace find_owned(Table& table, c10::DeviceIndex device, const void* except =
   return {};
 }
 
+#if TORCH_VERSION_MINOR != 12
 std::size_t usual_bytes() { return at::cuda::getChosenWorkspaceSize(); }
+#else
+// PyTorch 2.12 declares that function and lacks it. No card's default is larger than this one.
+std::size_t usual_bytes() {
+  constexpr std::size_t kMostByDefault = std::size_t{32} << 20U;
+  const char* setting = std::getenv("CUBLAS_WORKSPACE_CONFIG");
+  const std::string text = setting != nullptr ? setting : "";
+  static const std::regex kKibibytesAndCount(":([0-9]+):([0-9]+)");
+  std::optional<std::size_t> total;
+  for (std::sregex_iterator it(text.begin(), text.end(), kKibibytesAndCount), end; it != end; ++it)
+    total = total.value_or(0) + (std::stoull(it->str(1)) * 1024 * std::stoull(it->str(2)));
+  return total.value_or(kMostByDefault);
+}
+#endif
 
 // cuBLASLt's lies ahead of the other, which must stay aligned.
 std::size_t lt_bytes() {
