@@ -53,8 +53,10 @@ require_symbols() {
   local build_folder name missing
   for build_folder in "$1"/launcher/torch/builds/*; do
     name=${build_folder##*/}
-    missing=$(comm -23 <(nm -Duj "$build_folder"/*.so | grep -E '^_Z[A-Z]+(2at|3c10|5torch)' | sort -u) \
-      <(nm -DUj "$work/torch/${name%-*}"/torch/lib/lib{c10,torch}*.so | sort -u))
+    missing=$(comm -23 \
+      <(nm -D "$build_folder"/*.so | awk '$1 == "U" && $2 ~ /^_Z[A-Z]+(2at|3c10|5torch)/ { print $2 }' |
+        sort -u) \
+      <(nm -Dj --defined-only "$work/torch/${name%-*}"/torch/lib/lib{c10,torch}*.so | sort -u))
     [[ -z $missing ]] || fail "PyTorch ${name%-*} lacks $(c++filt <<<"$missing")"
   done
 }
