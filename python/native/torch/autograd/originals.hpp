@@ -22,7 +22,8 @@ class Originals {
   [[nodiscard]] bool needs_rebuilding() const;
   /// Calls `run`, which gives the ends, with the log's externals as the forward pass saw them.
   /// Afterwards all of those are as they are now.
-  Tensors rebuild(Tensors externals, c10::function_ref<Tensors(const Tensors&)> run) const;
+  [[nodiscard]] Tensors rebuild(Tensors externals,
+                                c10::function_ref<Tensors(const Tensors&)> run) const;
 
   /// Call it before such a write to the storage, or before giving out the means for one.
   static void preserve(const c10::Storage& storage);
