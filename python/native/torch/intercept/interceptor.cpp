@@ -27,9 +27,13 @@ void at_kernel(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* s
   if (brings_kernel_key(op, *stack)) {
     const Pause pause("one of PyTorch's tensors of zeros");
     run_displaced(op, keys, stack);
-  } else if (is_kernel_key_excluded()) {
+    return;
+  }
+  if (is_kernel_key_excluded()) {
     kernel();
-  } else if (KernelWatch* watch = KernelWatch::current()) {
+    return;
+  }
+  if (KernelWatch* watch = KernelWatch::current()) {
     watch->note(traits, top_of(*stack, op.schema().arguments().size()));
     kernel();
   } else if (session != nullptr && traits != nullptr) {
