@@ -25,8 +25,6 @@ using graph::Task;
 // A loop's length is not known, so its cost is guessed as that of this many rounds.
 constexpr std::int64_t kGuessedRounds = 16;
 constexpr float kRoundUs = 5;
-// A cancel cannot end a recorded round, so the host runs those that are known to take longer.
-constexpr float kMaxRecordedRoundUs = 400'000;
 
 const std::shared_ptr<const Operation>& operation_of(Control::Kind kind) {
   const auto named = [](const char* name) {
@@ -237,7 +235,7 @@ TaskId add_control(Graph& owner, Control control, std::initializer_list<const Bo
        .reads = {needs.reads.begin(), needs.reads.end()},
        .writes = {needs.writes.begin(), needs.writes.end()},
        .after = {needs.after.begin(), needs.after.end()},
-       .traits = {.replayable = needs.is_replayable && needs.unbroken_us <= kMaxRecordedRoundUs,
+       .traits = {.replayable = needs.is_replayable && needs.unbroken_us <= graph::kMaxRecordedUs,
                   .cost_us = needs.cost_us * rounds},
        .notify = spec.notify,
        .call = static_cast<std::uint32_t>(structure.calls.size() - 1),

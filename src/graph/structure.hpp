@@ -13,6 +13,9 @@
 namespace launcher::graph {
 
 inline constexpr std::uint32_t kNone = UINT32_MAX;
+/// A cancel cannot end a recording or one of its rounds, so none is made that is known to be
+/// longer.
+inline constexpr float kMaxRecordedUs = 400'000;
 
 /// Who provides a buffer's bytes.
 enum class Storage : std::uint8_t { kDeclared, kTemporary, kExternal, kView };

@@ -67,13 +67,9 @@ void schedule_segments(Schedule& schedule, const graph::Structure& structure, co
   for (std::size_t task = 0; task < loose.size(); ++task) {
     loose[task] = !why_loose(structure, structure.tasks[task], opens_bodies).empty();
   }
-  // Past the limit of steps by themselves, a write may share a recording with what it comes after.
   std::vector<bool> alone = loose;
-  auto count = static_cast<std::size_t>(std::ranges::count(loose, true));
-  for (std::size_t task = schedule.is_checked.size(); task-- > 0 && count < kMaxLooseItems;) {
-    if (!schedule.is_checked[task] || alone[task]) continue;
-    alone[task] = true;
-    ++count;
+  for (std::size_t task = 0; task < schedule.is_checked.size(); ++task) {
+    if (schedule.is_checked[task]) alone[task] = true;
   }
   Condensed steps = condense(dag, weights, alone);
   if (!schedule.is_checked.empty()) {
@@ -119,17 +115,27 @@ Variant variant_of(Mode mode) noexcept {
   return mode == Mode::kReplay ? Variant::kReplay : Variant::kThreads;
 }
 
-Replayability check_replay(const graph::Structure& structure, bool opens_bodies) {
+Replayability check_replay(const graph::Structure& structure, const Dag& dag, bool opens_bodies) {
+  const std::vector<bool> is_checked = checked_tasks(structure, dag);
+  std::size_t checked = 0;
   std::size_t loose = 0;
   std::size_t undeclared = 0;
   std::size_t example = 0;
   for (std::size_t i = structure.tasks.size(); i-- > 0;) {
     const graph::Task& task = structure.tasks[i];
-    if (why_loose(structure, task, opens_bodies).empty()) continue;
+    if (why_loose(structure, task, opens_bodies).empty()) {
+      checked += !is_checked.empty() && is_checked[i] ? 1 : 0;
+      continue;
+    }
     ++loose;
     const bool by_omission = task.kind == TaskKind::kDevice && !task.notify;
     undeclared += by_omission ? 1 : 0;
     if (by_omission || undeclared == 0) example = i;
+  }
+  if (loose <= kMaxLooseItems && loose + checked > kMaxLooseItems) {
+    return {false, fmt::format("not replayed: {} loops and branches come before a write to a named "
+                               "or external buffer, and the limit is {}",
+                               checked, kMaxLooseItems - loose)};
   }
   if (loose == 0) return {true, {}};
 

@@ -72,7 +72,8 @@ struct Replayability {
   std::string note;
 };
 /// With `opens_bodies`, the host runs the rounds of every loop and branch.
-Replayability check_replay(const graph::Structure& structure, bool opens_bodies = false);
+Replayability check_replay(const graph::Structure& structure, const Dag& dag,
+                           bool opens_bodies = false);
 
 /// A replay variant needs check_replay() to have found it possible, with the same `opens_bodies`.
 /// It leaves `rounds` empty.

@@ -92,7 +92,7 @@ Condensed condense(const Dag& dag, std::span<const Weight> weights,
   for (std::size_t i = 0; i < items.size(); ++i) {
     const Weight& weight = weights[items[i]];
     if (i == 0 || classes[items[i]] != classes[items[i - 1]] || step_size == kMaxSegmentItems ||
-        result.weights.back().cost_us + weight.cost_us > kMaxSegmentUs) {
+        result.weights.back().cost_us + weight.cost_us > graph::kMaxRecordedUs) {
       result.weights.push_back({0, loose[items[i]] && weight.blocks});
       step_size = 0;
     }

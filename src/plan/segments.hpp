@@ -6,9 +6,8 @@ namespace launcher::plan {
 
 /// The most items that may stay outside a replay.
 inline constexpr std::size_t kMaxLooseItems = 256;
-/// A launched replay cannot be recalled, so these bound how long a cancel takes.
+/// With graph::kMaxRecordedUs, this bounds how long a cancel takes.
 inline constexpr std::size_t kMaxSegmentItems = 8192;
-inline constexpr float kMaxSegmentUs = 400'000;
 
 /// A graph whose items, the steps, are groups of another's.
 struct Condensed {

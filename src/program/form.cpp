@@ -57,7 +57,7 @@ Form::Form(std::shared_ptr<const graph::Structure> structure, device::Device& de
     : structure_(std::move(structure)),
       dag_(graph::infer_edges(*structure_)),
       is_on_cpu_(device.info().kind == DeviceKind::kCpu),
-      replay_(plan::check_replay(*structure_)),
+      replay_(plan::check_replay(*structure_, dag_)),
       weights_(std::make_shared<std::vector<plan::Weight>>(plan::guess_weights(*structure_))) {
   has_alarm_ = graph::has_alarm(*structure_);
   host_bytes_ = graph::host_bytes(*structure_) + (kPlanBytesPerTask * dag_.size()) +
@@ -135,7 +135,7 @@ void Form::prepare_operations(device::Device& device, const std::atomic<bool>* s
 void Form::prepare_bodies(device::Device& device, const std::atomic<bool>* stop) {
   bodies_.resize(structure_->controls.size());
   if (bodies_.empty()) return;
-  can_open_bodies_ = plan::check_replay(*structure_, true).possible;
+  can_open_bodies_ = plan::check_replay(*structure_, dag_, true).possible;
   for (std::size_t i = 0; i < structure_->tasks.size(); ++i) {
     const graph::Task& task = structure_->tasks[i];
     if (task.control == graph::kNone) continue;
@@ -264,7 +264,7 @@ bool Form::wants_profile() const noexcept {
 
 void Form::report(double elapsed_us, std::span<const float> task_times_us) {
   known_short_ = elapsed_us < kShortRunUs;
-  const bool is_long = elapsed_us > plan::kMaxSegmentUs;
+  const bool is_long = elapsed_us > graph::kMaxRecordedUs;
   const bool profiled = !task_times_us.empty();
   if (!profiled && !is_long) return;
   const std::scoped_lock lock(mutex_);

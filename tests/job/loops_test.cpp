@@ -7,6 +7,7 @@
 namespace launcher::testing {
 namespace {
 
+using ::testing::Contains;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
@@ -207,6 +208,25 @@ TEST_P(Loops, OneThatIsCutShortLeavesTheCallersMemoryAsItWas) {
                 cause == "cancel" ? TaskState::kCancelled : TaskState::kSkipped);
     }
   }
+}
+
+TEST_P(Loops, TheFirstOfVeryManyThatIsCutShortLeavesTheCallersMemoryAsItWas) {
+  const std::shared_ptr<void> kept = launcher().allocate(sizeof(std::int64_t), Memory::kPinned);
+  auto* value = static_cast<std::int64_t*>(kept.get());
+  *value = -1;
+  Builder b;
+  const BufferId count = b.number(0);
+  const Body step = [&] { b.set(count, "add", {count, 1}); };
+  const BufferId out =
+      b.graph.add_buffer({{}, {{}, DType::kInt64}, External{value}, Memory::kPinned});
+  b.graph.add_while(b.number(1), 3, step);
+  for (int i = 0; i < 300; ++i) {
+    b.graph.download(count, out);
+    b.graph.add_repeat(1, step);
+  }
+  const JobResult result = launcher().submit(b.graph, {.mode = Mode::kReplay}).wait();
+  EXPECT_EQ(*value, -1);
+  EXPECT_THAT(result.warnings, Contains(HasSubstr("300 loops and branches come before a write")));
 }
 
 TEST_P(Loops, ACancelEndsALongRound) {

@@ -197,7 +197,7 @@ TEST(Plan, ALongReplayIsCut) {
   Adjacency edges;
   edges.end_row();
   for (std::uint32_t i = 0; i < 99; ++i) edges.add_row({&i, 1});
-  const std::vector<Weight> weights(100, {kMaxSegmentUs / 10});
+  const std::vector<Weight> weights(100, {graph::kMaxRecordedUs / 10});
   EXPECT_EQ(condense(Dag(edges), weights, std::vector<bool>(100)).members.rows(), 10U);
 }
 
