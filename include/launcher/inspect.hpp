@@ -17,6 +17,8 @@ struct BufferLayout {
   /// The root is the caller's memory, which starts at `address` unless a run binds another.
   bool external = false;
   void* address = nullptr;
+  /// It has contents of its own, which a run's inputs may replace.
+  bool declared = false;
 };
 
 /// What a task declared.

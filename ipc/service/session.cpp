@@ -102,7 +102,7 @@ void Session::answer_line(const std::string& line) {
     };
     const auto input_shape = [this](std::int64_t handle, const std::string& name) {
       const Prepared& prepared = *holdings_.prepared(handle);
-      return prepared.graph.type(input_named(prepared, name)).shape;
+      return prepared.graph.type(input_named(prepared.graph, name)).shape;
     };
     answer(parse_request(line, id, admit, input_shape), id);
   } catch (...) {

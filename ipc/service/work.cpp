@@ -133,18 +133,21 @@ void bind(Work& work, const Holdings& holdings, const Prepared::External& extern
   }
 }
 
-BufferId buffer_named(const Prepared& prepared, const std::string& name, bool external) {
-  const std::optional<BufferId> id = prepared.graph.find_buffer(name);
+BufferId buffer_named(const Graph& graph, const std::string& name, bool external) {
+  const std::optional<BufferId> id = graph.find_buffer(name);
   if (!id) {
-    std::vector<std::string> names(prepared.graph.buffer_count());
+    std::vector<std::string> names(graph.buffer_count());
     for (std::size_t i = 0; i < names.size(); ++i)
-      names[i] = prepared.graph.buffer_name(static_cast<BufferId>(i));
+      names[i] = graph.buffer_name(static_cast<BufferId>(i));
     throw refusal("the DAG has no such buffer" +
                   suggestion(name, std::vector<std::string_view>(names.begin(), names.end())));
   }
-  if (layout_of(prepared.graph, *id).external == external) return *id;
-  throw refusal(external ? R"(the DAG does not declare it "external")"
-                         : R"(it is external, so its memory is given in "bind" (submit --bind))");
+  const BufferLayout layout = layout_of(graph, *id);
+  if (external ? layout.external : layout.declared) return *id;
+  if (external) throw refusal(R"(the DAG does not declare it "external")");
+  throw refusal(layout.external
+                    ? R"(it is external, so its memory is given in "bind" (submit --bind))"
+                    : R"(it has no contents to replace; declare it in "buffers")");
 }
 
 /// The graph that writes the contents of `spec` to its buffer 0, which is external.
@@ -171,8 +174,8 @@ Graph filler(const BufferSpec& spec, Work& work) {
 
 }  // namespace
 
-BufferId input_named(const Prepared& prepared, const std::string& name) {
-  return about("input", name, [&] { return buffer_named(prepared, name, false); });
+BufferId input_named(const Graph& graph, const std::string& name) {
+  return about("input", name, [&] { return buffer_named(graph, name, false); });
 }
 
 Work resolve(const Holdings& holdings, std::shared_ptr<const Prepared> prepared,
@@ -182,14 +185,14 @@ Work resolve(const Holdings& holdings, std::shared_ptr<const Prepared> prepared,
   if (settings.after_event != 0) work.after_event = holdings.event(settings.after_event);
   for (const auto& input : data.inputs) {
     const std::string& name = input.first;
-    const BufferId id = input_named(*work.prepared, name);
+    const BufferId id = input_named(graph, name);
     work.options.inputs.emplace_back(
         id, contents_of(work, holdings, name, graph.type(id), input.second));
   }
   std::map<BufferId, const std::variant<Place, Value>*> bound;
   for (const auto& given : data.bind) {
     about("buffer", given.first,
-          [&] { bound[buffer_named(*work.prepared, given.first, true)] = &given.second; });
+          [&] { bound[buffer_named(graph, given.first, true)] = &given.second; });
   }
   for (const Prepared::External& external : work.prepared->externals) {
     const auto given = bound.find(external.id);

@@ -40,7 +40,7 @@ struct Work {
 };
 
 /// The buffer that an input of this name fills. Throws kInvalidArgument.
-BufferId input_named(const Prepared& prepared, const std::string& name);
+BufferId input_named(const Graph& graph, const std::string& name);
 
 /// Blocks only to read the files that its inputs name. Throws kNotFound or kInvalidArgument, naming
 /// the buffer.

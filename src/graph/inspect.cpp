@@ -13,7 +13,8 @@ BufferLayout layout_of(const Graph& graph, BufferId buffer) {
           .size_bytes = part.size_bytes,
           .memory = part.memory,
           .external = external != nullptr,
-          .address = external != nullptr ? external->address : nullptr};
+          .address = external != nullptr ? external->address : nullptr,
+          .declared = part.storage == graph::Storage::kDeclared};
 }
 
 TaskUses uses_of(const Graph& graph, TaskId task) {

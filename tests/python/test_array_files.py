@@ -162,6 +162,8 @@ def test_input_replaces_a_buffer_for_one_run(tmp_path, command):
     for given, problem in [
         ("x=in.npz:short", "holds float64[2]"),
         ("z=in.npz", 'input "z": the DAG has no such buffer'),
+        ("xx=in.npz", 'did you mean "x"?'),
+        ("y=in.npz:x", 'input "y": it has no contents to replace'),
         ("x=absent.npy", "No such file"),
         ("x=y.npy", "y.npy"),
     ]:

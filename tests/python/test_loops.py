@@ -113,6 +113,8 @@ def test_the_plan_shows_a_body_and_leaves_out_a_views_copy():
     assert [task["op"] for task in plan["tasks"][0]["bodies"][0]["tasks"]] == ["reshape", "sum"]
     assert plan["peak_bytes"] == 512 * 512 * 4 + 256
     assert b"body of repeat#0: 2 tasks" in ctl("plan", "-", text=json.dumps(dag).encode()).stdout
+    drawing = ctl("plan", "-", "--dot", text=json.dumps(dag).encode()).stdout
+    assert b"t0b0t0 -> t0b0t1;\n  }\n  t0 -> t0b0t0" in drawing
 
 
 def test_conjugate_gradients_agree_with_numpy(each_engine, mode):

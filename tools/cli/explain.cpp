@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "ipc/service/output_folder.hpp"
+#include "ipc/service/work.hpp"
 #include "launcher/inspect.hpp"
 #include "launcher/text.hpp"
 #include "tools/cli/commands.hpp"
@@ -85,13 +86,8 @@ ExitStatus explain(const ControlArguments& arguments) {
   const ipc::RunSettings& settings = arguments.settings;
   RunOptions options{.mode = settings.mode, .fusion = settings.fusion};
   for (const InputArgument& input : arguments.inputs) {
-    const std::optional<BufferId> id = graph.find_buffer(input.name);
-    if (!id) {
-      throw Error(ErrorCode::kInvalidArgument,
-                  "input " + quote(input.name) + ": the DAG has no such buffer");
-    }
-    options.inputs.emplace_back(*id,
-                                read_input(input.name, graph.type(*id), input.file, input.key));
+    const BufferId id = ipc::input_named(graph, input.name);
+    options.inputs.emplace_back(id, read_input(input.name, graph.type(id), input.file, input.key));
   }
   std::vector<std::shared_ptr<void>> stand_ins;
   for (const BufferId id : externals) {

@@ -54,6 +54,43 @@ std::string dot_text(std::string_view name) {
   return text;
 }
 
+// The names of its nodes start with `prefix`. Each body is a cluster.
+std::string dot_statements(const Graph& graph, const PlanSummary& plan, const FusionSummary& fusion,
+                           const std::string& prefix) {
+  const std::string& name = graph.name();
+  std::string text =
+      fmt::format("  label=\"{}{}, peak memory {}\";\n", name.empty() ? "" : dot_text(name) + ": ",
+                  summary(plan), format_bytes(plan.peak_bytes));
+  for (std::uint32_t i = 0; i < plan.tasks.size(); ++i) {
+    const PlannedTask& task = plan.tasks[i];
+    text += fmt::format("  {}{} [label=\"{}\\n{}, stream {}\", fillcolor=\"{}\"];\n", prefix, i,
+                        dot_text(task.id), dot_text(task.op), task.stream,
+                        kStreamColors.at(task.stream % kStreamColors.size()));
+    std::vector<TaskId> waits = task.waits_for;
+    std::ranges::sort(waits);
+    for (const TaskId before : task.depends_on) {
+      const bool is_wait = std::ranges::binary_search(waits, before);
+      text += fmt::format("  {0}{1} -> {0}{2}{3};\n", prefix, index_of(before), i,
+                          is_wait ? " [style=dashed, label=\" wait\"]" : "");
+    }
+    const std::vector<Graph> bodies = bodies_of(graph, TaskId{i});
+    for (const Graph& body : bodies) {
+      if (body.task_count() == 0) continue;
+      const std::string inner = fmt::format("{}{}b{}t", prefix, i, &body - bodies.data());
+      text += fmt::format(
+          "  subgraph cluster_{0} {{\n{1}  }}\n  {2}{3} -> {0}0 [style=dotted];\n", inner,
+          dot_statements(body, describe_plan(body), describe_fusion(body), inner), prefix, i);
+    }
+  }
+  for (std::size_t i = 0; i < fusion.groups.size(); ++i) {
+    text += fmt::format(R"(  subgraph cluster_{}{} {{ label="fused"; style=dotted;)", prefix, i);
+    for (const TaskId task : fusion.groups[i].tasks)
+      text += fmt::format(" {}{};", prefix, index_of(task));
+    text += " }\n";
+  }
+  return text;
+}
+
 void write_ids(ipc::JsonWriter& json, const std::vector<TaskId>& tasks, const PlanSummary& plan) {
   json.open_list();
   for (const TaskId task : tasks) json.value(plan.tasks[index_of(task)].id);
@@ -122,31 +159,8 @@ std::string plan_as_text(const Graph& graph, const PlanSummary& plan, const Fusi
 }
 
 std::string plan_as_dot(const Graph& graph, const PlanSummary& plan, const FusionSummary& fusion) {
-  const std::string& name = graph.name();
-  std::string text = fmt::format(
-      "digraph plan {{\n"
-      "  label=\"{}{}, peak memory {}\";\n"
-      "  node [shape=box, style=\"rounded,filled\"];\n",
-      name.empty() ? "" : dot_text(name) + ": ", summary(plan), format_bytes(plan.peak_bytes));
-  for (std::size_t i = 0; i < plan.tasks.size(); ++i) {
-    const PlannedTask& task = plan.tasks[i];
-    text += fmt::format("  t{} [label=\"{}\\n{}, stream {}\", fillcolor=\"{}\"];\n", i,
-                        dot_text(task.id), dot_text(task.op), task.stream,
-                        kStreamColors.at(task.stream % kStreamColors.size()));
-    std::vector<TaskId> waits = task.waits_for;
-    std::ranges::sort(waits);
-    for (const TaskId before : task.depends_on) {
-      const bool is_wait = std::ranges::binary_search(waits, before);
-      text += fmt::format("  t{} -> t{}{};\n", index_of(before), i,
-                          is_wait ? " [style=dashed, label=\" wait\"]" : "");
-    }
-  }
-  for (std::size_t i = 0; i < fusion.groups.size(); ++i) {
-    text += fmt::format(R"(  subgraph cluster{} {{ label="fused"; style=dotted;)", i);
-    for (const TaskId task : fusion.groups[i].tasks) text += fmt::format(" t{};", index_of(task));
-    text += " }\n";
-  }
-  return text + "}\n";
+  return "digraph plan {\n  node [shape=box, style=\"rounded,filled\"];\n" +
+         dot_statements(graph, plan, fusion, "t") + "}\n";
 }
 
 std::string plan_as_json(const Graph& graph, const PlanSummary& plan, const FusionSummary& fusion) {
