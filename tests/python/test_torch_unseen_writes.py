@@ -3,6 +3,7 @@
 import pytest
 import torch
 from test_torch_indirect import Stack
+from torch import nn
 from torch_support import assert_same_runs
 
 from launcher.torch import parallelize
@@ -119,6 +120,19 @@ def test_data_that_changes_before_the_backward_pass(device, options, change, cre
 
     replayed = assert_same_runs(program, **options).stats.replayed
     assert replayed >= (13 if change == "a result is only read" and not creates_graph else 4)
+
+
+def test_running_statistics_that_training_changes_before_the_backward_pass(device):
+    def program(wrap):
+        model = nn.Sequential(nn.BatchNorm1d(4), nn.Tanh()).to(device)
+        fast = wrap(model)
+        for call in range(100):
+            x = torch.randn(3, 4, device=device, requires_grad=True)
+            y = fast.eval()(x).sum()
+            model.train()(torch.randn(3, 4, device=device) + 5)
+            yield torch.autograd.grad(y, [x, model[0].weight], create_graph=call > 4)
+
+    assert assert_same_runs(program, mode="serial").stats.replayed > 3
 
 
 def test_a_rebuilt_graph_follows_its_weight_to_new_memory():

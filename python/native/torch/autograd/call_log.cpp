@@ -40,6 +40,12 @@ std::optional<std::size_t> CallLog::value_of(const at::Tensor& tensor) {
   return known.value;
 }
 
+void CallLog::note_statistic(const at::Tensor& tensor) {
+  const Known* known = &known_.at(tensor.unsafeGetTensorImpl());
+  while (known->base != nullptr) known = &known_.at(known->base);
+  if (known->external) statistics_.insert(*known->external);
+}
+
 void CallLog::note(const Traits& op, Stack& stack, std::int32_t origin,
                    c10::function_ref<void()> run) {
   const Values arguments = top_of(stack, op.formals.size());
@@ -55,6 +61,8 @@ void CallLog::note(const Traits& op, Stack& stack, std::int32_t origin,
       constant = tensor.clone();
     } else if (const auto value = value_of(tensor)) {
       call.inputs.emplace_back(position, *value);
+      if (op.handle.schema().arguments()[position.value].name().starts_with("running_"))
+        note_statistic(tensor);
     } else {
       is_whole_ = false;
     }

@@ -3,6 +3,8 @@
 #include <c10/util/FunctionRef.h>
 #include <c10/util/flat_hash_map.h>
 
+#include <set>
+
 #include "torch/compat/settings.hpp"
 #include "torch/operators/traits.hpp"
 
@@ -39,6 +41,10 @@ class CallLog {
   [[nodiscard]] std::int32_t origin_of(std::uint64_t sequence_nr) const;
   /// The arguments and variables that it uses.
   [[nodiscard]] const std::vector<std::size_t>& externals() const noexcept { return externals_; }
+  /// Whether one is a norm's running statistic, which training changes without a new version.
+  [[nodiscard]] bool is_statistic(std::size_t external) const {
+    return statistics_.contains(external);
+  }
 
   /// `given` has a tensor for each of externals(). `on_result` may change the history of a result,
   /// by position, once that is complete and before any other operator uses it.
@@ -69,12 +75,14 @@ class CallLog {
   };
 
   std::optional<std::size_t> value_of(const at::Tensor& tensor);
+  void note_statistic(const at::Tensor& tensor);
   [[nodiscard]] std::size_t maker_of(std::uint64_t sequence_nr) const;
 
   std::vector<Call> calls_;
   std::size_t value_count_ = 0;
   std::vector<std::size_t> externals_;
   std::vector<std::size_t> external_values_;
+  std::set<std::size_t> statistics_;
   /// Each result's value, and the call after which it is complete.
   std::vector<std::pair<std::size_t, std::size_t>> results_;
   ska::flat_hash_map<const c10::TensorImpl*, Known> known_;

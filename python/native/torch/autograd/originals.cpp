@@ -95,7 +95,7 @@ Originals::Originals(Derivative& derivative, const Tensors& arguments, const Ten
     const at::Tensor& tensor =
         is_variable ? derivative.variables[number - arguments.size()] : arguments[number];
     if (!is_variable) enter(number, tensor);
-    if (!registry.may_change_unseen(tensor) ||
+    if (!(derivative.log.is_statistic(number) || registry.may_change_unseen(tensor)) ||
         (is_variable && derivative.unwritten.count(storage_of(tensor)) == 0)) {
       continue;
     }
