@@ -17,7 +17,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch_compiled import compiled, compiled_lstm
-from torch_memory import live_memory, steady_memory, training_memory
+from torch_memory import live_memory, many_lengths, steady_memory, training_memory
 from torch_timing import (
     Case,
     errors,
@@ -94,7 +94,7 @@ def towers_forward(count: int) -> Case:
         ours, eager = settled_ms(fast, x), median_ms(lambda: forward(x), 1, 7)
         report(f"{count} towers, forward", ours, "eager", eager, None)
         by_hand = graphed(lambda: on_streams([functools.partial(t, x) for t in towers], streams))
-        report("", ours, "hand-placed graph", median_ms(by_hand), 1 / 1.15)
+        report("", ours, "hand-placed graph", median_ms(by_hand), 3.5)
         ours, eager = in_turns_ms([lambda: threads(x), lambda: forward(x)], 7, 5)
         report('  mode="threads"', ours, "eager", eager, 3.5 if count == 8 else None)
         errors.check([fast(x), threads(x)], [wanted] * 2, 1e-4)
@@ -122,7 +122,7 @@ def towers_training(count: int) -> Case:
     errors.check(gradients(towers), wanted, 1e-3)
     report(f"{count} towers, training", ours, "eager", median_ms(lambda: step(x), 1, 3), None)
     placed = median_ms(graphed(lambda: train(towers, by_hand)))
-    report("", ours, "hand-placed graph", placed, 1 if count == 2 else 1 / 1.2)
+    report("", ours, "hand-placed graph", placed, 1 if count == 2 else 2.5)
 
 
 def branches() -> list[Case]:
@@ -261,7 +261,7 @@ def lstm_against_cudnn() -> Case:
     ours = settled_ms(fast, xs)
     errors.check(fast(xs), wanted, 1e-3)
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        report("lstm, fused", ours, "cuDNN's", median_ms(lambda: built_in(xs)), 1.4)
+        report("lstm, fused", ours, "cuDNN's", median_ms(lambda: built_in(xs)), 3)
 
 
 def lstm() -> list[Case]:
@@ -334,6 +334,7 @@ SECTIONS: tuple[Callable[[], Case | list[Case]], ...] = (
     copy_and_compute,
     steady_memory,
     live_memory,
+    many_lengths,
     first_calls,
     verdicts,
     compiled,

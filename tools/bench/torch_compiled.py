@@ -37,6 +37,11 @@ def warmed_ms(work: Callable[[], Any]) -> float:
     return median_ms(work, 100)
 
 
+def _doing_nothing(graph: Any, example_inputs: Any) -> Callable[..., Any]:
+    results = graph(*example_inputs)
+    return lambda *_: results
+
+
 def compiled() -> Case:
     towers, x = make_towers(2)
     with torch.no_grad():
@@ -60,7 +65,13 @@ def compiled() -> Case:
         ours, theirs = warmed_ms(ways[0]), median_ms(ways[1], 20)
         for way in ways:
             errors.check(way(), wanted, 1e-5)
+        fast = parallelize(all_of(towers))
+        direct = settled_ms(fast, x)
+        floor = torch.compile(lambda x: [t(x) for t in towers], backend=_doing_nothing)
+        floor_ms = median_ms(lambda: floor(x))
     report("torch.compile, forward", ours, "reduce-overhead", theirs, 1)
+    report("", ours, "parallelize", direct, 1 / 1.3)
+    report("", ours, "Dynamo by itself", floor_ms, None)
     ours = warmed_ms(lambda: train(towers, ways[0]))
     ours_gave = gradients(towers)
     theirs = median_ms(lambda: train(towers, ways[1]), 5)

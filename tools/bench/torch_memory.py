@@ -1,5 +1,7 @@
 """The cases of torch_bench.py that measure memory alone."""
 
+import copy
+import random
 from collections.abc import Callable
 
 import torch
@@ -65,3 +67,19 @@ def live_memory() -> Case:
     fast, batches = parallelize(accumulate, mode="live"), torch.randn(1, 64, 256, device="cuda")
     early, late = (most_mib(fast, batches, calls) for calls in (500, 10_000))
     report("live, MiB in 10,000 more calls", late, "in the first 500", early, 0.999)
+
+
+@torch.no_grad()
+def many_lengths() -> Case:
+    yield
+    layer = nn.TransformerEncoderLayer(256, 4, 1024, dropout=0, norm_first=True)
+    model = nn.Sequential(*(copy.deepcopy(layer) for _ in range(3))).cuda().eval()
+    x, peaks = torch.randn(1000, 8, 256, device="cuda"), []
+    lengths = random.Random(0).sample(range(1, 1001), 1000)
+    for function in (model, parallelize(model)):
+        others_mib([])
+        torch.cuda.reset_peak_memory_stats()
+        for length in lengths * 3:
+            function(x[:length])
+        peaks.append((torch.cuda.max_memory_allocated() + temporary_bytes("cuda")) / 2**20)
+    report("1,000 lengths, peak MiB", peaks[1], "eager", peaks[0], 1 / 1.5)

@@ -5,16 +5,14 @@ Name models to run only those. Each gets a process, so that all compile at once,
 then they are timed one at a time. Times are microseconds for a whole call from an idle GPU.
 """
 
-import multiprocessing
-import os
 import statistics
 import sys
-import tempfile
 import time
-import traceback
+from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch_processes import in_processes
 from torch_small_models import MODELS
 from torch_timing import errors, graphed, in_turns_ms, settle
 
@@ -30,38 +28,24 @@ def _seconds(work: Any) -> float:
     return time.perf_counter() - start
 
 
-def _measure(name: str, folder: str, all_ready: Any, turn: Any, gains: Any) -> None:
-    for variable in ("LAUNCHER_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"):
-        os.environ[variable] = f"{folder}/{name}/{variable}"
-    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
-    try:
-        plain, own, compiled = (
-            MODELS[name](prepare) for prepare in (lambda it: it, lambda it: it, torch.compile)
-        )
-        wanted, fused = plain(), parallelize(own, mode="replay", fusion="on")
-        errors.check(fused(), wanted, _TOLERANCE)
-        our_s = _seconds(lambda: [fused() for _ in range(3)])
-        for _ in range(3):
-            wanted = plain()
-        errors.check(fused(), plain(), _TOLERANCE)
-        their_s = _seconds(compiled)
-    finally:
-        all_ready.wait()
-    with turn:
-        fast = parallelize(own)
-        our_s += _seconds(lambda: settle(fast, fast))
-        ours, theirs, captured = in_turns_ms([fast, graphed(compiled), graphed(plain)], 5, 15)
-        times = f"{ours * 1e3:9.0f}{theirs * 1e3:10.0f}{theirs / ours:9.2f}x{captured * 1e3:9.0f}"
-        print(f"{name:20}{times}{our_s:10.1f}{their_s:10.1f}", flush=True)
-    if not errors.count:
-        gains.append(theirs / ours)
-
-
-def _run(*args: Any) -> None:
-    try:
-        _measure(*args)
-    except Exception:
-        traceback.print_exc()
+def _measure(name: str) -> Iterator[float | None]:
+    plain, own, compiled = (
+        MODELS[name](prepare) for prepare in (lambda it: it, lambda it: it, torch.compile)
+    )
+    wanted, fused = plain(), parallelize(own, mode="replay", fusion="on")
+    errors.check(fused(), wanted, _TOLERANCE)
+    our_s = _seconds(lambda: [fused() for _ in range(3)])
+    for _ in range(3):
+        wanted = plain()
+    errors.check(fused(), plain(), _TOLERANCE)
+    their_s = _seconds(compiled)
+    yield None
+    fast = parallelize(own)
+    our_s += _seconds(lambda: settle(fast, fast))
+    ours, theirs, captured = in_turns_ms([fast, graphed(compiled), graphed(plain)], 5, 15)
+    times = f"{ours * 1e3:9.0f}{theirs * 1e3:10.0f}{theirs / ours:9.2f}x{captured * 1e3:9.0f}"
+    print(f"{name:20}{times}{our_s:10.1f}{their_s:10.1f}", flush=True)
+    yield theirs / ours
 
 
 def main() -> int:
@@ -70,16 +54,7 @@ def main() -> int:
         sys.exit(f"{__doc__}\nIt needs a GPU, and names among: {', '.join(MODELS)}")
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
     print(f"{'':20} launcher  Inductor  speed-up  a graph settled s compile s", flush=True)
-    context = multiprocessing.get_context("spawn")
-    with tempfile.TemporaryDirectory() as folder, context.Manager() as manager:
-        gains = manager.list()
-        shared = folder, context.Barrier(len(names)), context.Lock(), gains
-        workers = [context.Process(target=_run, args=(name, *shared)) for name in names]
-        for worker in workers:
-            worker.start()
-        for worker in workers:
-            worker.join()
-        found = list(gains)
+    found = in_processes(_measure, names)
     if found:
         print(f"geometric mean {statistics.geometric_mean(found):.2f}x, least {min(found):.2f}x")
     return int(len(found) != len(names))

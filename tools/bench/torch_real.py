@@ -1,33 +1,41 @@
-"""Times the programs of torch_programs.py eagerly and wrapped, in turns, and compares results.
+"""Times the programs of torch_programs.py in turns: eagerly, wrapped, and under
+torch.compile(mode="reduce-overhead") in the wrapper's place.
 
-Name programs to run only those. Each row has milliseconds a call, the speed-up, what the first call
-took in eager calls, and peak memory against eager's.
+Name programs to run only those. Each row has eager's milliseconds a call; our speed-up, what our
+first call took in eager calls, and our peak memory against eager's; and torch.compile's speed-up
+and the seconds that its first 20 calls took. It is given up after a minute.
 """
 
 import functools
 import gc
 import random
+import signal
 import statistics
 import sys
 import time
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
 
 import torch
+from torch_processes import in_processes
 from torch_programs import DEVICE, PROGRAMS, Program, Wrap
 from torch_timing import errors
 
 from launcher.torch import parallelize, temporary_bytes
 
+Build = Callable[[Wrap], Program]
+
+_BUILDS = {build.__name__: build for build in PROGRAMS}
 _COMPARED_CALLS = 5
-_SETTLING_SECONDS = 1.5
+_COMPILING_CALLS = 20
+_MOST_COMPILING_SECONDS = 60
+_SETTLING_SECONDS = 2.0
 _TIMED_SECONDS = 2.0
 _TURN_SECONDS = 0.04
 
 
-def _seed(number: int) -> None:
-    random.seed(number)
-    torch.manual_seed(number)
+class _TooSlow(BaseException):
+    """Dynamo would catch an Exception."""
 
 
 def _seconds(program: Program, calls: range) -> float:
@@ -39,61 +47,111 @@ def _seconds(program: Program, calls: range) -> float:
     return time.perf_counter() - start
 
 
-def _held_bytes() -> int:
-    return int(torch.cuda.memory_allocated()) + temporary_bytes(DEVICE)
-
-
-def _start(build: Callable[[Wrap], Program], wrap: Wrap) -> tuple[Program, list[Any], int]:
-    """Also gives its first results, and the most memory that it takes once it has settled."""
-    gc.collect()
-    torch._C._cuda_clearCublasWorkspaces()
-    before_bytes = _held_bytes()
-    _seed(0)
+def _start(build: Build, wrap: Wrap) -> tuple[Program, list[Any]]:
+    random.seed(0)
+    torch.manual_seed(0)
     program = build(wrap)
-    results = [torch.as_tensor(program(call)).cpu() for call in range(_COMPARED_CALLS)]
+    return program, [torch.as_tensor(program(call)).cpu() for call in range(_COMPARED_CALLS)]
+
+
+def _settle(program: Program) -> None:
     deadline, call = time.perf_counter() + _SETTLING_SECONDS, 1000
     while time.perf_counter() < deadline:
         _seconds(program, range(call, call := call + 1))
+
+
+def _start_weighed(build: Build, wrap: Wrap) -> tuple[Program, list[Any], int]:
+    """Also gives the most memory that it takes once it has settled."""
+    gc.collect()
+    torch._C._cuda_clearCublasWorkspaces()
+    before_bytes = torch.cuda.memory_allocated() + temporary_bytes(DEVICE)
+    program, results = _start(build, wrap)
+    if wrap is parallelize:
+        _settle(program)
     torch.cuda.reset_peak_memory_stats()
     _seconds(program, range(_COMPARED_CALLS))
     peak_bytes = torch.cuda.max_memory_allocated() + temporary_bytes(DEVICE)
     return program, results, peak_bytes - before_bytes
 
 
-def _first_call_s(build: Callable[[Wrap], Program], wrap: Wrap) -> float:
-    return statistics.median(_seconds(build(wrap), range(1)) for _ in range(3))
+def _compile(build: Build) -> tuple[Program | None, str]:
+    """Also gives the seconds that it took, or why there is no program."""
+
+    def give_up(*_: object) -> NoReturn:
+        raise _TooSlow
+
+    inner = build(functools.partial(torch.compile, mode="reduce-overhead"))
+
+    def program(call: int) -> Any:
+        torch.compiler.cudagraph_mark_step_begin()
+        return inner(call)
+
+    signal.signal(signal.SIGALRM, give_up)
+    signal.alarm(_MOST_COMPILING_SECONDS)
+    try:
+        return program, f"{_seconds(program, range(2000, 2000 + _COMPILING_CALLS)):.0f}"
+    except _TooSlow:
+        return None, "too slow"
+    except Exception as error:
+        return None, type(error).__name__
+    finally:
+        signal.alarm(0)
 
 
-def measure(build: Callable[[Wrap], Program]) -> float:
-    wraps: tuple[Wrap, Wrap] = (lambda function: function, parallelize)
-    (plain, wanted, plain_bytes), (fast, got, fast_bytes) = (_start(build, it) for it in wraps)
-    errors.check(got, wanted, 5e-3)
-    spent, done, count = [0.0, 0.0], _COMPARED_CALLS, 1
+def _in_turns_ms(programs: list[Program]) -> list[float]:
+    spent, done, count = [0.0] * len(programs), 0, 1
     while sum(spent) < _TIMED_SECONDS:
-        for way, program in enumerate((plain, fast)):
+        for way, program in enumerate(programs):
             spent[way] += _seconds(program, range(done, done + count))
         done += count
-        count = max(1, round(_TURN_SECONDS * (done - _COMPARED_CALLS) / spent[0]))
-    eager_ms, our_ms = (1e3 * seconds / (done - _COMPARED_CALLS) for seconds in spent)
-    eager_first_s, our_first_s = map(functools.partial(_first_call_s, build), wraps)
+        count = max(1, round(_TURN_SECONDS * done / spent[0]))
+    return [1e3 * seconds / done for seconds in spent]
+
+
+def _as_it_is(function: Any) -> Any:
+    return function
+
+
+def _measure(name: str) -> Iterator[tuple[float, float | None] | None]:
+    build = _BUILDS[name]
+    plain, wanted, plain_bytes = _start_weighed(build, _as_it_is)
+    _start(build, parallelize)  # What only a process's first wrapper costs is not timed.
+    unused = [(build(_as_it_is), build(parallelize)) for _ in range(3)]
+    compiled, verdict = _compile(build)
+    yield None
+    first_call = statistics.median(
+        _seconds(ours, range(1)) / _seconds(eager, range(1)) for eager, ours in unused
+    )
+    fast, got, fast_bytes = _start_weighed(build, parallelize)
+    errors.check(got, wanted, 5e-3)
+    eager_ms, our_ms = _in_turns_ms([plain, fast])
+    gain, their_gain = eager_ms / our_ms, None
+    if compiled:
+        _settle(compiled)
+        again_ms, their_ms = _in_turns_ms([plain, compiled])
+        their_gain = again_ms / their_ms
     print(
-        f"{build.__name__:22}{eager_ms:8.2f}{our_ms:10.2f}{eager_ms / our_ms:9.2f}x"
-        f"{our_first_s / eager_first_s:11.2f}x{fast_bytes / plain_bytes:8.2f}x",
+        f"{name:22}{eager_ms:8.2f}{gain:9.2f}x{first_call:11.2f}x{fast_bytes / plain_bytes:8.2f}x"
+        f"{f'{their_gain:.2f}x' if their_gain else '':>10}  {verdict}",
         flush=True,
     )
-    return eager_ms / our_ms
+    yield gain, their_gain
 
 
 def main() -> int:
-    known = {build.__name__: build for build in PROGRAMS}
-    if not set(sys.argv[1:]) <= set(known) or DEVICE != "cuda":
-        sys.exit(f"{__doc__}\nIt needs a GPU, and names among: {', '.join(known)}")
+    names = sys.argv[1:] or list(_BUILDS)
+    if not set(names) <= set(_BUILDS) or DEVICE != "cuda":
+        sys.exit(f"{__doc__}\nIt needs a GPU, and names among: {', '.join(_BUILDS)}")
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
-    print(f"{'':22}{'eager':>8}{'launcher':>10}{'speed-up':>10}{'first call':>12}{'memory':>9}")
-    gains = [errors.attempt(measure, known[name]) for name in sys.argv[1:] or known]
-    if not errors.count:
-        print(f"geometric mean {statistics.geometric_mean(gains):.2f}x, least {min(gains):.2f}x")
-    return int(errors.count > 0)
+    print(f"{'':22}   eager  launcher  first call   memory   compile  after s", flush=True)
+    found = in_processes(_measure, names)
+    for way, column in zip(("launcher", "torch.compile"), zip(*found, strict=True), strict=False):
+        if gains := [gain for gain in column if gain]:
+            mean = statistics.geometric_mean(gains)
+            print(
+                f"{way}: {mean:.2f}x as a geometric mean of {len(gains)}, least {min(gains):.2f}x"
+            )
+    return int(len(found) != len(names))
 
 
 if __name__ == "__main__":
