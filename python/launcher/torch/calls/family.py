@@ -46,14 +46,15 @@ class Budget:
         #: The sum of what their recordings cost, for the replays since the time was last counted.
         self.replayed_seconds = 0.0
 
-    def seconds_left(self) -> float:
+    def seconds_left(self, pays_soon: bool) -> float:
+        """What pays soon may have the longer burst at any time, as a debt."""
         now = time.monotonic()
         earned = (now - self._counted_until) * _SHARE_OF_TIME
         earned += self.replayed_seconds * _SHARE_OF_COST
         most = _EARLY_BURST_SECONDS if now < self._early_until else _LATE_BURST_SECONDS
         self._seconds = min(self._seconds + earned, most)
         self._counted_until, self.replayed_seconds = now, 0.0
-        return self._seconds
+        return self._seconds + pays_soon * (_EARLY_BURST_SECONDS - most)
 
     def note_gpu_recording(self) -> None:
         """On the CPU most of a recorded call is its own arithmetic, so bursts stay long there."""

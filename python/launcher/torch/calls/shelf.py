@@ -1,5 +1,7 @@
 """One function's recordings, and when another is worth making."""
 
+import math
+import time
 from collections import OrderedDict
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -30,6 +32,8 @@ _MOST_UNSTEADY_CALLS = 16
 # Once so many signatures, and half of all, have come again, a new one is taken to do so too.
 _LEAST_REPEATS = 8
 _KEPT_FOR_LOADING_SECONDS = 0.05
+# Where a call of every signature takes less than this, recordings pay within a few seconds.
+_QUICK_ROUND_SECONDS = 0.3
 # Calls of other signatures take eager's memory beside the pool's. This is the pool's share then.
 _SHARE_OF_PEAK = 0.4
 _SMALL_BYTES = 16 << 20
@@ -67,6 +71,7 @@ class Shelf:
         self._repeats = 0
         self._clock = 0
         self._last_missed = self._misses_in_a_row = 0
+        self._missed_at, self._least_call_seconds = -math.inf, math.inf
         self._refusals_in_a_row = self._unsteady_rests = 0
         #: The signatures that have missed, one after another, since a call was last answered.
         self.changes_in_a_row = 0
@@ -97,7 +102,9 @@ class Shelf:
         code, is_first = hash(key), not self._histories
         self._misses_in_a_row = self._misses_in_a_row + 1 if code == self._last_missed else 1
         self.changes_in_a_row += code != self._last_missed
-        self._last_missed = code
+        self._last_missed, now = code, time.monotonic()
+        self._least_call_seconds = min(self._least_call_seconds, now - self._missed_at)
+        self._missed_at = now
         is_new = code not in self._histories
         history = self._history_of(code)
         if not (is_new or history.has_come_again):
@@ -115,14 +122,18 @@ class Shelf:
             is_early = is_first or 0 < self._refusals_in_a_row < _FREE_ATTEMPTS - 1
             if self._variants or not is_early:
                 return False
-        has_time = self._family.budget.seconds_left() > _KEPT_FOR_LOADING_SECONDS
+        has_time = self._seconds_left() > _KEPT_FOR_LOADING_SECONDS
         return history.wait_calls < 0 and has_time and not self._is_full()
 
     def may_load(self, key: Hashable) -> bool:
         """A recording's first run takes about as long as making it did."""
         is_steady = hash(key) == self._last_missed or len(self._variants) <= _FEW_SIGNATURES
         self._last_missed = hash(key)
-        return is_steady or self._family.budget.seconds_left() > 0
+        return is_steady or self._seconds_left() > 0
+
+    def _seconds_left(self) -> float:
+        is_quick = self._least_call_seconds * len(self._histories) < _QUICK_ROUND_SECONDS
+        return self._family.budget.seconds_left(pays_soon=is_quick and self._expects_repeats())
 
     def _expects_repeats(self) -> bool:
         is_common = self._repeats >= max(_LEAST_REPEATS, len(self._histories) / 2)

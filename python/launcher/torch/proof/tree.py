@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import Parameter
 from torch.optim import Optimizer
 
 from launcher.torch import _native
@@ -112,7 +113,7 @@ class Nest:
         tokens = self.tokens
         for value in values:
             kind = type(value)
-            if kind is Tensor:
+            if kind is Tensor or kind is Parameter:
                 tokens.append(Tensor)
                 self.tensors.append(value)
             elif kind in VALUES:
