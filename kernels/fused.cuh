@@ -38,6 +38,12 @@ __device__ __forceinline__ T number(unsigned long long bits) {
   }
 }
 
+/// An index out of range ends the context, as in PyTorch's own kernels.
+__device__ __forceinline__ long long checked_index(long long index, long long length) {
+  assert(index >= 0 && index < length && "an index is out of range");
+  return index;
+}
+
 /// Neighbouring elements that one instruction moves.
 template <typename T, int kCount>
 struct Lanes {

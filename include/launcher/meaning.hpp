@@ -83,6 +83,7 @@ struct View {
 };
 
 /// The entries of `table` along `axis` that the integers in `indices` name, as numpy.take() gives.
+/// An index that is negative or past the end faults the device, as a failed assertion does.
 struct Gather {
   Strided table;
   std::size_t axis = 0;
@@ -91,16 +92,28 @@ struct Gather {
   Strided output;
 };
 
+/// The reverse of a Gather, with the same rule for indices: `values` replace the entries of `table`
+/// that are named, and the others stay. Where an index repeats, any one of its values is kept.
+struct Scatter {
+  /// Broadcast to the table's shape, with that of the indices in place of the axis.
+  Strided values;
+  std::size_t axis = 0;
+  Strided indices;
+  /// The output.
+  Strided table;
+};
+
 }  // namespace means
 
 /// All that a task does, in terms that passes can rewrite. A task that has a meaning is pure: a run
 /// may get its result in another way, and its own function is then not called. What else it writes
 /// is scratch, which no task may read.
-using Meaning = std::variant<means::Opaque, Pointwise, means::Product, means::Reduction,
-                             means::View, means::Gather, means::Normalization, means::Convolution>;
+using Meaning =
+    std::variant<means::Opaque, Pointwise, means::Product, means::Reduction, means::View,
+                 means::Gather, means::Normalization, means::Convolution, means::Scatter>;
 
-/// "opaque", "pointwise", "product", "reduction", "view", "gather", "normalization" or
-/// "convolution".
+/// "opaque", "pointwise", "product", "reduction", "view", "gather", "normalization", "convolution"
+/// or "scatter".
 std::string_view kind_of(const Meaning& meaning) noexcept;
 
 }  // namespace launcher

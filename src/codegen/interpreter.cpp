@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <stdexcept>
 
 #include "codegen/host_products.hpp"
 #include "kernels/dispatch.hpp"
@@ -41,8 +42,18 @@ void convert_loop(const Inputs& in, void* out, std::int64_t count) {
   }
 }
 
-// Null for a load, a number or a product.
+void index_loop(const Inputs& in, void* out, std::int64_t count) {
+  const auto* indices = static_cast<const std::int64_t*>(in[0]);
+  const std::int64_t length = *static_cast<const std::int64_t*>(in[1]);
+  for (std::int64_t i = 0; i < count; ++i) {
+    if (indices[i] < 0 || indices[i] >= length) throw std::out_of_range("an index is out of range");
+    static_cast<std::int64_t*>(out)[i] = indices[i];
+  }
+}
+
+// Null for a load, a number, a count or a product.
 Loop loop_for(const Kernel& kernel, const Kernel::Node& node) {
+  if (node.kind == Kind::kIndex) return index_loop;
   return with_type(node.dtype, [&]<typename T>(T) -> Loop {
     if (node.kind == Kind::kConvert) {
       return with_type(kernel.nodes[node.inputs[0]].dtype,
@@ -110,19 +121,26 @@ class Interpreter {
   }
 
  private:
-  // Moves a batch between an operand's memory and `values`, a row at a time.
-  void transfer(std::size_t index, std::byte* memory, std::byte* values, std::int64_t first,
-                std::int64_t count) const {
+  [[nodiscard]] std::int64_t offset_at(const Shape& strides, std::int64_t point) const {
+    std::int64_t offset = 0;
+    for (std::size_t d = strides.size(); d-- > 0; point /= kernel_.shape[d]) {
+      offset += point % kernel_.shape[d] * strides[d];
+    }
+    return offset;
+  }
+
+  // Moves a batch between an operand's memory and the values of `node`, a row at a time.
+  void transfer(std::size_t index, std::byte* memory, std::byte* all, std::size_t node,
+                std::int64_t first, std::int64_t count) const {
     const Kernel::Operand& operand = kernel_.operand(index);
-    const Shape& shape = kernel_.shape;
+    const std::int64_t width = operand.shift ? 1 : kernel_.shape.back();
     const auto size = static_cast<std::int64_t>(size_of(operand.dtype));
+    std::byte* values = all + (node * batch_bytes_);
     for (std::int64_t done = 0, run = 0; done < count; done += run) {
-      std::int64_t rest = first + done;
-      run = std::min(count - done, shape.back() - rest % shape.back());
-      std::byte* row = memory;
-      for (std::size_t d = shape.size(); d-- > 0; rest /= shape[d]) {
-        row += rest % shape[d] * operand.strides[d] * size;
-      }
+      run = std::min(count - done, width - ((first + done) % width));
+      std::byte* row = memory + (offset_at(operand.strides, first + done) * size);
+      if (operand.shift)
+        row += reinterpret_cast<std::int64_t*>(all + (*operand.shift * batch_bytes_))[done] * size;
       if (index < kernel_.loads.size()) {
         copy(operand.dtype, row, operand.strides.back(), values + done * size, 1, run);
       } else {
@@ -137,7 +155,12 @@ class Interpreter {
     for (std::size_t i = 0; i < kernel_.nodes.size(); ++i) {
       const Kernel::Node& node = kernel_.nodes[i];
       if (node.kind == Kind::kLoad) {
-        transfer(node.inputs[0], addresses[node.inputs[0]], value(i), first, count);
+        transfer(node.inputs[0], addresses[node.inputs[0]], values, i, first, count);
+      } else if (node.kind == Kind::kCount) {
+        for (std::int64_t at = 0; at < count; ++at) {
+          reinterpret_cast<std::int64_t*>(value(i))[at] =
+              offset_at(kernel_.counts[node.inputs[0]], first + at);
+        }
       } else if (node.kind == Kind::kProduct) {
         std::memcpy(value(i), &products[((node.inputs[0] - 1) * kernel_.points()) + first],
                     count * sizeof(float));
@@ -154,7 +177,7 @@ class Interpreter {
     }
     for (std::size_t i = 0; i < kernel_.stores.size(); ++i) {
       const std::size_t index = kernel_.loads.size() + i;
-      transfer(index, addresses[index], value(kernel_.results[i]), first, count);
+      transfer(index, addresses[index], values, kernel_.results[i], first, count);
     }
   }
 

@@ -11,7 +11,8 @@
 namespace launcher::codegen {
 
 /// What a fused task does, for either device. At each point of `shape` it loads, computes and then
-/// stores, and no point touches what another stores. It may have products or rows, but not both.
+/// stores, and no point touches what another stores, unless indices repeat. It may have products or
+/// rows, but not both.
 struct Kernel {
   static constexpr std::size_t kMaxOperands = 32;
   static constexpr std::size_t kMaxNumbers = 64;
@@ -28,6 +29,8 @@ struct Kernel {
     std::size_t misalignment_bytes = 0;
     /// No earlier task writes it, so it can be fetched before those have ended.
     bool is_constant = false;
+    /// The node whose value, an int64, is added to its place at each point.
+    std::optional<std::uint32_t> shift;
   };
 
   /// Makes the first factor's terms those of a convolution: for each channel, the taps of a window,
@@ -61,11 +64,22 @@ struct Kernel {
   };
 
   struct Node {
-    enum class Kind : std::uint8_t { kLoad, kNumber, kConvert, kApply, kProduct, kReduce };
+    enum class Kind : std::uint8_t {
+      kLoad,
+      kNumber,
+      kConvert,
+      kApply,
+      kProduct,
+      kReduce,
+      kCount,
+      /// Its first input, which faults the device unless it is from 0 to below the second.
+      kIndex,
+    };
     Kind kind{};
     /// Never a half type for kNumber and kApply, and float32 for kProduct and kReduce.
     DType dtype{};
-    /// A position in `loads`, also of a second factor, or in `numbers`; or else earlier nodes.
+    /// A position in `loads`, also of a second factor, in `numbers` or in `counts`; or else earlier
+    /// nodes.
     std::vector<std::uint32_t> inputs;
     /// For kApply and kReduce, the name of one of kernels::FormulaOps.
     std::string op;
@@ -77,6 +91,8 @@ struct Kernel {
   std::vector<Operand> stores;
   /// The bytes of each.
   std::vector<std::uint64_t> numbers;
+  /// The strides of each, whose value at a point is its offset. Not with products or rows.
+  std::vector<Shape> counts;
   std::vector<Node> nodes;
   /// For each store, its node.
   std::vector<std::uint32_t> results;

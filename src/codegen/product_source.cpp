@@ -101,7 +101,7 @@ class Writer {
   void write_loads(std::string_view name, bool are_constant) {
     text_.line("  LAUNCHER_STATIC void {}({}, Inputs& in) {{", name, kPoint);
     for (std::size_t k = kernel_.factor_count(); k < kernel_.loads.size(); ++k) {
-      if (kernel_.loads[k].is_constant != are_constant) continue;
+      if (kernel_.loads[k].is_constant != are_constant || kernel_.loads[k].shift) continue;
       text_.line("    in.x{0} = a.p{0}[{1}];", k, offset(k, "row", "column"));
     }
     text_.line("  }}");
@@ -112,9 +112,9 @@ class Writer {
     for (std::size_t i = 0; i < products_.count; ++i) elements += fmt::format(", totals[{}]", i);
     text_.line("  struct Inputs {{");
     for (std::size_t k = kernel_.factor_count(); k < kernel_.operand_count(); ++k) {
-      const bool is_load = k < kernel_.loads.size();
-      if (is_load) text_.line("    {} x{};", text_.type(k), k);
-      elements += is_load ? fmt::format(", in.x{}", k)
+      const bool is_held = k < kernel_.loads.size() && !kernel_.loads[k].shift;
+      if (is_held) text_.line("    {} x{};", text_.type(k), k);
+      elements += is_held ? fmt::format(", in.x{}", k)
                           : fmt::format(", a.p{}[{}]", k, offset(k, "row", "column"));
     }
     text_.line("  }};");

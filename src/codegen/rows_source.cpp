@@ -63,13 +63,16 @@ class Writer {
 
  private:
   [[nodiscard]] bool varies(const Kernel::Operand& operand) const {
+    if (operand.shift && varies_[*operand.shift]) return true;
     return std::any_of(operand.strides.begin() + static_cast<std::ptrdiff_t>(split_),
                        operand.strides.end(), [](std::int64_t stride) { return stride != 0; });
   }
 
   [[nodiscard]] std::string element(std::size_t k) const {
-    return fmt::format("a.p{}[{} + {}]", k, text_.offset(k, "row", 0, split_),
-                       text_.offset(k, "column(j)", split_, kernel_.shape.size()));
+    const std::optional<std::uint32_t> shift = kernel_.operand(k).shift;
+    return fmt::format("a.p{}[{} + {}{}]", k, text_.offset(k, "row", 0, split_),
+                       text_.offset(k, "column(j)", split_, kernel_.shape.size()),
+                       shift ? " + " + value(*shift) : "");
   }
 
   [[nodiscard]] std::string value(std::size_t node) const {
@@ -84,7 +87,8 @@ class Writer {
   void declare(std::size_t i) {
     const Kernel::Node& node = kernel_.nodes[i];
     const auto input_varies = [&](std::uint32_t input) { return bool{varies_[input]}; };
-    const bool is_formula = node.kind == Kind::kApply || node.kind == Kind::kConvert;
+    const bool is_formula =
+        node.kind == Kind::kApply || node.kind == Kind::kConvert || node.kind == Kind::kIndex;
     varies_.push_back(node.kind == Kind::kLoad
                           ? varies(kernel_.loads[node.inputs[0]])
                           : is_formula && std::ranges::any_of(node.inputs, input_varies));
@@ -94,15 +98,22 @@ class Writer {
   void write_loads(bool are_constant) {
     for (std::size_t i = 0; i < kernel_.nodes.size(); ++i) {
       const Kernel::Node& node = kernel_.nodes[i];
-      if (node.kind == Kind::kLoad && kernel_.loads[node.inputs[0]].is_constant == are_constant) {
-        write_loop(varies_[i], fmt::format("{} = {};", value(i), element(node.inputs[0])));
-      }
+      if (node.kind != Kind::kLoad) continue;
+      const Kernel::Operand& load = kernel_.loads[node.inputs[0]];
+      if (load.is_constant == are_constant && !load.shift) write_load(i);
     }
+  }
+
+  void write_load(std::size_t i) {
+    write_loop(varies_[i], fmt::format("{} = {};", value(i), element(kernel_.nodes[i].inputs[0])));
   }
 
   void write_node(std::size_t i) {
     const Kernel::Node& node = kernel_.nodes[i];
-    if (node.kind == Kind::kLoad) return;
+    if (node.kind == Kind::kLoad) {
+      if (kernel_.loads[node.inputs[0]].shift) write_load(i);
+      return;
+    }
     if (node.kind == Kind::kReduce) {
       const std::string op = struct_name(node.op);
       // A repeated column changes no maximum, but would count in a sum.

@@ -86,6 +86,18 @@ class Writer : Text {
     return Text::offset(k, point, 0, dense_.size());
   }
 
+  // These two are arguments of compute().
+  [[nodiscard]] std::string element(std::size_t k, std::string_view point) const {
+    return fmt::format(", a.p{}[{}]", k, offset(k, point));
+  }
+
+  [[nodiscard]] std::string counts(std::string_view point) const {
+    std::string all;
+    for (const Shape& strides : kernel_.counts)
+      all += ", " + Text::offset(strides, point, 0, dense_.size());
+    return all;
+  }
+
   [[nodiscard]] bool lanes_share_a_row() const { return kernel_.shape.back() % lanes_ == 0; }
 
   // Whether each thread's elements are neighbours, and aligned if the first thread's are.
@@ -105,9 +117,8 @@ class Writer : Text {
     if (lanes_ > 1) write_packs();
     // One point at a time: for a small kernel, for the last few points, or if unaligned.
     std::string elements;
-    for (std::size_t k = 0; k < count_; ++k) {
-      elements += fmt::format(", a.p{}[{}]", k, offset(k, "i"));
-    }
+    for (std::size_t k = 0; k < count_; ++k) elements += element(k, "i");
+    elements += counts("i");
     line("#pragma unroll 1");
     line("  for (Index i = first; i < first + {} && i < a.points; ++i) compute(a{});", lanes_,
          elements);
@@ -115,6 +126,7 @@ class Writer : Text {
   }
 
   void write_move(std::size_t k) {
+    if (kernel_.operand(k).shift) return;
     const bool is_load = k < kernel_.loads.size();
     if (is_packed(k)) {
       line("    x{0}.{1}(a.p{0} + ({2}));", k, is_load ? "load" : "store", offset(k, "first"));
@@ -138,13 +150,17 @@ class Writer : Text {
     std::string aligned;
     std::string elements;
     for (std::size_t k = 0; k < count_; ++k) {
+      if (kernel_.operand(k).shift) {
+        elements += element(k, "(first + lane)");
+        continue;
+      }
       line("  Lanes<{}, {}> x{};", type(k), lanes_, k);
       if (is_packed(k)) aligned += fmt::format(" & x{0}.is_aligned(a.p{0})", k);
       elements += fmt::format(", x{}.at[lane]", k);
     }
     line("  if ((first + {} <= a.points){}) {{", lanes_, aligned);
     for (std::size_t k = 0; k < kernel_.loads.size(); ++k) write_move(k);
-    write_for_lanes(fmt::format("compute(a{})", elements));
+    write_for_lanes(fmt::format("compute(a{}{})", elements, counts("(first + lane)")));
     for (std::size_t k = kernel_.loads.size(); k < count_; ++k) write_move(k);
     line("    return;");
     line("  }}");

@@ -35,9 +35,16 @@ void Text::begin_entry(int threads, int least_blocks) {
   if (copies_ > 1) line("  const Arguments& a = all.each[blockIdx.y];");
 }
 
+std::string Text::shifted(std::size_t k) const {
+  const std::optional<std::uint32_t> shift = kernel_.operand(k).shift;
+  return shift ? fmt::format("(&x{})[v{}]", k, *shift) : fmt::format("x{}", k);
+}
+
 std::string Text::expression(const Kernel::Node& node) const {
   using enum Kernel::Node::Kind;
-  if (node.kind == kLoad || node.kind == kProduct) return fmt::format("x{}", node.inputs[0]);
+  if (node.kind == kLoad || node.kind == kProduct) return shifted(node.inputs[0]);
+  if (node.kind == kCount) return fmt::format("c{}", node.inputs[0]);
+  if (node.kind == kIndex) return fmt::format("checked_index(v{})", fmt::join(node.inputs, ", v"));
   if (node.kind == kNumber) {
     return fmt::format("number<{}>(a.n{})", type_name(node.dtype), node.inputs[0]);
   }
@@ -51,15 +58,17 @@ void Text::write_arithmetic() {
   std::string parameters;
   for (std::size_t k = kernel_.products ? 1 : 0; k < kernel_.operand_count(); ++k) {
     parameters += fmt::format(", {}{} x{}", k < kernel_.factor_count() ? "float" : type(k),
-                              k < kernel_.loads.size() ? "" : "&", k);
+                              k < kernel_.loads.size() && !kernel_.loads[k].shift ? "" : "&", k);
   }
+  for (std::size_t i = 0; i < kernel_.counts.size(); ++i)
+    parameters += fmt::format(", long long c{}", i);
   line("__device__ __forceinline__ void compute(const Arguments& a{}) {{", parameters);
   for (std::size_t i = 0; i < kernel_.nodes.size(); ++i) {
     const Kernel::Node& node = kernel_.nodes[i];
     line("  const {} v{} = {};", type_name(node.dtype), i, expression(node));
   }
   for (std::size_t i = 0; i < kernel_.results.size(); ++i) {
-    line("  x{} = v{};", kernel_.loads.size() + i, kernel_.results[i]);
+    line("  {} = v{};", shifted(kernel_.loads.size() + i), kernel_.results[i]);
   }
   line("}}");
 }

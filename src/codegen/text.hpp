@@ -13,8 +13,8 @@ std::string_view type_name(DType dtype);
 /// The name in kernels/formulas.hpp.
 std::string struct_name(std::string_view op);
 
-/// A kernel's source, as it is written. Operand k is at a.p<k>, and its element is x<k>. Node i is
-/// v<i>.
+/// A kernel's source, as it is written. Operand k is at a.p<k>, and its element is x<k>, which for
+/// one with a shift is a reference. Node i is v<i>, and count i is c<i>.
 class Text {
  public:
   Text(const Kernel& kernel, std::size_t copies) : kernel_(kernel), copies_(copies) {}
@@ -27,7 +27,8 @@ class Text {
 
   /// Includes a header of kernels/, and defines Arguments. `extent` declares their last.
   void begin(std::string_view header, std::string_view extent);
-  /// Defines compute(a, x0, x1, ...), which sets the stores' elements from those of the loads.
+  /// Defines compute(a, x0, x1, ..., c0, ...), which sets the stores' elements from those of the
+  /// loads.
   void write_arithmetic();
   /// Opens the kernel's function, in which `a` are its Arguments.
   void begin_entry(int threads, int least_blocks = 1);
@@ -36,6 +37,7 @@ class Text {
   [[nodiscard]] std::string_view type(std::size_t k) const {
     return type_name(kernel_.operand(k).dtype);
   }
+  [[nodiscard]] std::string shifted(std::size_t k) const;
   /// Not for a reduction.
   [[nodiscard]] std::string expression(const Kernel::Node& node) const;
   /// How far what has those strides is from its start at `index`, which counts the points of the

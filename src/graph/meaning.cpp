@@ -113,18 +113,29 @@ void complete_each(View& view) {
   }
 }
 
+// The shape of the entries that the indices name.
+Shape complete_entries(Strided& table, std::size_t axis, Strided& indices, std::string_view of) {
+  complete(table);
+  complete(indices);
+  Shape shape = table.type.shape;
+  if (axis >= shape.size())
+    refuse("its {} needs an axis of {}, not {}", of, to_string(shape), axis);
+  if (!is_integer(indices.type.dtype))
+    refuse("its {} cannot index with {}", of, to_string(indices.type));
+  shape.insert(shape.erase(shape.begin() + static_cast<std::ptrdiff_t>(axis)),
+               indices.type.shape.begin(), indices.type.shape.end());
+  return shape;
+}
+
 void complete_each(Gather& gather) {
-  complete(gather.table);
-  complete(gather.indices);
-  Shape shape = gather.table.type.shape;
-  if (gather.axis >= shape.size()) {
-    refuse("its gather needs an axis of {}, not {}", to_string(shape), gather.axis);
-  }
-  const TensorType& indices = gather.indices.type;
-  if (!is_integer(indices.dtype)) refuse("its gather cannot index with {}", to_string(indices));
-  shape.insert(shape.erase(shape.begin() + static_cast<std::ptrdiff_t>(gather.axis)),
-               indices.shape.begin(), indices.shape.end());
-  require_output(gather.output, shape, "gather");
+  require_output(gather.output,
+                 complete_entries(gather.table, gather.axis, gather.indices, "gather"), "gather");
+}
+
+void complete_each(means::Scatter& scatter) {
+  broadcast(scatter.values,
+            complete_entries(scatter.table, scatter.axis, scatter.indices, "scatter"));
+  complete_output(scatter.table);
 }
 
 template <typename Read, typename Write>
@@ -161,6 +172,10 @@ void for_each_array(const Meaning& meaning, const Read& read, const Write& write
     write(gather->output);
     read(gather->table);
     read(gather->indices);
+  } else if (const auto* scatter = std::get_if<means::Scatter>(&meaning)) {
+    write(scatter->table);
+    read(scatter->values);
+    read(scatter->indices);
   }
 }
 
@@ -247,7 +262,7 @@ const Meaning& Meanings::operator[](std::size_t task) {
 
 std::string_view launcher::kind_of(const Meaning& meaning) noexcept {
   constexpr std::array<std::string_view, std::variant_size_v<Meaning>> kNames{
-      "opaque", "pointwise", "product",       "reduction",
-      "view",   "gather",    "normalization", "convolution"};
+      "opaque", "pointwise",     "product",     "reduction", "view",
+      "gather", "normalization", "convolution", "scatter"};
   return kNames[meaning.index()];
 }

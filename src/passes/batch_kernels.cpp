@@ -31,9 +31,11 @@ std::vector<std::int64_t> likeness_of(const Kernel& kernel) {
   add(kernel.loads.size(), kernel.numbers.size(), kernel.nodes.size(), kernel.reduced_dimensions);
   for (std::size_t k = 0; k < kernel.operand_count(); ++k) {
     const Kernel::Operand& operand = kernel.operand(k);
-    add(operand.dtype, operand.misalignment_bytes, operand.is_constant);
+    add(operand.dtype, operand.misalignment_bytes, operand.is_constant,
+        operand.shift.value_or(graph::kNone));
     add_all(operand.strides);
   }
+  for (const Shape& strides : kernel.counts) add_all(strides);
   for (const Kernel::Node& node : kernel.nodes) {
     add(node.kind, node.dtype);
     add_all(node.inputs);

@@ -56,10 +56,11 @@ BufferId Rewrite::add_view(BufferId root, std::size_t offset_bytes, TensorType t
   return static_cast<BufferId>(result_->buffers.size() - 1);
 }
 
-void Rewrite::alias(BufferId temporary, BufferId other) {
+void Rewrite::alias(BufferId temporary, BufferId other, std::size_t offset_bytes) {
   graph::Buffer& buffer = result_->buffers[index_of(temporary)];
   buffer.storage = Storage::kView;
   buffer.root = other;
+  buffer.offset_bytes = offset_bytes;
   buffer.written = buffer.has_views = false;
   result_->buffers[index_of(other)].has_views = true;
 }
@@ -125,7 +126,11 @@ void Rewrite::trace_origins() {
 
 StructurePtr Rewrite::finish() && {
   // For the views of a buffer that has become an alias.
-  for (graph::Buffer& buffer : result_->buffers) buffer.root = result_->buffer(buffer.root).root;
+  for (graph::Buffer& buffer : result_->buffers) {
+    const graph::Buffer& old_root = result_->buffer(buffer.root);
+    buffer.offset_bytes += old_root.offset_bytes;
+    buffer.root = old_root.root;
+  }
   keep_order();
   trace_origins();
   return std::move(result_);

@@ -20,8 +20,8 @@ class Rewrite {
   BufferId add_buffer(TensorType type);
   /// Some bytes of a buffer that owns them.
   BufferId add_view(BufferId root, std::size_t offset_bytes, TensorType type);
-  /// Makes a temporary another name for the bytes of `other`, which owns as many.
-  void alias(BufferId temporary, BufferId other);
+  /// Makes a temporary another name for some bytes of `other`, which owns them.
+  void alias(BufferId temporary, BufferId other, std::size_t offset_bytes = 0);
   /// For Task::call. The operation needs only a name and its ways to be prepared.
   std::uint32_t add_call(Operation operation, OpCall arguments = {});
   /// The input's loops and branches, with their bodies rewritten.

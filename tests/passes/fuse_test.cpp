@@ -13,6 +13,7 @@
 #include "ops/files.hpp"
 #include "passes/fuse/fuse.hpp"
 #include "passes/fuse/groups.hpp"
+#include "passes/random_moves.hpp"
 #include "passes/random_sums.hpp"
 #include "support/errors.hpp"
 
@@ -131,7 +132,7 @@ TEST_F(Pass, MakesNoBranchWaitForAnothersInput) {
 
 TEST_F(Pass, JoinsTheReadersOfOneValue) {
   const BufferId a = graph.op("exp", {x});
-  graph.op("concat", {graph.op("neg", {a}), graph.op("relu", {a})});
+  graph.op("concat", {graph.op("neg", {a}), graph.op("relu", {a}), graph.buffer({0, 64})});
   EXPECT_EQ(groups_of(graph), (Groups{{0, 1, 2}}));
 }
 
@@ -267,6 +268,34 @@ TEST(Source, OfProductsAndRowsCompilesForCardsBeforeHopperToo) {
                     ::testing::StartsWith("\177ELF"));
       }
     }
+  }
+}
+
+TEST(Source, WithIndicesOrPartsCompiles) {
+  using passes::fuse::Around;
+  // By core, and by whether it gathers, scatters or counts.
+  std::map<std::tuple<bool, bool, int>, codegen::Kernel> kernels;
+  const auto is_shifted = [](const codegen::Kernel::Operand& it) { return it.shift.has_value(); };
+  for (unsigned seed = 0; seed < 20; ++seed) {
+    const auto structure = graph::Access::structure(RandomMoves(seed, seed == 0 ? 2800 : 16).graph);
+    for (const Around around : {Around::kNothing, Around::kProducts, Around::kRows}) {
+      for (const passes::fuse::Group& group :
+           passes::fuse::find_groups(*structure, graph::infer_edges(*structure), nullptr, around)) {
+        const codegen::Kernel& it = group.kernel;
+        const std::array has{std::ranges::any_of(it.loads, is_shifted),
+                             std::ranges::any_of(it.stores, is_shifted), !it.counts.empty()};
+        for (int i = 0; i < 3; ++i) {
+          if (has[i])
+            kernels.try_emplace({it.products.has_value(), it.reduced_dimensions != 0, i}, it);
+        }
+      }
+    }
+  }
+  EXPECT_EQ(kernels.size(), 7U);
+  for (const auto& [kind, kernel] : kernels) {
+    EXPECT_THAT(
+        codegen::compile(codegen::generate_source(kernel).text, 80, disk::Cache({}, "fused")),
+        ::testing::StartsWith("\177ELF"));
   }
 }
 

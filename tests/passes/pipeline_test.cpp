@@ -6,6 +6,7 @@
 #include "graph/edges.hpp"
 #include "job/parts.hpp"
 #include "passes/random_graphs.hpp"
+#include "passes/random_moves.hpp"
 #include "passes/random_sums.hpp"
 #include "passes/rewrite.hpp"
 #include "support/errors.hpp"
@@ -27,7 +28,8 @@ std::vector<Passes> pipelines() {
 // A new pass that changes none of these needs a kind of graph of its own here.
 std::vector<Graph> random_graphs(unsigned seed, bool on_gpu) {
   std::vector<Graph> graphs{RandomOperations(seed, kFewRows, on_gpu).graph,
-                            RandomRepeats(seed).graph, RandomSums(seed).graph};
+                            RandomRepeats(seed).graph, RandomSums(seed).graph,
+                            RandomMoves(seed).graph};
   if (!on_gpu) graphs.push_back(RandomViews(seed, kFewRows).graph);
   return graphs;
 }

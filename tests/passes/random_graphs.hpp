@@ -100,7 +100,7 @@ class RandomOperations {
       }
       return {.op = dice_.among(names), .in = {x}};
     }
-    if (kind == 9) {  // With two inputs, it is not fused.
+    if (kind == 9) {  // With parts that differ, it is not fused.
       const BufferId nothing = graph.add_buffer({.type = {{0, type.shape[1]}, type.dtype}});
       return {.op = "concat", .in = {x, nothing}};
     }

@@ -144,6 +144,63 @@ def test_a_convolutions_bias_and_batch_norm_join_the_activation(device, layout):
         assert tasks_of(fast, x) == (4 if device == "cuda" else 3, fused_tasks, True)
 
 
+def test_a_rotation_of_halves_is_one_kernel(device):
+    def rotate(q, cos, sin):
+        q = q.transpose(1, 2)
+        return q * cos + torch.cat([-q[..., 8:], q[..., :8]], -1) * sin
+
+    def arguments():
+        return [torch.randn(shape, device=device) for shape in ((2, 5, 3, 16), (5, 16), (5, 16))]
+
+    fast = assert_as_eager(rotate, arguments, mode="replay", fusion="on")
+    assert tasks_of(fast, *arguments()) == (5, 1, True)
+
+
+def test_lookups_and_cache_updates_join_their_neighbours(device):
+    words, places, weights = (torch.randn(count, 32, device=device) for count in (50, 9, 32))
+
+    def step(ids, at, cache):
+        x = F.layer_norm(F.embedding(ids, words) + places.index_select(0, at), [32])
+        cache.index_copy_(1, at, (x @ weights).view(3, 4, 8).transpose(0, 1))
+
+    def arguments():
+        ids, at = torch.randint(50, (3,), device=device), torch.randperm(9, device=device)[:3]
+        return ids, at.clone(), torch.randn(4, 9, 8, device=device)
+
+    fast = parallelize(step, mode="replay", fusion="on")
+    for _ in range(4):
+        ids, at, cache = arguments()
+        wanted = cache.clone()
+        fast(ids, at, cache), step(ids, at, wanted)
+        assert_close(cache, wanted, rtol=1e-4, atol=1e-4)
+    # On the CPU an index may raise an error between the writes, so the call is live.
+    assert device == "cpu" or tasks_of(fast, ids, at, cache) == (6, 2, True)
+
+
+def test_large_convolutions_keep_their_channels_last_out_of_sight(device):
+    first, second, third = (nn.Conv2d(64, 64, 3, padding=1).to(device) for _ in range(3))
+    norm = nn.BatchNorm2d(64).to(device).eval()
+
+    @torch.no_grad()
+    def block(x):
+        y = norm(first(x)).relu_()
+        y = third(second(y).relu() + y * y[:, :, :1, :1].tanh())
+        y = torch.cat([first(second(first(y).relu())), y], 1)
+        return F.max_pool2d(y, 4).tanh_()
+
+    counts = []
+    for fusion in ("off", "auto"):
+        fast = parallelize(block, mode="replay", fusion=fusion)
+        for _ in range(3):
+            x = torch.randn(1, 64, 128, 120, device=device)
+            got, wanted = fast(x), block(x)
+            assert_close(got, wanted, rtol=5e-3, atol=5e-3, check_stride=True)
+        assert "last run: replay" in fast.describe(x)
+        counts.append(tasks_of(fast, x)[0])
+    # The input, three weights, what is sliced, its product and the result are copied.
+    assert counts[1] == counts[0] + 7
+
+
 def test_a_backward_pass_is_fused(device):
     fast, plain = twins(nn.LSTMCell(8, 8), device, mode="replay", fusion="on")
     gate = parallelize(lambda h, c: (h.sigmoid() * c.tanh()).square(), mode="replay", fusion="on")

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "graph/strides.hpp"
+
 namespace launcher::passes::fuse {
 namespace {
 
@@ -12,6 +14,10 @@ using Reduce = means::Reduction::Kind;
 // Past these the libraries' kernels are faster.
 constexpr double kMostMultiplications = 1 << 29;
 constexpr std::size_t kMostRowElements = 1U << 22U;
+constexpr std::size_t kMostIndexedElements = 1U << 20U;
+// Each element of a concatenation reads all of its parts.
+constexpr std::size_t kMostParts = 4;
+constexpr std::size_t kMostPartElements = 1U << 17U;
 
 // Generated sums are in float32, and count elements in 32 bits.
 bool suits(const Strided& array) {
@@ -35,8 +41,9 @@ class Builder {
     array.type.shape = formula_.output.type.shape;
     return add(std::move(array));
   }
-  Term apply(std::string op, std::vector<Pointwise::Argument> arguments) {
-    return add(Pointwise::Applied{std::move(op), DType::kFloat32, std::move(arguments)});
+  Term apply(std::string op, std::vector<Pointwise::Argument> arguments,
+             DType dtype = DType::kFloat32) {
+    return add(Pointwise::Applied{std::move(op), dtype, std::move(arguments)});
   }
   Term mean(Term term) { return apply("div", {apply("row_add", {term}), formula_.length}); }
 
@@ -84,8 +91,78 @@ std::shared_ptr<const Formula> from(const Pointwise& pointwise) {
 }
 
 std::shared_ptr<const Formula> from(const means::View& view) {
-  if (view.parts.size() != 1) return nullptr;
-  return std::make_shared<Formula>(Formula{{view.parts[0].from}, view.parts[0].to});
+  const auto& parts = view.parts;
+  if (parts.size() == 1) return std::make_shared<Formula>(Formula{{parts[0].from}, parts[0].to});
+  // The parts must be alike, and at equal steps.
+  Strided all = parts[0].to;
+  const std::int64_t step = parts[1].to.offset - all.offset;
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    const Strided& to = parts[i].to;
+    if (to.buffer != all.buffer || to.type != all.type || to.strides != all.strides ||
+        to.offset != all.offset + (static_cast<std::int64_t>(i) * step)) {
+      return nullptr;
+    }
+  }
+  if (step <= 0 || parts.size() > kMostParts || all.type.elements() > kMostPartElements ||
+      all.strides.size() == kMaxDimensions) {
+    return nullptr;
+  }
+  all.type.shape.insert(all.type.shape.begin(), std::ssize(parts));
+  all.strides.insert(all.strides.begin(), step);
+  if (!graph::is_one_to_one(all.type.shape, all.strides)) return nullptr;
+
+  Builder formula(all, Core::kNone, std::ssize(parts));
+  formula->motion = Motion::kParts;
+  Shape counting(all.strides.size());
+  counting[0] = 1;
+  const Term part = formula.read({0, {{}, DType::kInt64}, 0, std::move(counting)});
+  Term value{};
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    Strided from = parts[i].from;
+    from.strides.insert(from.strides.begin(), 0);
+    const Term own = formula.read(std::move(from));
+    value = i == 0 ? own
+                   : formula.apply("where",
+                                   {formula.apply("equal", {part, i}, DType::kInt64), own, value},
+                                   all.type.dtype);
+  }
+  return formula.finish();
+}
+
+// `entries` has the shape of those that the indices name.
+std::optional<Builder> indexing(Motion motion, const Strided& entries, Strided table,
+                                std::size_t axis, Strided indices) {
+  if (entries.type.elements() > kMostIndexedElements || table.type.elements() == 0 ||
+      entries.type.dtype != table.type.dtype) {
+    return std::nullopt;
+  }
+  Builder formula(entries, Core::kNone, table.type.shape[axis]);
+  formula->motion = motion;
+  formula->steps[0] = table.strides[axis];
+  table.strides.insert(
+      table.strides.erase(table.strides.begin() + static_cast<std::ptrdiff_t>(axis)),
+      indices.strides.size(), 0);
+  indices.strides.insert(indices.strides.begin(), axis, 0);
+  indices.strides.resize(table.strides.size());
+  formula.read(std::move(table));
+  formula.read(std::move(indices));
+  return formula;
+}
+
+std::shared_ptr<const Formula> from(const means::Gather& gather) {
+  auto formula =
+      indexing(Motion::kGather, gather.output, gather.table, gather.axis, gather.indices);
+  return formula ? formula->finish() : nullptr;
+}
+
+std::shared_ptr<const Formula> from(const means::Scatter& scatter) {
+  const TensorType& type = scatter.values.type;
+  if (type.elements() == 0) return nullptr;
+  auto formula = indexing(Motion::kScatter, {0, type, 0, graph::dense_strides(type.shape)},
+                          scatter.table, scatter.axis, scatter.indices);
+  if (!formula) return nullptr;
+  formula->read(scatter.values);
+  return formula->finish();
 }
 
 std::shared_ptr<const Formula> from(const means::Product& product) {

@@ -21,12 +21,26 @@ enum class Core : std::uint8_t {
   kWithinRows,
 };
 
+/// What a formula without a core does beyond arithmetic.
+enum class Motion : std::uint8_t {
+  kNone,
+  /// Its first term is a table's first entry, and its second the index of the entry that it gives.
+  kGather,
+  /// The same two terms say where its third goes. The table is among the task's writes, and the
+  /// output is no array, but numbers the elements.
+  kScatter,
+  /// Its output's first dimension counts the parts of a concatenation. So does its first term,
+  /// which is no array.
+  kParts,
+};
+
 struct Formula {
   /// Beside Pointwise's operations, "row_add", "row_maximum" and "row_minimum" combine a row.
   std::vector<Pointwise::Definition> terms;
   Strided output;
   Core core = Core::kNone;
-  /// The length of a sum or a row, and the steps along it of the first two terms.
+  Motion motion = Motion::kNone;
+  /// The length of a sum, a row or a table, and the steps along it of the first two terms.
   std::int64_t length = 1;
   std::array<std::int64_t, 2> steps{};
   bool may_use_tf32 = false;
@@ -35,7 +49,8 @@ struct Formula {
   std::optional<codegen::Kernel::Window> window;
 
   [[nodiscard]] bool is_array(std::size_t term) const noexcept {
-    return core == Core::kWithinRows ? term != 0 : !window || (term != 2 && term != 3);
+    if (core == Core::kWithinRows || motion == Motion::kParts) return term != 0;
+    return !window || (term != 2 && term != 3);
   }
   [[nodiscard]] bool has_rows() const noexcept {
     return core == Core::kReduction || core == Core::kWithinRows;

@@ -48,6 +48,13 @@ Extent extent_of(const graph::Buffer& buffer) {
   return {buffer.root, buffer.offset_bytes, buffer.offset_bytes + buffer.size_bytes};
 }
 
+Extent extent_along(const Access& first, const Shape& shape, std::int64_t length,
+                    std::int64_t step) {
+  Extent extent = extent_of(first, shape);
+  extent.end += static_cast<std::size_t>((length - 1) * step) * size_of(first.dtype);
+  return extent;
+}
+
 void Walk::select(const std::vector<std::size_t>& dimensions) {
   Shape chosen(dimensions.size());
   std::ranges::transform(dimensions, chosen.begin(), [&](std::size_t d) { return shape[d]; });
@@ -88,17 +95,22 @@ Mapping::Mapping(const graph::Structure& structure, const graph::Task& task,
     : formula_(std::move(formula)),
       points_(static_cast<std::int64_t>(formula_->output.type.elements())) {
   const Strided& out = formula_->output;
-  coalesced_ = {out.type.shape, {access_to(out, structure.buffer(task.writes[out.buffer]))}};
-  for (const Pointwise::Definition& term : formula_->terms) {
-    if (const auto* in = std::get_if<Strided>(&term)) {
-      const bool is_array = formula_->is_array(&term - formula_->terms.data());
+  const bool scatters = formula_->motion == Motion::kScatter;
+  const graph::Buffer none;
+  coalesced_ = {out.type.shape,
+                {access_to(out, scatters ? none : structure.buffer(task.writes[out.buffer]))}};
+  for (std::size_t term = 0; term < formula_->terms.size(); ++term) {
+    if (const auto* in = std::get_if<Strided>(&formula_->terms[term])) {
+      const std::vector<BufferId>& ids = scatters && term == 0 ? task.writes : task.reads;
       coalesced_.accesses.push_back(
-          access_to(*in, is_array ? structure.buffer(task.reads[in->buffer]) : graph::Buffer{}));
+          access_to(*in, formula_->is_array(term) ? structure.buffer(ids[in->buffer]) : none));
     }
   }
   coalesced_.sort();
   output_ = {coalesced_.shape, {coalesced_.accesses[0]}};
-  written_ = extent_of(output_.accesses[0], output_.shape);
+  written_ = scatters ? extent_along(coalesced_.accesses[1], output_.shape, formula_->length,
+                                     formula_->steps[0])
+                      : extent_of(output_.accesses[0], output_.shape);
   if (formula_->has_rows()) frame_ = {coalesced_.shape, {Access{}}};
   if (formula_->core == Core::kReduction) {
     frame_.accesses[0].strides[frame_.shape.size()] = 1;
@@ -111,6 +123,8 @@ Mapping::Mapping(const graph::Structure& structure, const graph::Task& task,
 }
 
 bool Mapping::overwrites(const Mapping& other) const {
+  if (formula_->motion == Motion::kScatter || other.formula_->motion == Motion::kScatter)
+    return false;
   const std::size_t size_bytes =
       static_cast<std::size_t>(points_) * size_of(output_.accesses[0].dtype);
   if (written_.end - written_.begin == size_bytes) return written_.contains(other.written_);

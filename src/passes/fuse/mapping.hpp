@@ -38,6 +38,9 @@ struct Extent {
 };
 Extent extent_of(const Access& access, const Shape& shape);
 Extent extent_of(const graph::Buffer& buffer);
+/// All that is reached by `length` steps from each element of `first`.
+Extent extent_along(const Access& first, const Shape& shape, std::int64_t length,
+                    std::int64_t step);
 
 /// Some accesses over one shape.
 struct Walk {
@@ -62,6 +65,7 @@ class Mapping {
   [[nodiscard]] std::int64_t points() const { return points_; }
   /// The output's sorted shape, with the output as its one access.
   [[nodiscard]] const Walk& output() const { return output_; }
+  /// For a scatter, all that it may write.
   [[nodiscard]] const Extent& written() const { return written_; }
   /// For one with rows: the shape of all that it reads, with one access that has strides along a
   /// row and none between rows.

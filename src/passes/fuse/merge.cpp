@@ -18,22 +18,36 @@ constexpr std::size_t kMaxEvaluations = 256;
 constexpr std::int64_t kFreePoints = 1 << 18;
 constexpr std::int64_t kMaxRepeats = 2;
 
-// The kernel's shape. Its access has strides along a row, if there are rows, and no others.
-Walk frame_of(std::span<const Member> members) {
+// The shapes that the kernel might have. Each one's access has strides along a row, if there are
+// rows, and no others. To take in a concatenation, a dimension is split into the parts and the
+// rest.
+std::vector<Walk> frames_of(std::span<const Member> members) {
+  std::int64_t parts = 0;
   for (std::size_t i = members.size(); i-- > 0;) {
-    if (members[i].mapping->formula().has_rows()) return members[i].mapping->frame();
+    const Formula& formula = members[i].mapping->formula();
+    if (formula.has_rows()) return {members[i].mapping->frame()};
+    if (formula.motion == Motion::kParts) parts = formula.length;
   }
-  return {members.back().mapping->output().shape, {Access{}}};
+  const Shape& shape = members.back().mapping->output().shape;
+  std::vector<Walk> frames{{shape, {Access{}}}};
+  for (std::size_t d = shape.size(); d-- > 0 && parts != 0 && shape.size() < kMaxDimensions;) {
+    if (shape[d] % parts != 0 || shape[d] == parts) continue;
+    Shape split = shape;
+    split[d] /= parts;
+    split.insert(split.begin() + static_cast<std::ptrdiff_t>(d), parts);
+    frames.push_back({std::move(split), {Access{}}});
+  }
+  return frames;
 }
 
 class Merger {
  public:
   Merger(const graph::Structure& structure, std::span<const Member> members,
-         std::span<const std::uint32_t> first_writers)
+         std::span<const std::uint32_t> first_writers, Walk frame)
       : structure_(structure),
         members_(members),
         first_writers_(first_writers),
-        frame_(frame_of(members)),
+        frame_(std::move(frame)),
         values_(members.size()) {
     for (std::size_t d = 0; d < shape_.size(); ++d) {
       points_ *= shape_[d];
@@ -61,7 +75,7 @@ class Merger {
     }
     if (factors_.size() + loads_.size() + stores_.size() > Kernel::kMaxOperands ||
         group_.kernel.numbers.size() > Kernel::kMaxNumbers ||
-        group_.kernel.nodes.size() > Kernel::kMaxNodes || races()) {
+        group_.kernel.nodes.size() > Kernel::kMaxNodes || races() || !suits_core()) {
       return std::nullopt;
     }
     lay_out();
@@ -74,6 +88,9 @@ class Merger {
     Access access;
     NodeId node = 0;
     BufferId buffer{};
+    // Kernel::Operand::shift, and all that it may then touch.
+    std::optional<NodeId> shift;
+    Extent reach;
   };
 
   [[nodiscard]] const graph::Task& task(std::size_t member) const {
@@ -108,10 +125,13 @@ class Merger {
                                         BufferId buffer) const {
     // A window may start before its image.
     if (factor == 0 && product_->window) return extent_of(structure_.buffer(buffer));
-    const std::int64_t step = product_->steps[factor];
-    Extent extent = extent_of(first, shape_);
-    extent.end += static_cast<std::size_t>((product_->length - 1) * step) * size_of(first.dtype);
-    return extent;
+    return extent_along(first, shape_, product_->length, product_->steps[factor]);
+  }
+
+  [[nodiscard]] bool is_written_before(std::size_t member, const Extent& extent) const {
+    return std::ranges::any_of(members_.first(member), [&](const Member& earlier) {
+      return earlier.mapping->written().overlaps(extent);
+    });
   }
 
   // The products of a kernel share their first factor, and the strides of their second.
@@ -132,12 +152,9 @@ class Merger {
     for (std::size_t d = 0; d < shape_.size(); ++d) {
       if (a.strides[d] == 0 && b.strides[d] == 0) return std::nullopt;
     }
-    for (const Member& earlier : members_.first(member)) {
-      const Extent& written = earlier.mapping->written();
-      if (written.overlaps(extent_of_factor(a, 0, buffer(0))) ||
-          written.overlaps(extent_of_factor(b, 1, buffer(1)))) {
-        return std::nullopt;
-      }
+    if (is_written_before(member, extent_of_factor(a, 0, buffer(0))) ||
+        is_written_before(member, extent_of_factor(b, 1, buffer(1)))) {
+      return std::nullopt;
     }
     factors_.push_back({b, 0, buffer(1)});
     return add({Kind::kProduct, DType::kFloat32, {static_cast<NodeId>(factors_.size() - 1)}});
@@ -176,7 +193,45 @@ class Merger {
         inputs[0].strides[d] += along_row_[d] * formula.steps[0];
       }
     }
+    if (formula.motion == Motion::kParts) {
+      counts_.push_back(inputs[0]);
+      inputs.erase(inputs.begin());
+      const NodeId count =
+          add({Kind::kCount, DType::kInt64, {static_cast<NodeId>(counts_.size() - 1)}});
+      return std::vector{on_indices("add", count, counts_.back().offset)};
+    }
     return std::vector<NodeId>();
+  }
+
+  NodeId on_indices(std::string op, NodeId node, std::int64_t with) {
+    return add({Kind::kApply, DType::kInt64, {node, number(with, DType::kInt64)}, std::move(op)});
+  }
+
+  // Loads what a gather names, or stores what a scatter gives.
+  std::optional<NodeId> follow_indices(std::size_t member, const std::vector<Access>& inputs) {
+    const Formula& formula = members_[member].mapping->formula();
+    const auto buffer = [&](std::size_t term) {
+      return std::get<Strided>(formula.terms[term]).buffer;
+    };
+    const auto input = [&](std::size_t term) {
+      return read(member, inputs[term], task(member).reads[buffer(term)]);
+    };
+    const Extent reach = extent_along(inputs[0], shape_, formula.length, formula.steps[0]);
+    const std::optional<NodeId> index = input(1);
+    if (!index || is_written_before(member, reach)) return std::nullopt;
+    const NodeId checked =
+        add({Kind::kIndex,
+             DType::kInt64,
+             {convert(*index, DType::kInt64), number(formula.length, DType::kInt64)}});
+    const NodeId shift = on_indices("mul", checked, formula.steps[0]);
+    if (formula.motion == Motion::kGather) {
+      const NodeId node = add({Kind::kLoad, inputs[0].dtype, {static_cast<NodeId>(loads_.size())}});
+      loads_.push_back({inputs[0], node, task(member).reads[buffer(0)], shift, reach});
+      return node;
+    }
+    const std::optional<NodeId> value = input(2);
+    if (value) stores_.push_back({inputs[0], *value, task(member).writes[buffer(0)], shift, reach});
+    return value;
   }
 
   NodeId add(Kernel::Node node) {
@@ -222,12 +277,15 @@ class Merger {
   std::optional<NodeId> read(std::size_t reader, const Access& access, BufferId buffer) {
     const Extent extent = extent_of(access, shape_);
     for (std::size_t writer = reader; writer-- > 0;) {
-      if (members_[writer].mapping->written().overlaps(extent)) return evaluate(writer, access);
+      const Mapping& mapping = *members_[writer].mapping;
+      if (!mapping.written().overlaps(extent)) continue;
+      return mapping.formula().motion == Motion::kScatter ? std::nullopt : evaluate(writer, access);
     }
-    const auto known = std::ranges::find(loads_, access, &Held::access);
-    if (known != loads_.end()) return known->node;
+    const auto is_it = [&](const Held& load) { return load.access == access && !load.shift; };
+    if (const auto known = std::ranges::find_if(loads_, is_it); known != loads_.end())
+      return known->node;
     const NodeId node = add({Kind::kLoad, access.dtype, {static_cast<NodeId>(loads_.size())}});
-    loads_.push_back({access, node, buffer});
+    loads_.push_back({access, node, buffer, std::nullopt, extent});
     return node;
   }
 
@@ -237,6 +295,12 @@ class Merger {
     const Mapping& mapping = *members_[member].mapping;
     auto inputs = mapping.inputs_for(wanted, shape_);
     if (!inputs || ++evaluations_ > kMaxEvaluations) return std::nullopt;
+    if (const Motion motion = mapping.formula().motion;
+        motion == Motion::kGather || motion == Motion::kScatter) {
+      const std::optional<NodeId> node = follow_indices(member, *inputs);
+      if (node) values_[member].push_back({wanted, *node});
+      return node;
+    }
 
     std::optional<std::vector<NodeId>> first_terms = begin_core(member, wanted, *inputs);
     if (!first_terms) return std::nullopt;
@@ -284,17 +348,20 @@ class Merger {
     const std::optional<NodeId> node = evaluate(member, access);
     if (!node) return false;
     // A later member's store to the same elements wins.
-    if (std::ranges::find(stores_, access, &Held::access) == stores_.end()) {
-      stores_.push_back({access, *node, task(member).writes[mapping.formula().output.buffer]});
+    const auto is_it = [&](const Held& later) { return later.access == access && !later.shift; };
+    if (mapping.formula().motion != Motion::kScatter && std::ranges::none_of(stores_, is_it)) {
+      stores_.push_back({access, *node, task(member).writes[mapping.formula().output.buffer],
+                         std::nullopt, extent_of(access, shape_)});
     }
     return true;
   }
 
   [[nodiscard]] bool races() const {
     return std::ranges::any_of(stores_, [&](const Held& store) {
-      const Extent extent = extent_of(store.access, shape_);
+      const Extent& extent = store.reach;
       const auto clashes = [&](const Held& other) {
-        return other.access != store.access && extent_of(other.access, shape_).overlaps(extent);
+        const bool is_same_point = other.access == store.access && !other.shift && !store.shift;
+        return &other != &store && !is_same_point && other.reach.overlaps(extent);
       };
       for (std::size_t i = 0; i < factors_.size(); ++i) {
         if (extent_of_factor(factors_[i].access, i == 0 ? 0 : 1, factors_[i].buffer)
@@ -305,18 +372,30 @@ class Merger {
     });
   }
 
+  // Kernels with products or rows have no counts, and 32 bits for an offset.
+  [[nodiscard]] bool suits_core() const {
+    if (product_ == nullptr && rows_ == points_) return true;
+    const auto is_near = [&](const Held& held) {
+      const Extent extent = extent_of(held.access, shape_);
+      return (extent.end - extent.begin) / size_of(held.access.dtype) < INT32_MAX;
+    };
+    return counts_.empty() && std::ranges::all_of(loads_, is_near) &&
+           std::ranges::all_of(stores_, is_near);
+  }
+
   [[nodiscard]] bool is_constant(const Held& load) const {
     return first_writers_[index_of(load.access.root)] > members_.back().task;
   }
 
-  // Every operand, a window's moves and last the frame's access, with the dimensions in the order
-  // that Kernel has.
+  // Every operand, a window's moves, the counts and last the frame's access, with the dimensions in
+  // the order that Kernel has.
   [[nodiscard]] Walk walk_all() const {
     Walk walk{shape_};
     for (const auto* some : {&factors_, &loads_, &stores_}) {
       for (const Held& held : *some) walk.accesses.push_back(held.access);
     }
     walk.accesses.insert(walk.accesses.end(), moves_.begin(), moves_.end());
+    walk.accesses.insert(walk.accesses.end(), counts_.begin(), counts_.end());
     walk.accesses.push_back(frame_.accesses[0]);
     std::vector<std::size_t> order(shape_.size());
     std::iota(order.begin(), order.end(), 0);
@@ -357,30 +436,35 @@ class Merger {
     }
 
     auto next = walk.accesses.begin();
-    const auto operand = [&](BufferId buffer) {
+    const auto strides_of = [&](const Access& access) {
+      return Shape(access.strides.begin(), access.strides.begin() + std::ssize(kernel.shape));
+    };
+    const auto operand = [&](const Held& held) {
       const Access& access = *next++;
       const std::int64_t start = access.offset * static_cast<std::int64_t>(size_of(access.dtype));
       return Kernel::Operand{
           access.dtype,
-          start - static_cast<std::int64_t>(structure_.buffer(buffer).offset_bytes),
-          {access.strides.begin(), access.strides.begin() + std::ssize(kernel.shape)},
-          static_cast<std::size_t>(start) % 16};
+          start - static_cast<std::int64_t>(structure_.buffer(held.buffer).offset_bytes),
+          strides_of(access),
+          static_cast<std::size_t>(start) % 16,
+          is_constant(held),
+          held.shift};
     };
     for (const auto* some : {&factors_, &loads_}) {
       for (const Held& load : *some) {
-        kernel.loads.emplace_back(operand(load.buffer)).is_constant = is_constant(load);
+        kernel.loads.push_back(operand(load));
         group_.reads.push_back(load.buffer);
       }
     }
     for (const Held& store : stores_) {
-      kernel.stores.push_back(operand(store.buffer));
+      kernel.stores.push_back(operand(store));
       kernel.results.push_back(store.node);
       group_.writes.push_back(store.buffer);
     }
-    for (std::size_t axis = 0; axis < moves_.size(); ++axis, ++next) {
-      kernel.products.value().window.value().moves[axis].assign(
-          next->strides.begin(), next->strides.begin() + std::ssize(kernel.shape));
+    for (std::size_t axis = 0; axis < moves_.size(); ++axis) {
+      kernel.products.value().window.value().moves[axis] = strides_of(*next++);
     }
+    while (kernel.counts.size() < counts_.size()) kernel.counts.push_back(strides_of(*next++));
     for (const Member& member : members_) group_.tasks.push_back(member.task);
   }
 
@@ -396,7 +480,8 @@ class Merger {
   std::int64_t rows_ = 1;
   const Formula* product_ = nullptr;
   std::vector<Held> factors_;
-  std::vector<Access> moves_;              // Those of a window.
+  std::vector<Access> moves_;  // Those of a window.
+  std::vector<Access> counts_;
   std::vector<std::vector<Held>> values_;  // By member: the parts of its output that are computed.
   std::vector<Held> loads_;
   std::vector<Held> stores_;
@@ -408,7 +493,11 @@ class Merger {
 
 std::optional<Group> merge(const graph::Structure& structure, std::span<const Member> members,
                            std::span<const std::uint32_t> first_writers) {
-  return Merger(structure, members, first_writers).merge();
+  for (Walk& frame : frames_of(members)) {
+    if (auto group = Merger(structure, members, first_writers, std::move(frame)).merge())
+      return group;
+  }
+  return std::nullopt;
 }
 
 }  // namespace launcher::passes::fuse

@@ -3,6 +3,7 @@
 #include "torch/autograd/originals.hpp"
 #include "torch/autograd/replayed.hpp"
 #include "torch/intercept/session.hpp"
+#include "torch/lower/channels_last.hpp"
 #include "torch/operators/foreign.hpp"
 #include "torch/operators/own.hpp"
 #include "torch/run/sweep.hpp"
@@ -21,6 +22,8 @@ void bump(const at::Tensor& tensor) {
 void Recording::load(const ProgramOptions& options) {
   const Pause pause(kReplay);
   const std::unique_ptr<Tape> recorded = std::move(tape);
+  if (!derivative && options.fusion != Fusion::kOff)
+    keep_channels_last(recorded->forward, recorded->regions, recorded->forward_exchange);
   Placement forward =
       place(recorded->regions, std::move(recorded->forward), recorded->forward_exchange);
   forward.trace.random_total = recorded->random_total;

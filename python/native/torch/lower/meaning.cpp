@@ -6,6 +6,7 @@
 #include <array>
 #include <numeric>
 
+#include "torch/lower/formulas.hpp"
 #include "torch/lower/precision.hpp"
 
 namespace launcher::pytorch {
@@ -58,8 +59,11 @@ std::optional<Call> describe(const Step& step, const Trace& trace) {
   // A tensor that is still among the arguments is a number, and lies in no buffer.
   bool has_literal = false;
   for_each_tensor(step.arguments, [&](const at::Tensor&, Position) { has_literal = true; });
-  if (has_literal || step.products.size() != 1 || step.products[0].position != 0) return {};
-  const View& result = step.products[0].view;
+  const bool is_in_place = step.op->name.ends_with('_');
+  const bool has_product = step.products.size() == 1 && step.products[0].position == 0;
+  if (has_literal || (is_in_place ? step.view_at(0) == nullptr : !has_product)) return {};
+  const View& result = is_in_place ? *step.view_at(0) : step.products[0].view;
+  if (overlaps_itself(result.layout)) return {};
   std::optional<Strided> out = array_of(result, trace.slots[result.slot], 0, 0);
   if (!out || step.writes != Slots{result.slot}) return {};
 
@@ -216,6 +220,16 @@ Meaning index_select(Call& call) {
   return means::Gather{std::move(call.in[0]), axis, std::move(call.in[1]), std::move(call.out)};
 }
 
+Meaning index_copy(Call& call) {
+  const std::size_t dimensions = call.out.type.shape.size();
+  if (dimensions == 0 || call.in[1].type.shape.size() != 1 ||
+      call.in[2].type.shape.size() != dimensions) {
+    return {};
+  }
+  const std::size_t axis = axis_of(call.arguments[1].toInt(), call.out);
+  return means::Scatter{std::move(call.in[2]), axis, std::move(call.in[1]), std::move(call.out)};
+}
+
 Meaning concatenation(Call& call) {
   const std::size_t axis = axis_of(call.arguments[1].toInt(), call.out);
   means::View view;
@@ -256,12 +270,14 @@ constexpr std::array kReaders{Reader{"mm", "", product},
                               Reader{"native_group_norm", "", group_norm},
                               Reader{"embedding", "", embedding},
                               Reader{"index_select", "", index_select},
+                              Reader{"index_copy_", "", index_copy},
                               Reader{"cat", "", concatenation}};
 
 }  // namespace
 
 Meaning meaning_of(const Step& step, const Trace& trace, c10::Device device) {
-  if (step.formula || step.kind != StepKind::kDevice) return {};
+  // On the CPU, only PyTorch's own kernel raises PyTorch's error for an index.
+  if (step.formula || step.may_fail || step.kind != StepKind::kDevice) return {};
   const auto* reader = std::ranges::find_if(kReaders, [&](const Reader& each) {
     return each.name == step.op->name && each.overload == step.op->overload;
   });

@@ -97,6 +97,26 @@ Step copy_step(const View& target, const View& source) {
   return step;
 }
 
+// An address may be used, freed and used again: the last use is the result's.
+void match_allocations(Step& step, const Regions& regions, const gpu::Observation& seen) {
+  const auto& made = seen.allocations;
+  std::vector<bool> is_product(made.size());
+  for (Product& product : step.products) {
+    const Region& region = regions[product.view.slot];
+    const std::pair wanted(reinterpret_cast<std::uintptr_t>(region.storage_address),
+                           region.storage_bytes);
+    const auto last = std::ranges::find(made | std::views::reverse, wanted).base();
+    product.ordinal =
+        static_cast<int>(std::count_if(
+            made.begin(), last, [&](const auto& other) { return other.second == wanted.second; })) -
+        1;
+    if (last != made.begin()) is_product[last - made.begin() - 1] = true;
+  }
+  for (std::size_t i = 0; i < made.size(); ++i) {
+    if (!is_product[i]) step.scratch_bytes += aligned(static_cast<std::int64_t>(made[i].second));
+  }
+}
+
 Step split_bias(Step& convolution) {
   static const Traits& add = traits_of("aten::add_", "Tensor");
   const View& output = convolution.products.front().view;

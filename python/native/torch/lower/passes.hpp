@@ -17,6 +17,9 @@ void insert(Slots& slots, std::size_t slot);
 /// A step that overwrites `target` with `source`.
 Step copy_step(const View& target, const View& source);
 
+/// Finds the products among what an operator has allocated, and counts the rest as its scratch.
+void match_allocations(Step& step, const Regions& regions, const gpu::Observation& seen);
+
 /// Takes the bias out of a convolution. Gives the addition, which can be fused with what follows.
 Step split_bias(Step& convolution);
 

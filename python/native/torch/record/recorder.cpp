@@ -4,7 +4,6 @@
 #include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <mutex>
-#include <ranges>
 #include <unordered_map>
 
 #include "torch/operators/kernel_watch.hpp"
@@ -39,26 +38,6 @@ class BlasUses {
 };
 
 bool is_number(const at::Tensor& tensor) { return tensor.is_cpu() && tensor.dim() == 0; }
-
-// An address may be used, freed and used again: the last use is the result's.
-void match_allocations(Step& step, const Regions& regions, const gpu::Observation& seen) {
-  const auto& made = seen.allocations;
-  std::vector<bool> is_product(made.size());
-  for (Product& product : step.products) {
-    const Region& region = regions[product.view.slot];
-    const std::pair wanted(reinterpret_cast<std::uintptr_t>(region.storage_address),
-                           region.storage_bytes);
-    const auto last = std::ranges::find(made | std::views::reverse, wanted).base();
-    product.ordinal =
-        static_cast<int>(std::count_if(
-            made.begin(), last, [&](const auto& other) { return other.second == wanted.second; })) -
-        1;
-    if (last != made.begin()) is_product[last - made.begin() - 1] = true;
-  }
-  for (std::size_t i = 0; i < made.size(); ++i) {
-    if (!is_product[i]) step.scratch_bytes += aligned(static_cast<std::int64_t>(made[i].second));
-  }
-}
 
 }  // namespace
 
