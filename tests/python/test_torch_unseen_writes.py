@@ -130,7 +130,7 @@ def test_running_statistics_that_training_changes_before_the_backward_pass(devic
             x = torch.randn(3, 4, device=device, requires_grad=True)
             y = fast.eval()(x).sum()
             model.train()(torch.randn(3, 4, device=device) + 5)
-            yield torch.autograd.grad(y, [x, model[0].weight], create_graph=call > 4)
+            yield torch.autograd.grad(y, [x, *model.parameters()], create_graph=call > 4)
 
     assert assert_same_runs(program, mode="serial").stats.replayed > 3
 
