@@ -13,6 +13,7 @@ namespace launcher::testing {
 namespace {
 
 constexpr std::string_view kPrelude = R"(
+#include <cassert>
 #define __device__
 #define __global__
 #define __forceinline__ inline

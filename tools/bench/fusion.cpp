@@ -1,4 +1,4 @@
-// The two reference workloads that only fusing can speed up.
+// The reference workloads that fusing speeds up.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -142,15 +142,33 @@ Graph lstm_graph() {
   return graph;
 }
 
-void lstm() {
+// Those of tools/bench/torch_workloads.py.
+Graph towers_graph(unsigned count) {
+  constexpr std::int64_t kWidth = 256;
+  Graph graph;
+  graph.set_name(fmt::format("{} towers", count));
+  const BufferId x = graph.buffer({32, kWidth}, Random{1});
+  for (unsigned tower = 0, seed = 2; tower < count; ++tower) {
+    BufferId h = x;
+    for (int layer = 0; layer < 64; ++layer) {
+      const BufferId weights = graph.buffer({kWidth, kWidth}, Random{seed++, 0.04});
+      const BufferId bias = graph.buffer({kWidth}, Random{seed++, 0.04});
+      h = graph.op("tanh", {graph.op("matmul", {h, weights, bias}, {{"transpose_b", true}})});
+    }
+    graph.output(h, tower == 0 ? "h" : fmt::format("h{}", tower));
+  }
+  return graph;
+}
+
+// It has an output "h".
+void small_products(const Graph& graph) {
   Launcher launcher({.device = "cuda:0", .threads = 8});
-  const Graph graph = lstm_graph();
   race_fusion(launcher, graph);
   const launcher::Array fused = launcher.run(graph, {.fusion = Fusion::kOn}).output("h");
   const launcher::Array plain = launcher.run(graph, {.fusion = Fusion::kOff}).output("h");
   const auto is_near = [](float a, float b) { return std::abs(a - b) <= 1e-4F; };
   if (!std::ranges::equal(fused.values<float>(), plain.values<float>(), is_near)) {
-    throw std::runtime_error("wrong result: lstm");
+    throw std::runtime_error("wrong result: " + graph.name());
   }
 }
 
@@ -159,7 +177,7 @@ void lstm() {
 void fusion() {
   heading("Fusion (whole calls; kernels are compiled afresh)");
   setenv("LAUNCHER_CACHE_DIR", "", 1);
-  lstm();
+  for (const Graph& graph : {towers_graph(2), towers_graph(8), lstm_graph()}) small_products(graph);
   pipeline();
 }
 

@@ -132,11 +132,11 @@ void planning_cost(Launcher& engine, const System& system) {
       peak_bytes[which] = engine.prepare(solver(system, rounds + ++fresh)).peak_bytes();
     }};
   };
-  const std::vector<Timing> times = race({plan(0, 10), plan(1, 1'000'000'000)}, 50);
-  print_time("planning for tens of rounds", times[0]);
+  const std::vector<Timing> times = race({plan(0, 10), plan(1, 1'000'000'000)}, 500);
+  print_time("planning for hundreds of rounds", times[0]);
   print_time("planning for a billion", times[1]);
-  at_most("planning time: a billion over tens", times[1].median / times[0].median, 1.1);
-  at_most("memory: a billion over tens",
+  at_most("planning time: a billion over hundreds", times[1].median / times[0].median, 1.1);
+  at_most("memory: a billion over hundreds",
           static_cast<double>(peak_bytes[1]) / static_cast<double>(peak_bytes[0]), 1);
 }
 

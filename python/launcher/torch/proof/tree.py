@@ -6,7 +6,7 @@ import enum
 import functools
 import itertools
 import weakref
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Collection, Container, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +36,8 @@ _SETTINGS: dict[type, str] = {
 }
 # Taking a larger nest apart on every call would cost more than replaying saves.
 _MAX_TOKENS = 100_000
+_FEW_VALUES = 8
+_PLAIN_TENSORS = frozenset({Tensor, Parameter})
 
 
 class TooLargeError(Exception):
@@ -107,10 +109,15 @@ class Nest:
         self.objects: list[object] = []
         self.tokens: list[object] = []
         self.has_subclass = False
-        self._take(values, False)
+        self._take(tuple(values), False)
 
-    def _take(self, values: Iterable[Any], opens_all: bool) -> None:
+    def _take(self, values: Collection[Any], opens_all: bool) -> None:
         tokens = self.tokens
+        # A graph from torch.compile takes every parameter as an argument.
+        if len(values) > _FEW_VALUES and _PLAIN_TENSORS.issuperset(map(type, values)):
+            tokens += [Tensor] * len(values)
+            self.tensors += values
+            return
         for value in values:
             kind = type(value)
             if kind is Tensor or kind is Parameter:
