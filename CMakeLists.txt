@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(launcher VERSION 0.1.0 LANGUAGES NONE)
+project(launcher VERSION 0.2.0 LANGUAGES NONE)
 include(CheckLanguage)
 check_language(CXX)
 if(NOT CMAKE_CXX_COMPILER)
@@ -7,6 +7,10 @@ if(NOT CMAKE_CXX_COMPILER)
   message(FATAL_ERROR "There is no C++ compiler. On Debian and Ubuntu, run:\n  sudo apt install g++")
 endif()
 enable_language(CXX)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 12)
+  message(FATAL_ERROR "g++ ${CMAKE_CXX_COMPILER_VERSION} is too old. On Debian and Ubuntu, run:\n"
+                      "  sudo apt install g++-12 && export CXX=g++-12")
+endif()
 
 option(LAUNCHER_BUILD_TESTS "Build the test suites" ${PROJECT_IS_TOP_LEVEL})
 option(LAUNCHER_BUILD_EXAMPLES "Build the examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
@@ -30,7 +34,8 @@ find_package(Threads REQUIRED)
 include(cmake/Needs.cmake)
 if(missing_packages)
   list(JOIN missing_packages " " missing_packages)
-  message(FATAL_ERROR "Some libraries are missing. On Debian and Ubuntu, run:\n"
+  message(FATAL_ERROR "Some libraries are missing or too old. On Debian 12, Ubuntu 24.04 or "
+                      "later, run:\n"
                       "  sudo apt install ${missing_packages}")
 endif()
 include(cmake/Cuda.cmake)
@@ -43,7 +48,7 @@ endif()
 add_library(launcher SHARED)
 add_library(launcher::launcher ALIAS launcher)
 set_target_properties(launcher PROPERTIES LINKER_LANGUAGE CXX VERSION ${PROJECT_VERSION}
-                                          SOVERSION ${PROJECT_VERSION_MAJOR})
+                                          SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 target_compile_features(launcher PUBLIC cxx_std_20)
 target_include_directories(launcher PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                            $<INSTALL_INTERFACE:include>)

@@ -35,4 +35,7 @@ endif()
 if(LAUNCHER_BUILD_PYTHON)
   launcher_need(python3-dev Python::Module Python 3.11...<3.15 COMPONENTS Interpreter
                 Development.Module)
+  if(Python_VERSION_MINOR)
+    list(TRANSFORM missing_packages REPLACE python3 python3.${Python_VERSION_MINOR})
+  endif()
 endif()

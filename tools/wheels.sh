@@ -53,6 +53,7 @@ require_symbols() {
   local build_folder name missing
   for build_folder in "$1"/launcher/torch/builds/*; do
     name=${build_folder##*/}
+    [[ -d ${build_folder%-*}-cu13 ]] || fail "pip's index has no PyTorch ${name%-*} for CUDA 13"
     missing=$(comm -23 \
       <(nm -D "$build_folder"/*.so | awk '$1 == "U" && $2 ~ /^_Z[A-Z]+(2at|3c10|5torch)/ { print $2 }' |
         sort -u) \
@@ -92,6 +93,7 @@ for version in "${pythons[@]}"; do
     -Ccmake.define.CMAKE_CUDA_ARCHITECTURES="${CUDAARCHS:-75-virtual;80-real;90}" \
     -Ccmake.define.LAUNCHER_TORCH_DIRS="$(IFS=';' && echo "${folders[*]}")" "$root"
   PATH=$tools:$PATH auditwheel repair -w "$work/stage/repaired" "$work"/stage/*.whl \
+    --plat manylinux_2_35_x86_64 --only-plat \
     --exclude 'libtorch*' --exclude 'libc10*' --exclude 'libcudart.*' --exclude 'libcublas*'
   "$tools/wheel" unpack -d "$work/stage/unpacked" "$work"/stage/repaired/*.whl
   require_symbols "$work"/stage/unpacked/*

@@ -32,8 +32,11 @@ def test_the_build_for_the_installed_pytorch_is_chosen(version, cuda, has_gpu, c
 @pytest.mark.parametrize(
     ("builds", "source", "version", "cuda", "command"),
     [
-        (WHEEL, None, "2.10.0+cu130", "13.0", "'torch>=2.11,<2.17'"),
-        (WHEEL, None, "2.17.0+cu132", "13.2", "'torch>=2.11,<2.17'"),
+        ([], None, "2.10.0+cu130", "13.0", "'torch>=2.11,<2.17'"),
+        (WHEEL, None, "2.17.0+cu132", "13.2", "torch==2.16.0"),
+        (["2.11.0-cu13"], "file:///src", "2.17.0+cu132", "13.2", "torch==2.11.0"),
+        (["2.11.0-cu13"], "file:///src", "2.11.0+cu128", "12.8", "reinstall torch==2.11.0"),
+        (["2.11.0-cu13"], "file:///src", "2.12.0+cu128", "12.8", "reinstall torch==2.11.0"),
         (WHEEL, None, "2.16.1+cu132", "13.2", "torch==2.16.0"),
         (WHEEL, None, "2.16.0+cu128", "12.8", "--force-reinstall torch==2.16.0"),
         (["2.11.0-cu13"], "git+https://x/y@1", "2.16.0+cu132", "13.2", "dir git+https://x/y@1"),

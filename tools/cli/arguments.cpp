@@ -137,7 +137,7 @@ void add_run_options(CLI::App& app, ControlArguments& arguments) {
   add_choice(app, "--mode", settings.mode, parse_mode, "MODE",
              "auto (the default), serial, threads or replay");
   add_choice(app, "--fusion", settings.fusion, parse_fusion, "WHEN",
-             "Run pointwise tasks as one kernel: auto (the default), on or off");
+             "Join tasks into generated kernels: auto (the default), on or off");
   add_number<std::int64_t>(
       app, "--repeat", 1, ipc::kMaxRepeat,
       [&settings](std::int64_t runs) { settings.repeat = runs; }, "Run it N times in a row");

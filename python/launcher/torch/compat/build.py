@@ -26,14 +26,31 @@ def _pip(*words: str) -> str:
     return shlex.join([sys.executable, "-m", "pip", "install", *words])
 
 
-def name_of_build(version: str, cuda: str | None) -> str:
-    """Such as 2.16.0-cu13. Raises ImportError if no build can serve that PyTorch."""
-    if not FIRST <= _numbers(version)[:2] <= LAST:
+def _has_gpu() -> bool:
+    # Asking PyTorch would start CUDA, which a later fork() would not survive.
+    return Path("/dev/nvidiactl").exists()
+
+
+def name_of_build(version: str, cuda: str | None, has_gpu: bool, releases: list[str]) -> str:
+    """Such as 2.16.0-cu13. If no build can serve that PyTorch, it raises ImportError, and names one
+    of `releases` to install, whose newest is last.
+    """
+    release, kind = version.partition("+")[0], "cu" + cuda.partition(".")[0] if cuda else "cpu"
+    is_in_range = FIRST <= _numbers(version)[:2] <= LAST
+    served = f"torch=={release}" if is_in_range else _SUPPORTED
+    if releases and release not in releases:
+        served = f"torch=={releases[-1]}"
+    if not is_in_range:
         raise ImportError(
             f"launcher.torch needs PyTorch {FIRST[0]}.{FIRST[1]} to {LAST[0]}.{LAST[1]}, and "
-            f"{version} is installed. Run: {_pip(_SUPPORTED)}"
+            f"{version} is installed. Run: {_pip(served)}"
         )
-    return f"{version.partition('+')[0]}-{'cu' + cuda.partition('.')[0] if cuda else 'cpu'}"
+    if has_gpu and kind not in (_CUDA, "cpu"):
+        raise ImportError(
+            f"launcher.torch needs a PyTorch for CUDA {_CUDA[2:]}, and {version} is installed. "
+            f"Run: {_pip('--force-reinstall', served)}"
+        )
+    return f"{release}-{kind}"
 
 
 def _source() -> str | None:
@@ -58,23 +75,18 @@ def _rebuild() -> str:
 
 def choose(builds: list[str], version: str, cuda: str | None, has_gpu: bool) -> str:
     """The one among `builds`, whose newest is last, that serves this PyTorch."""
-    wanted = name_of_build(version, cuda)
+    releases = [build.rpartition("-")[0] for build in builds]
+    wanted = name_of_build(version, cuda, has_gpu, releases)
     release = wanted.rpartition("-")[0]
     if wanted in builds:
         return wanted
     if f"{release}-cpu" not in builds:
         made = f"for PyTorch {', '.join(builds)}" if builds else "without PyTorch"
-        releases = [build.rpartition("-")[0] for build in builds]
         if builds and _source() is None and release not in releases:
             way = f"Run: {_pip(f'torch=={releases[-1]}')}"
         else:
             way = f"To build for this one, {_rebuild()}"
         raise ImportError(f"launcher was built {made}, and {wanted} is installed. {way}")
-    if has_gpu and not wanted.endswith(_CUDA):
-        raise ImportError(
-            f"launcher.torch needs a PyTorch for CUDA {_CUDA[2:]}, and {version} is installed. "
-            f"Run: {_pip('--force-reinstall', f'torch=={release}')}"
-        )
     if has_gpu:
         warnings.warn(
             f"launcher was built without the CUDA toolkit {_CUDA[2:]}, so work on the GPU runs "
@@ -98,15 +110,12 @@ def folder_of_extension() -> Path:
         way = _pip(f"torch=={builds[-1].rpartition('-')[0]}" if builds else _SUPPORTED)
         then = "" if builds else f", and then {_rebuild()}"
         raise ImportError(f"launcher.torch needs PyTorch. Run: {way}{then}") from error
-    version, cuda = str(torch.__version__), torch.version.cuda
-    # Asking PyTorch would start CUDA, which a later fork() would not survive.
-    has_gpu = cuda is not None and Path("/dev/nvidiactl").exists()
-    return folder / choose(builds, version, cuda, has_gpu)
+    return folder / choose(builds, str(torch.__version__), torch.version.cuda, _has_gpu())
 
 
 if __name__ == "__main__":
     described = runpy.run_path(sys.argv[1])
     try:
-        print(name_of_build(described["__version__"], described["cuda"]))
+        print(name_of_build(described["__version__"], described["cuda"], _has_gpu(), []))
     except ImportError as refusal:
         sys.exit(str(refusal))

@@ -43,6 +43,7 @@ std::optional<std::string> signature(std::span<const at::Tensor> tensors) {
          gpu::is_started() ? gpu::callers_stream(-1).device_index() : c10::DeviceIndex{0});
 
   ska::flat_hash_map<const void*, std::size_t> first_with;
+  first_with.reserve(2 * tensors.size());
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     fetch_ahead(tensors, i);
     const at::Tensor& tensor = tensors[i];
