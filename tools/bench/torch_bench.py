@@ -31,6 +31,7 @@ from torch_timing import (
     settle,
     settled_ms,
 )
+from torch_unedited import gpt2, plain_optimizer
 from torch_verdicts import verdicts
 from torch_workloads import all_of, gradients, make_lstm, make_towers, train
 
@@ -336,6 +337,8 @@ SECTIONS: tuple[Callable[[], Case | list[Case]], ...] = (
     live_memory,
     many_lengths,
     first_calls,
+    plain_optimizer,
+    gpt2,
     verdicts,
     compiled,
     compiled_lstm,
