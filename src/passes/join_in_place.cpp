@@ -4,6 +4,7 @@
 
 #include "graph/edges.hpp"
 #include "graph/meaning.hpp"
+#include "passes/fuse/formula.hpp"
 #include "passes/rewrite.hpp"
 #include "plan/memory.hpp"
 
@@ -13,8 +14,6 @@ namespace {
 using graph::Storage;
 using graph::Structure;
 
-// That of every temporary, which a task may count on.
-constexpr std::size_t kAlignment = 256;
 constexpr std::size_t kFreeBytes = std::size_t{8} << 20U;
 
 struct Place {
@@ -32,6 +31,10 @@ class Joiner {
         uses.first_writer = std::min(uses.first_writer, task);
         uses.last_writer = task;
       }
+      for (const BufferId id : structure.tasks[task].reads) {
+        Uses& uses = uses_[index_of(structure.buffer(id).root)];
+        uses.first_reader = std::min(uses.first_reader, task);
+      }
     }
     for (const graph::Output& output : structure.outputs)
       uses_[index_of(structure.buffer(output.buffer).root)].is_output = true;
@@ -47,6 +50,13 @@ class Joiner {
     if (!is_temporary(out) || result.first_writer != index || result.last_writer != index)
       return false;
 
+    // One kernel with its reader is better, and may take in the parts' writers too.
+    if (result.first_reader != graph::kNone &&
+        std::holds_alternative<Pointwise>(meanings_[result.first_reader]) &&
+        fuse::formula_of(meanings_[index])) {
+      return false;
+    }
+
     const Place start = result.place.value_or(Place{out});
     std::vector<BufferId> moved;
     for (const auto& [from, to] : view->parts) {
@@ -54,7 +64,7 @@ class Joiner {
       const std::size_t offset_bytes = static_cast<std::size_t>(to.offset) * size_of(to.type.dtype);
       Uses& uses = uses_[index_of(in)];
       if (!is_temporary(in) || uses.is_output || uses.place || uses.last_writer >= index ||
-          offset_bytes % kAlignment != 0 || !copies_bytes(in, from, to)) {
+          offset_bytes % plan::kAlignment != 0 || !copies_bytes(in, from, to)) {
         for (const BufferId id : moved) uses_[index_of(id)].place.reset();
         return false;
       }
@@ -76,6 +86,7 @@ class Joiner {
   struct Uses {
     std::uint32_t first_writer = graph::kNone;
     std::uint32_t last_writer = graph::kNone;
+    std::uint32_t first_reader = graph::kNone;
     bool is_output = false;
     std::optional<Place> place;
   };

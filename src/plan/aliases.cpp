@@ -14,8 +14,6 @@ using graph::kNone;
 using graph::Storage;
 using graph::Structure;
 
-// That of every buffer that the launcher allocates.
-constexpr std::size_t kAlignment = 256;
 // A small part of a temporary does not keep more than this alive.
 constexpr std::size_t kMaxHeldBytes = std::size_t{1} << 20U;
 

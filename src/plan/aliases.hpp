@@ -6,6 +6,9 @@
 
 namespace launcher::plan {
 
+/// In bytes, of every buffer that the launcher allocates. A task may count on it.
+inline constexpr std::size_t kAlignment = 256;
+
 /// A temporary that needs no bytes of its own, since it would be a copy of part of a buffer that
 /// does not change afterwards.
 struct Alias {

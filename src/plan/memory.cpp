@@ -10,7 +10,6 @@ namespace {
 
 using graph::Storage;
 
-constexpr std::size_t kAlignment = 256;
 // A slot serves sizes up to this factor from its own.
 constexpr double kMaxMismatch = 4;
 // Bounds the search, so that planning stays linear.

@@ -54,6 +54,12 @@ TEST_F(Moves, ARotationOfHalvesIsOneKernel) {
   EXPECT_EQ(describe_fusion(graph).tasks, 1);
 }
 
+TEST_F(Moves, PartsThatFuseWithTheirReaderAreNotJoinedInPlace) {
+  graph.output(
+      graph.op("neg", {graph.op("concat", {graph.op("tanh", {x}), graph.op("exp", {x})})}));
+  EXPECT_EQ(describe_fusion(graph).tasks, 1);
+}
+
 TEST_F(Moves, PartsAreComputedInPlaceUnlessOneChangesLater) {
   const BufferId first = graph.op("tanh", {x});
   graph.output(graph.op("concat", {first, lookup(10)}));

@@ -201,6 +201,20 @@ def test_large_convolutions_keep_their_channels_last_out_of_sight(device):
     assert counts[1] == counts[0] + 7
 
 
+def test_two_images_of_one_storage_stay_apart_between_large_convolutions(device):
+    convolve = nn.Conv2d(128, 128, 3, padding=1).to(device).requires_grad_(False)
+
+    def block(x, v):
+        y = convolve(convolve(convolve(x)))
+        return convolve(convolve(convolve(y.addcmul(v[:, :, :, None], v[:, :, None, :]))))
+
+    fast = parallelize(block, mode="replay")
+    for _ in range(2):
+        x, v = (torch.randn(shape, device=device) for shape in ((1, 128, 64, 64), (1, 128, 64)))
+        assert_close(fast(x, v), block(x, v), rtol=5e-3, atol=5e-3)
+    assert fast.stats.replayed == 1
+
+
 def test_a_backward_pass_is_fused(device):
     fast, plain = twins(nn.LSTMCell(8, 8), device, mode="replay", fusion="on")
     gate = parallelize(lambda h, c: (h.sigmoid() * c.tanh()).square(), mode="replay", fusion="on")

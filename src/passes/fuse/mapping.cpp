@@ -15,7 +15,8 @@ Access access_to(const Strided& array, const graph::Buffer& buffer) {
   return access;
 }
 
-// A fused kernel has no way to fail, so it leaves such a division to the task's own function.
+// A fused kernel cannot fail its job alone, so it leaves such a division to the task's own
+// function.
 bool may_divide_by_zero(const Pointwise::Definition& term) {
   const auto* applied = std::get_if<Pointwise::Applied>(&term);
   if (applied == nullptr || applied->op != "div" || !is_integer(applied->dtype)) return false;

@@ -1,16 +1,15 @@
 #include "passes/fuse/merge.hpp"
 
 #include <algorithm>
-#include <numeric>
 
 #include "ops/call.hpp"
 #include "ops/geometry.hpp"
+#include "passes/fuse/draft.hpp"
 
 namespace launcher::passes::fuse {
 namespace {
 
 using Kind = Kernel::Node::Kind;
-using NodeId = std::uint32_t;
 
 constexpr std::size_t kMaxEvaluations = 256;
 // A value that is broadcast is computed again at each point. Up to this many points that costs less
@@ -18,9 +17,8 @@ constexpr std::size_t kMaxEvaluations = 256;
 constexpr std::int64_t kFreePoints = 1 << 18;
 constexpr std::int64_t kMaxRepeats = 2;
 
-// The shapes that the kernel might have. Each one's access has strides along a row, if there are
-// rows, and no others. To take in a concatenation, a dimension is split into the parts and the
-// rest.
+// What Draft::frame might be. To take in a concatenation, a dimension is split into the parts and
+// the rest.
 std::vector<Walk> frames_of(std::span<const Member> members) {
   std::int64_t parts = 0;
   for (std::size_t i = members.size(); i-- > 0;) {
@@ -47,7 +45,7 @@ class Merger {
       : structure_(structure),
         members_(members),
         first_writers_(first_writers),
-        frame_(std::move(frame)),
+        draft_{std::move(frame)},
         values_(members.size()) {
     for (std::size_t d = 0; d < shape_.size(); ++d) {
       points_ *= shape_[d];
@@ -73,26 +71,17 @@ class Merger {
         return std::nullopt;
       }
     }
-    if (factors_.size() + loads_.size() + stores_.size() > Kernel::kMaxOperands ||
+    if (draft_.factors.size() + draft_.loads.size() + draft_.stores.size() > Kernel::kMaxOperands ||
         group_.kernel.numbers.size() > Kernel::kMaxNumbers ||
         group_.kernel.nodes.size() > Kernel::kMaxNodes || races() || !suits_core()) {
       return std::nullopt;
     }
-    lay_out();
+    for (const Member& member : members_) group_.tasks.push_back(member.task);
+    lay_out(std::move(draft_), structure_, first_writers_, group_);
     return std::move(group_);
   }
 
  private:
-  // Elements of some buffer over shape_, and the node that holds them.
-  struct Held {
-    Access access;
-    NodeId node = 0;
-    BufferId buffer{};
-    // Kernel::Operand::shift, and all that it may then touch.
-    std::optional<NodeId> shift;
-    Extent reach;
-  };
-
   [[nodiscard]] const graph::Task& task(std::size_t member) const {
     return structure_.tasks[members_[member].task];
   }
@@ -124,8 +113,8 @@ class Merger {
   [[nodiscard]] Extent extent_of_factor(const Access& first, std::size_t factor,
                                         BufferId buffer) const {
     // A window may start before its image.
-    if (factor == 0 && product_->window) return extent_of(structure_.buffer(buffer));
-    return extent_along(first, shape_, product_->length, product_->steps[factor]);
+    if (factor == 0 && draft_.product->window) return extent_of(structure_.buffer(buffer));
+    return extent_along(first, shape_, draft_.product->length, draft_.product->steps[factor]);
   }
 
   [[nodiscard]] bool is_written_before(std::size_t member, const Extent& extent) const {
@@ -140,13 +129,13 @@ class Merger {
     const auto buffer = [&](std::size_t term) {
       return task(member).reads[std::get<Strided>(formula.terms[term]).buffer];
     };
-    if (product_ == nullptr) {
-      product_ = &formula;
-      factors_.push_back({a, 0, buffer(0)});
-    } else if (a != factors_[0].access || b.strides != factors_[1].access.strides ||
-               formula.length != product_->length || formula.steps != product_->steps ||
-               formula.may_use_tf32 != product_->may_use_tf32 || formula.window ||
-               product_->window || factors_.size() > Kernel::kMaxProducts) {
+    if (draft_.product == nullptr) {
+      draft_.product = &formula;
+      draft_.factors.push_back({a, 0, buffer(0)});
+    } else if (a != draft_.factors[0].access || b.strides != draft_.factors[1].access.strides ||
+               formula.length != draft_.product->length || formula.steps != draft_.product->steps ||
+               formula.may_use_tf32 != draft_.product->may_use_tf32 || formula.window ||
+               draft_.product->window || draft_.factors.size() > Kernel::kMaxProducts) {
       return std::nullopt;
     }
     for (std::size_t d = 0; d < shape_.size(); ++d) {
@@ -156,13 +145,13 @@ class Merger {
         is_written_before(member, extent_of_factor(b, 1, buffer(1)))) {
       return std::nullopt;
     }
-    factors_.push_back({b, 0, buffer(1)});
-    return add({Kind::kProduct, DType::kFloat32, {static_cast<NodeId>(factors_.size() - 1)}});
+    draft_.factors.push_back({b, 0, buffer(1)});
+    return add({Kind::kProduct, DType::kFloat32, {static_cast<NodeId>(draft_.factors.size() - 1)}});
   }
 
   // Whether a window starts at the first pixel, and moves only where the weights do not.
   [[nodiscard]] bool moves_with_rows(const Access& weights) const {
-    return std::ranges::all_of(moves_, [&](const Access& move) {
+    return std::ranges::all_of(draft_.moves, [&](const Access& move) {
       const auto are_apart = [](std::int64_t a, std::int64_t b) { return a == 0 || b == 0; };
       return move.offset == 0 && std::ranges::equal(move.strides, weights.strides, are_apart);
     });
@@ -177,7 +166,7 @@ class Merger {
       const std::optional<NodeId> product = multiply(member, inputs[0], inputs[1]);
       if (!product) return std::nullopt;
       const std::ptrdiff_t count = formula.window ? 4 : 2;
-      moves_.assign(inputs.begin() + 2, inputs.begin() + count);
+      draft_.moves.assign(inputs.begin() + 2, inputs.begin() + count);
       if (!moves_with_rows(inputs[1])) return std::nullopt;
       inputs.erase(inputs.begin(), inputs.begin() + count);
       return std::vector<NodeId>(count + 1, *product);
@@ -194,11 +183,11 @@ class Merger {
       }
     }
     if (formula.motion == Motion::kParts) {
-      counts_.push_back(inputs[0]);
+      draft_.counts.push_back(inputs[0]);
       inputs.erase(inputs.begin());
       const NodeId count =
-          add({Kind::kCount, DType::kInt64, {static_cast<NodeId>(counts_.size() - 1)}});
-      return std::vector{on_indices("add", count, counts_.back().offset)};
+          add({Kind::kCount, DType::kInt64, {static_cast<NodeId>(draft_.counts.size() - 1)}});
+      return std::vector{on_indices("add", count, draft_.counts.back().offset)};
     }
     return std::vector<NodeId>();
   }
@@ -225,12 +214,14 @@ class Merger {
              {convert(*index, DType::kInt64), number(formula.length, DType::kInt64)}});
     const NodeId shift = on_indices("mul", checked, formula.steps[0]);
     if (formula.motion == Motion::kGather) {
-      const NodeId node = add({Kind::kLoad, inputs[0].dtype, {static_cast<NodeId>(loads_.size())}});
-      loads_.push_back({inputs[0], node, task(member).reads[buffer(0)], shift, reach});
+      const NodeId node =
+          add({Kind::kLoad, inputs[0].dtype, {static_cast<NodeId>(draft_.loads.size())}});
+      draft_.loads.push_back({inputs[0], node, task(member).reads[buffer(0)], shift, reach});
       return node;
     }
     const std::optional<NodeId> value = input(2);
-    if (value) stores_.push_back({inputs[0], *value, task(member).writes[buffer(0)], shift, reach});
+    if (value)
+      draft_.stores.push_back({inputs[0], *value, task(member).writes[buffer(0)], shift, reach});
     return value;
   }
 
@@ -282,10 +273,11 @@ class Merger {
       return mapping.formula().motion == Motion::kScatter ? std::nullopt : evaluate(writer, access);
     }
     const auto is_it = [&](const Held& load) { return load.access == access && !load.shift; };
-    if (const auto known = std::ranges::find_if(loads_, is_it); known != loads_.end())
+    if (const auto known = std::ranges::find_if(draft_.loads, is_it); known != draft_.loads.end())
       return known->node;
-    const NodeId node = add({Kind::kLoad, access.dtype, {static_cast<NodeId>(loads_.size())}});
-    loads_.push_back({access, node, buffer, std::nullopt, extent});
+    const NodeId node =
+        add({Kind::kLoad, access.dtype, {static_cast<NodeId>(draft_.loads.size())}});
+    draft_.loads.push_back({access, node, buffer, std::nullopt, extent});
     return node;
   }
 
@@ -349,142 +341,58 @@ class Merger {
     if (!node) return false;
     // A later member's store to the same elements wins.
     const auto is_it = [&](const Held& later) { return later.access == access && !later.shift; };
-    if (mapping.formula().motion != Motion::kScatter && std::ranges::none_of(stores_, is_it)) {
-      stores_.push_back({access, *node, task(member).writes[mapping.formula().output.buffer],
-                         std::nullopt, extent_of(access, shape_)});
+    if (mapping.formula().motion != Motion::kScatter &&
+        std::ranges::none_of(draft_.stores, is_it)) {
+      draft_.stores.push_back({access, *node, task(member).writes[mapping.formula().output.buffer],
+                               std::nullopt, extent_of(access, shape_)});
     }
     return true;
   }
 
   [[nodiscard]] bool races() const {
-    return std::ranges::any_of(stores_, [&](const Held& store) {
+    // The spare threads of a row load it again, and would check an index that has just been stored.
+    const auto is_index = [](const Kernel::Node& node) { return node.kind == Kind::kIndex; };
+    const bool may_overwrite =
+        rows_ == points_ || std::ranges::none_of(group_.kernel.nodes, is_index);
+    return std::ranges::any_of(draft_.stores, [&](const Held& store) {
       const Extent& extent = store.reach;
       const auto clashes = [&](const Held& other) {
-        const bool is_same_point = other.access == store.access && !other.shift && !store.shift;
+        const bool is_same_point =
+            may_overwrite && other.access == store.access && !other.shift && !store.shift;
         return &other != &store && !is_same_point && other.reach.overlaps(extent);
       };
-      for (std::size_t i = 0; i < factors_.size(); ++i) {
-        if (extent_of_factor(factors_[i].access, i == 0 ? 0 : 1, factors_[i].buffer)
+      for (std::size_t i = 0; i < draft_.factors.size(); ++i) {
+        if (extent_of_factor(draft_.factors[i].access, i == 0 ? 0 : 1, draft_.factors[i].buffer)
                 .overlaps(extent))
           return true;
       }
-      return std::ranges::any_of(loads_, clashes) || std::ranges::any_of(stores_, clashes);
+      return std::ranges::any_of(draft_.loads, clashes) ||
+             std::ranges::any_of(draft_.stores, clashes);
     });
   }
 
   // Kernels with products or rows have no counts, and 32 bits for an offset.
   [[nodiscard]] bool suits_core() const {
-    if (product_ == nullptr && rows_ == points_) return true;
+    if (draft_.product == nullptr && rows_ == points_) return true;
     const auto is_near = [&](const Held& held) {
       const Extent extent = extent_of(held.access, shape_);
       return (extent.end - extent.begin) / size_of(held.access.dtype) < INT32_MAX;
     };
-    return counts_.empty() && std::ranges::all_of(loads_, is_near) &&
-           std::ranges::all_of(stores_, is_near);
-  }
-
-  [[nodiscard]] bool is_constant(const Held& load) const {
-    return first_writers_[index_of(load.access.root)] > members_.back().task;
-  }
-
-  // Every operand, a window's moves, the counts and last the frame's access, with the dimensions in
-  // the order that Kernel has.
-  [[nodiscard]] Walk walk_all() const {
-    Walk walk{shape_};
-    for (const auto* some : {&factors_, &loads_, &stores_}) {
-      for (const Held& held : *some) walk.accesses.push_back(held.access);
-    }
-    walk.accesses.insert(walk.accesses.end(), moves_.begin(), moves_.end());
-    walk.accesses.insert(walk.accesses.end(), counts_.begin(), counts_.end());
-    walk.accesses.push_back(frame_.accesses[0]);
-    std::vector<std::size_t> order(shape_.size());
-    std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, {}, [&](std::size_t d) {
-      if (product_ == nullptr) return along_row_[d] != 0 ? 1 : 0;
-      if (walk.accesses[0].strides[d] == 0) return 2;
-      return walk.accesses[1].strides[d] == 0 ? 1 : 0;
-    });
-    walk.select(order);
-    walk.coalesce();
-    return walk;
-  }
-
-  void lay_out() {
-    Kernel& kernel = group_.kernel;
-    if (product_ != nullptr) {
-      Kernel::Products& products = kernel.products.emplace(Kernel::Products{
-          factors_.size() - 1, product_->length, product_->steps[0], product_->steps[1]});
-      products.may_use_tf32 = product_->may_use_tf32;
-      products.window = product_->window;
-      // It is the second factor that is fetched early.
-      if (products.count == 1 && !products.window && is_constant(factors_[0]) &&
-          !is_constant(factors_[1])) {
-        std::swap(factors_[0], factors_[1]);
-        std::swap(products.a_step, products.b_step);
-      }
-    }
-    const Walk walk = walk_all();
-    kernel.shape = walk.shape.empty() ? Shape{1} : walk.shape;
-    for (std::size_t d = 0; d < walk.shape.size(); ++d) {
-      kernel.reduced_dimensions += walk.accesses.back().strides[d] != 0 ? 1 : 0;
-      if (!kernel.products || walk.accesses[0].strides[d] == 0) continue;
-      ++(walk.accesses[1].strides[d] == 0 ? kernel.products->row_dimensions
-                                          : kernel.products->batch_dimensions);
-    }
-    for (Kernel::Node& node : kernel.nodes) {
-      if (node.kind == Kind::kLoad) node.inputs[0] += static_cast<NodeId>(factors_.size());
-    }
-
-    auto next = walk.accesses.begin();
-    const auto strides_of = [&](const Access& access) {
-      return Shape(access.strides.begin(), access.strides.begin() + std::ssize(kernel.shape));
-    };
-    const auto operand = [&](const Held& held) {
-      const Access& access = *next++;
-      const std::int64_t start = access.offset * static_cast<std::int64_t>(size_of(access.dtype));
-      return Kernel::Operand{
-          access.dtype,
-          start - static_cast<std::int64_t>(structure_.buffer(held.buffer).offset_bytes),
-          strides_of(access),
-          static_cast<std::size_t>(start) % 16,
-          is_constant(held),
-          held.shift};
-    };
-    for (const auto* some : {&factors_, &loads_}) {
-      for (const Held& load : *some) {
-        kernel.loads.push_back(operand(load));
-        group_.reads.push_back(load.buffer);
-      }
-    }
-    for (const Held& store : stores_) {
-      kernel.stores.push_back(operand(store));
-      kernel.results.push_back(store.node);
-      group_.writes.push_back(store.buffer);
-    }
-    for (std::size_t axis = 0; axis < moves_.size(); ++axis) {
-      kernel.products.value().window.value().moves[axis] = strides_of(*next++);
-    }
-    while (kernel.counts.size() < counts_.size()) kernel.counts.push_back(strides_of(*next++));
-    for (const Member& member : members_) group_.tasks.push_back(member.task);
+    return draft_.counts.empty() && std::ranges::all_of(draft_.loads, is_near) &&
+           std::ranges::all_of(draft_.stores, is_near);
   }
 
   const graph::Structure& structure_;
   std::span<const Member> members_;
   std::span<const std::uint32_t> first_writers_;
-  Walk frame_;
-  const Shape& shape_ = frame_.shape;
-  const Strides& along_row_ = frame_.accesses[0].strides;
+  Draft draft_;
+  const Shape& shape_ = draft_.frame.shape;
+  const Strides& along_row_ = draft_.frame.accesses[0].strides;
   std::int64_t points_ = 1;
   // The shape with an extent of 1 along a row. Without rows, each point counts as one.
   Shape rows_shape_;
   std::int64_t rows_ = 1;
-  const Formula* product_ = nullptr;
-  std::vector<Held> factors_;
-  std::vector<Access> moves_;  // Those of a window.
-  std::vector<Access> counts_;
   std::vector<std::vector<Held>> values_;  // By member: the parts of its output that are computed.
-  std::vector<Held> loads_;
-  std::vector<Held> stores_;
   std::size_t evaluations_ = 0;
   Group group_;
 };

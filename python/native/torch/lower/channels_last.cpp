@@ -90,7 +90,11 @@ class Converter {
     bool has_twin = false;
     for (const auto& [position, view] : step.views) {
       const bool is_twin = twins_.contains(view.slot);
+      const auto is_another_view = [&own = view](const Operand& other) {
+        return other.view.slot == own.slot && other.view.layout != own.layout;
+      };
       if (!at::isFloatingType(view.layout.dtype) ||
+          std::ranges::any_of(step.views, is_another_view) ||
           regions_[view.slot].device != regions_[output->slot].device ||
           ((is_twin || has_two_layouts(view.layout)) && !is_image(view))) {
         return false;
@@ -202,6 +206,7 @@ void keep_channels_last(Steps& steps, Regions& regions, const Exchange& exchange
   wanted.reserve(exchange.results.size());
   for (const View& view : exchange.results) wanted.push_back(view.slot);
   drop_unused(steps, regions, wanted);
+  if (steps.empty()) return;
 
   Converter converter(regions);
   try {
