@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <set>
 
 #include "launcher/text.hpp"
 
@@ -228,12 +229,14 @@ Layout layout_of(const Measurement& measurement) {
   const Timeline& timeline = measurement.timeline;
   Layout layout{.elapsed_us = measurement.elapsed_us};
   std::map<int, std::vector<Interval>> streams;
+  std::set<std::string_view> fused;  // A task may have a share in several kernels.
   for (const TimedTask& task : timeline.tasks) {
     streams[task.stream].push_back(task.run);
-    layout.fused_tasks += task.fused.size();
+    fused.insert(task.fused.begin(), task.fused.end());
     layout.fused_kernels += task.fused.empty() ? 0 : 1;
   }
   layout.streams = streams.size();
+  layout.fused_tasks = fused.size();
   std::vector<Interval> busy;
   for (const auto& [stream, runs] : streams) {
     const double stretch_us =

@@ -47,9 +47,10 @@ std::vector<std::uint32_t> Findings::longest_on_path() const {
 Finding Findings::overlapped() const {
   const bool at_limit = facts_.chosen.elapsed_us < 1.3 * facts_.path.us;
   return make(Cause::kOverlapped, longest_on_path(),
-              fmt::format("Tasks that take {} one after another were done in {}, with {:.1f} "
+              fmt::format("Tasks that take {} one after another were done in {}, {}with {:.1f} "
                           "streams busy on average in the traced run.",
                           format_time(facts_.work.us), format_time(facts_.chosen.elapsed_us),
+                          facts_.chosen.fused_kernels != 0 ? "several in a kernel and " : "",
                           facts_.chosen.concurrency),
               at_limit ? "The run is near its critical path. To gain more, shorten these tasks."
                        : "The run is longer than its critical path. If the device has room, fewer "

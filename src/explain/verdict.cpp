@@ -47,6 +47,15 @@ bool overlaps(const Facts& facts, const Layout& run) {
          facts.serial.elapsed_us >= kGain * run.elapsed_us;
 }
 
+// A fused run is faster for two reasons, so its overlap is judged on the unfused tasks. Short ones
+// may now run at once inside a kernel, on one stream.
+bool keeps_up_with_spread(const Facts& facts) {
+  const Layout& run = facts.chosen;
+  if (run.concurrency > 1.1) return run.elapsed_us < 1.1 * facts.spread.elapsed_us;
+  return run.fused_kernels != 0 && run.replayed && are_short(facts) &&
+         kGain * run.elapsed_us < facts.spread.elapsed_us;
+}
+
 bool waits_for_launches(const Facts& facts, bool overlapped) {
   const Layout& run = facts.chosen;
   if (!are_short(facts) || facts.memory.us > kFullMemory * run.elapsed_us) return false;
@@ -64,10 +73,8 @@ class Judgement {
         facts_(facts),
         words_(evidence, facts),
         can_overlap_(overlaps(facts, facts.spread)),
-        // A fused run is faster for two reasons, so its overlap is judged on the unfused tasks.
         overlapped_(overlaps(facts, facts.chosen) ||
-                    (can_overlap_ && facts.chosen.concurrency > 1.1 &&
-                     facts.chosen.elapsed_us < 1.1 * facts.spread.elapsed_us)) {
+                    (can_overlap_ && keeps_up_with_spread(facts))) {
     add_causes();
     add_remarks();
   }

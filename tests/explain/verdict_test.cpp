@@ -105,11 +105,20 @@ TEST(ConstructedEvidence, TheWorkIsNoLongerThanARunOnOneStream) {
 TEST(ConstructedEvidence, AGainFromFusingIsNotOverlap) {
   Evidence evidence = saturating(4, 2, 130, 512 << 20).evidence(Mode::kReplay);
   evidence.chosen = saturating(4, 1, 130, 512 << 20).measure(Mode::kReplay);
-  for (TimedTask& task : evidence.chosen.timeline.tasks) task.fused = {"a", "b"};
+  for (TimedTask& task : evidence.chosen.timeline.tasks) task.fused = {task.id, task.id + "b"};
   const Explanation result = explain(evidence);
   EXPECT_EQ(codes_of(result), "memory_bound");
   EXPECT_GT(result.speedup_over_serial, 1.9);
   EXPECT_THAT(report_text(result), HasSubstr("8 tasks into 4 kernels"));
+}
+
+TEST(ConstructedEvidence, ShortBranchesThatShareKernelsOverlap) {
+  Evidence evidence = branches(4, 64, 3).evidence(Mode::kReplay);
+  evidence.chosen = branches(1, 32, 1).measure(Mode::kReplay);
+  for (TimedTask& task : evidence.chosen.timeline.tasks) task.fused = {task.id, "shared"};
+  const Explanation result = explain(evidence);
+  EXPECT_EQ(codes_of(result), "overlapped");
+  EXPECT_THAT(report_text(result), HasSubstr("33 tasks into 32 kernels"));
 }
 
 TEST(ConstructedEvidence, BytesThatATaskCannotHaveTouchedAreNotTraffic) {

@@ -29,7 +29,8 @@ _BUILDS = {build.__name__: build for build in PROGRAMS}
 _COMPARED_CALLS = 5
 _COMPILING_CALLS = 20
 _MOST_COMPILING_SECONDS = 60
-_SETTLING_SECONDS = 2.0
+# Ours includes recording, while torch.compile has had its first calls by then.
+_OUR_SETTLING_SECONDS, _THEIR_SETTLING_SECONDS = 5.0, 2.0
 _TIMED_SECONDS = 2.0
 _TURN_SECONDS = 0.04
 
@@ -54,8 +55,8 @@ def _start(build: Build, wrap: Wrap) -> tuple[Program, list[Any]]:
     return program, [torch.as_tensor(program(call)).cpu() for call in range(_COMPARED_CALLS)]
 
 
-def _settle(program: Program) -> None:
-    deadline, call = time.perf_counter() + _SETTLING_SECONDS, 1000
+def _settle(program: Program, seconds: float) -> None:
+    deadline, call = time.perf_counter() + seconds, 1000
     while time.perf_counter() < deadline:
         _seconds(program, range(call, call := call + 1))
 
@@ -67,7 +68,7 @@ def _start_weighed(build: Build, wrap: Wrap) -> tuple[Program, list[Any], int]:
     before_bytes = torch.cuda.memory_allocated() + temporary_bytes(DEVICE)
     program, results = _start(build, wrap)
     if wrap is parallelize:
-        _settle(program)
+        _settle(program, _OUR_SETTLING_SECONDS)
     torch.cuda.reset_peak_memory_stats()
     _seconds(program, range(_COMPARED_CALLS))
     peak_bytes = torch.cuda.max_memory_allocated() + temporary_bytes(DEVICE)
@@ -127,7 +128,7 @@ def _measure(name: str) -> Iterator[tuple[float, float | None] | None]:
     eager_ms, our_ms = _in_turns_ms([plain, fast])
     gain, their_gain = eager_ms / our_ms, None
     if compiled:
-        _settle(compiled)
+        _settle(compiled, _THEIR_SETTLING_SECONDS)
         again_ms, their_ms = _in_turns_ms([plain, compiled])
         their_gain = again_ms / their_ms
     print(

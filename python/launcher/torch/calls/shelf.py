@@ -35,7 +35,7 @@ _KEPT_FOR_LOADING_SECONDS = 0.05
 # Where a call of every signature takes less than this, recordings pay within a few seconds.
 _QUICK_ROUND_SECONDS = 0.3
 # Calls of other signatures take eager's memory beside the pool's. This is the pool's share then.
-_SHARE_OF_PEAK = 0.4
+_SHARE_OF_PEAK = 1 / 3
 _SMALL_BYTES = 16 << 20
 
 _TOO_LARGE = Refusal("has many signatures, and this one's recording would hold too much memory")
