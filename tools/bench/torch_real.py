@@ -6,6 +6,7 @@ first call took in eager calls, and our peak memory against eager's; and torch.c
 and the seconds that its first 20 calls took. It is given up after a minute.
 """
 
+import argparse
 import functools
 import gc
 import random
@@ -29,8 +30,7 @@ _BUILDS = {build.__name__: build for build in PROGRAMS}
 _COMPARED_CALLS = 5
 _COMPILING_CALLS = 20
 _MOST_COMPILING_SECONDS = 60
-# Ours includes recording, while torch.compile has had its first calls by then.
-_OUR_SETTLING_SECONDS, _THEIR_SETTLING_SECONDS = 5.0, 2.0
+_SETTLING_SECONDS = 2.0
 _TIMED_SECONDS = 2.0
 _TURN_SECONDS = 0.04
 
@@ -61,14 +61,13 @@ def _settle(program: Program, seconds: float) -> None:
         _seconds(program, range(call, call := call + 1))
 
 
-def _start_weighed(build: Build, wrap: Wrap) -> tuple[Program, list[Any], int]:
+def _start_weighed(build: Build, wrap: Wrap, settling_s: float) -> tuple[Program, list[Any], int]:
     """Also gives the most memory that it takes once it has settled."""
     gc.collect()
     torch._C._cuda_clearCublasWorkspaces()
     before_bytes = torch.cuda.memory_allocated() + temporary_bytes(DEVICE)
     program, results = _start(build, wrap)
-    if wrap is parallelize:
-        _settle(program, _OUR_SETTLING_SECONDS)
+    _settle(program, settling_s)
     torch.cuda.reset_peak_memory_stats()
     _seconds(program, range(_COMPARED_CALLS))
     peak_bytes = torch.cuda.max_memory_allocated() + temporary_bytes(DEVICE)
@@ -113,9 +112,9 @@ def _as_it_is(function: Any) -> Any:
     return function
 
 
-def _measure(name: str) -> Iterator[tuple[float, float | None] | None]:
+def _measure(settling_s: float, name: str) -> Iterator[tuple[float, float | None] | None]:
     build = _BUILDS[name]
-    plain, wanted, plain_bytes = _start_weighed(build, _as_it_is)
+    plain, wanted, plain_bytes = _start_weighed(build, _as_it_is, 0)
     _start(build, parallelize)  # What only a process's first wrapper costs is not timed.
     unused = [(build(_as_it_is), build(parallelize)) for _ in range(3)]
     compiled, verdict = _compile(build)
@@ -123,12 +122,12 @@ def _measure(name: str) -> Iterator[tuple[float, float | None] | None]:
     first_call = statistics.median(
         _seconds(ours, range(1)) / _seconds(eager, range(1)) for eager, ours in unused
     )
-    fast, got, fast_bytes = _start_weighed(build, parallelize)
+    fast, got, fast_bytes = _start_weighed(build, parallelize, settling_s)
     errors.check(got, wanted, 5e-3)
     eager_ms, our_ms = _in_turns_ms([plain, fast])
     gain, their_gain = eager_ms / our_ms, None
     if compiled:
-        _settle(compiled, _THEIR_SETTLING_SECONDS)
+        _settle(compiled, _SETTLING_SECONDS)
         again_ms, their_ms = _in_turns_ms([plain, compiled])
         their_gain = again_ms / their_ms
     print(
@@ -140,12 +139,18 @@ def _measure(name: str) -> Iterator[tuple[float, float | None] | None]:
 
 
 def main() -> int:
-    names = sys.argv[1:] or list(_BUILDS)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=list(_BUILDS), help=", ".join(_BUILDS))
+    parser.add_argument(
+        "--settle", type=float, default=_SETTLING_SECONDS, help="seconds of our untimed calls"
+    )
+    arguments = parser.parse_args()
+    names = arguments.names
     if not set(names) <= set(_BUILDS) or DEVICE != "cuda":
-        sys.exit(f"{__doc__}\nIt needs a GPU, and names among: {', '.join(_BUILDS)}")
+        parser.error(f"it needs a GPU, and names among: {', '.join(_BUILDS)}")
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
     print(f"{'':22}   eager  launcher  first call   memory   compile  after s", flush=True)
-    found = in_processes(_measure, names)
+    found = in_processes(functools.partial(_measure, arguments.settle), names)
     for way, column in zip(("launcher", "torch.compile"), zip(*found, strict=True), strict=False):
         if gains := [gain for gain in column if gain]:
             mean = statistics.geometric_mean(gains)
