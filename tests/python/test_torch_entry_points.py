@@ -182,6 +182,17 @@ def test_a_compiled_function_inside_is_compiled_once():
     assert len(graphs) == 1
 
 
+def test_a_slice_of_layers_replays_after_torch_compile_has_patched_modules(device):
+    torch.compile(lambda x: x + 1, backend="eager")(torch.ones(1))
+    layers, x = nn.Sequential(nn.Tanh(), nn.ReLU(), nn.Sigmoid()), torch.randn(4, device=device)
+    fast = parallelize(lambda x: layers[:2](x), mode="serial")
+    assert_close([fast(x) for _ in range(5)], [x.tanh().relu()] * 5)
+    assert fast.stats.replayed > 0
+    maker = parallelize(lambda x: (x + 1, layers[:2]), mode="serial")
+    made = [maker(x)[1] for _ in range(5)]
+    assert len(set(map(id, made))) == 5
+
+
 def test_a_wrapped_module_can_be_compiled():
     torch.compiler.reset()
     model, x = Towers(), torch.randn(2, 16)

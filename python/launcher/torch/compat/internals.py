@@ -269,6 +269,15 @@ def _without_dynamo(function: Any) -> Any:
     return function
 
 
+def module_tagging_code() -> list[CodeType]:
+    """From the first torch.compile() on, some releases keep each living module in a weak table."""
+    tracker = getattr(sys.modules.get("torch._dynamo.mutation_guard"), "GenerationTracker", None)
+    if tracker is None:
+        return []
+    callbacks = tracker.generation_values.__setitem__.__code__.co_consts
+    return [tracker.tag.__code__, *(it for it in callbacks if isinstance(it, CodeType))]
+
+
 _STEP_FUNCTIONS = tuple(
     (sys.modules[f"torch.optim.{kind}"], name, getattr(sys.modules[f"torch.optim.{kind}"], name))
     for kind in ("adam", "sgd")
