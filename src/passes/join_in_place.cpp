@@ -4,6 +4,7 @@
 
 #include "graph/edges.hpp"
 #include "graph/meaning.hpp"
+#include "graph/uses.hpp"
 #include "passes/fuse/formula.hpp"
 #include "passes/rewrite.hpp"
 #include "plan/memory.hpp"
@@ -13,6 +14,7 @@ namespace {
 
 using graph::Storage;
 using graph::Structure;
+using graph::Uses;
 
 constexpr std::size_t kFreeBytes = std::size_t{8} << 20U;
 
@@ -24,21 +26,10 @@ struct Place {
 class Joiner {
  public:
   explicit Joiner(const Structure& structure)
-      : structure_(structure), meanings_(structure), uses_(structure.buffers.size()) {
-    for (std::uint32_t task = 0; task < structure.tasks.size(); ++task) {
-      for (const BufferId id : structure.tasks[task].writes) {
-        Uses& uses = uses_[index_of(structure.buffer(id).root)];
-        uses.first_writer = std::min(uses.first_writer, task);
-        uses.last_writer = task;
-      }
-      for (const BufferId id : structure.tasks[task].reads) {
-        Uses& uses = uses_[index_of(structure.buffer(id).root)];
-        uses.first_reader = std::min(uses.first_reader, task);
-      }
-    }
-    for (const graph::Output& output : structure.outputs)
-      uses_[index_of(structure.buffer(output.buffer).root)].is_output = true;
-  }
+      : structure_(structure),
+        meanings_(structure),
+        uses_(graph::find_uses(structure)),
+        places_(uses_.size()) {}
 
   // Tasks come from the last, so a result that is itself a part has its place already.
   bool join(std::uint32_t index) {
@@ -47,8 +38,7 @@ class Joiner {
     if (view == nullptr || view->parts.size() < 2 || task.writes.size() != 1) return false;
     const BufferId out = task.writes[0];
     const Uses& result = uses_[index_of(out)];
-    if (!is_temporary(out) || result.first_writer != index || result.last_writer != index)
-      return false;
+    if (!is_temporary(out) || result.writes != 1) return false;
 
     // One kernel with its reader is better, and may take in the parts' writers too.
     if (result.first_reader != graph::kNone &&
@@ -57,40 +47,32 @@ class Joiner {
       return false;
     }
 
-    const Place start = result.place.value_or(Place{out});
+    const Place start = places_[index_of(out)].value_or(Place{out});
     std::vector<BufferId> moved;
     for (const auto& [from, to] : view->parts) {
       const BufferId in = task.reads[from.buffer];
       const std::size_t offset_bytes = static_cast<std::size_t>(to.offset) * size_of(to.type.dtype);
-      Uses& uses = uses_[index_of(in)];
-      if (!is_temporary(in) || uses.is_output || uses.place || uses.last_writer >= index ||
+      const Uses& uses = uses_[index_of(in)];
+      std::optional<Place>& place = places_[index_of(in)];
+      if (!is_temporary(in) || uses.is_output || place || uses.last_writer >= index ||
           offset_bytes % plan::kAlignment != 0 || !copies_bytes(in, from, to)) {
-        for (const BufferId id : moved) uses_[index_of(id)].place.reset();
+        for (const BufferId id : moved) places_[index_of(id)].reset();
         return false;
       }
-      uses.place = {start.root, start.offset_bytes + offset_bytes};
+      place = {start.root, start.offset_bytes + offset_bytes};
       moved.push_back(in);
     }
     return true;
   }
 
   void move_parts(Rewrite& rewrite) const {
-    for (std::uint32_t buffer = 0; buffer < uses_.size(); ++buffer) {
-      if (const std::optional<Place>& place = uses_[buffer].place)
+    for (std::uint32_t buffer = 0; buffer < places_.size(); ++buffer) {
+      if (const std::optional<Place>& place = places_[buffer])
         rewrite.alias(BufferId{buffer}, place->root, place->offset_bytes);
     }
   }
 
  private:
-  // By root buffer.
-  struct Uses {
-    std::uint32_t first_writer = graph::kNone;
-    std::uint32_t last_writer = graph::kNone;
-    std::uint32_t first_reader = graph::kNone;
-    bool is_output = false;
-    std::optional<Place> place;
-  };
-
   [[nodiscard]] bool is_temporary(BufferId id) const {
     const graph::Buffer& buffer = structure_.buffer(id);
     return buffer.storage == Storage::kTemporary && buffer.memory == Memory::kDevice;
@@ -107,6 +89,7 @@ class Joiner {
   const Structure& structure_;
   graph::Meanings meanings_;
   std::vector<Uses> uses_;
+  std::vector<std::optional<Place>> places_;  // By buffer.
 };
 
 PreparedOp prepare_nothing(const OpCall& /*call*/, PrepareContext& /*context*/) {

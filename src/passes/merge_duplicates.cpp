@@ -5,6 +5,7 @@
 
 #include "graph/edges.hpp"
 #include "graph/meaning.hpp"
+#include "graph/uses.hpp"
 #include "passes/rewrite.hpp"
 #include "plan/memory.hpp"
 
@@ -13,27 +14,9 @@ namespace {
 
 using graph::Structure;
 
-struct Uses {
-  std::size_t writes = 0;
-  bool is_read = false;
-  bool is_output = false;
-};
-
-// By root buffer.
-std::vector<Uses> find_uses(const Structure& structure) {
-  std::vector<Uses> uses(structure.buffers.size());
-  const auto of = [&](BufferId id) -> Uses& { return uses[index_of(structure.buffer(id).root)]; };
-  for (const graph::Task& task : structure.tasks) {
-    for (const BufferId id : task.reads) of(id).is_read = true;
-    for (const BufferId id : task.writes) ++of(id).writes;
-  }
-  for (const graph::Output& output : structure.outputs) of(output.buffer).is_output = true;
-  return uses;
-}
-
 // For each task, the first that gives the same result, which may be itself.
 std::vector<std::uint32_t> find_firsts(const Structure& structure, const graph::Adjacency& edges) {
-  const std::vector<Uses> uses = find_uses(structure);
+  const std::vector<graph::Uses> uses = graph::find_uses(structure);
   graph::Meanings meanings(structure);
   std::vector<std::uint32_t> first(structure.tasks.size());
   std::iota(first.begin(), first.end(), 0);
@@ -62,7 +45,7 @@ std::vector<std::uint32_t> find_firsts(const Structure& structure, const graph::
 
     const std::uint32_t earlier = seen.try_emplace(std::move(key), index).first->second;
     // A result that nothing reads is work that the graph asks for, such as a load to measure.
-    if (!uses[out].is_read || uses[out].is_output) continue;
+    if (uses[out].first_reader == graph::kNone || uses[out].is_output) continue;
     first[index] = earlier;
     holder[out] = index_of(structure.tasks[earlier].writes[0]);
   }

@@ -5,6 +5,7 @@
 
 #include "graph/meaning.hpp"
 #include "graph/strides.hpp"
+#include "graph/uses.hpp"
 
 namespace launcher::plan {
 namespace {
@@ -13,6 +14,7 @@ using graph::Buffer;
 using graph::kNone;
 using graph::Storage;
 using graph::Structure;
+using graph::Uses;
 
 // A small part of a temporary does not keep more than this alive.
 constexpr std::size_t kMaxHeldBytes = std::size_t{1} << 20U;
@@ -39,37 +41,12 @@ std::optional<std::size_t> offset_of(const Meaning& meaning) {
   return static_cast<std::size_t>(from.offset) * size_of(from.type.dtype);
 }
 
-struct Uses {
-  std::size_t writes = 0;
-  std::size_t last_writer = 0;
-  bool is_output = false;
-  // Code of the user's reads it, which may count on its alignment.
-  bool has_foreign_reader = false;
-};
-
-std::vector<Uses> find_uses(const Structure& structure) {
-  std::vector<Uses> uses(structure.buffers.size());
-  const auto of = [&](BufferId id) -> Uses& { return uses[index_of(structure.buffer(id).root)]; };
-  for (std::size_t i = 0; i < structure.tasks.size(); ++i) {
-    const graph::Task& task = structure.tasks[i];
-    if (task.call == kNone || task.control != kNone || structure.op_name(i) == "kernel") {
-      for (const BufferId id : task.reads) of(id).has_foreign_reader = true;
-    }
-    for (const BufferId id : task.writes) {
-      ++of(id).writes;
-      of(id).last_writer = i;
-    }
-  }
-  for (const graph::Output& output : structure.outputs) of(output.buffer).is_output = true;
-  return uses;
-}
-
 }  // namespace
 
 Aliases find_aliases(const Structure& structure) {
   Aliases aliases;
   if (std::ranges::none_of(structure.calls, only_moves)) return aliases;
-  const std::vector<Uses> uses = find_uses(structure);
+  const std::vector<Uses> uses = graph::find_uses(structure);
   graph::Meanings meanings(structure);
   std::vector<std::uint32_t> alias_of(structure.buffers.size(), kNone);
   aliases.is_idle.resize(structure.tasks.size());
