@@ -143,13 +143,14 @@ std::unique_ptr<at::ObserverContext> on_sampled_operator(const at::RecordFunctio
   nb::list functions;
   for (nb::object frame = nb::borrow(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
        frame.is_valid();) {
-    auto* running = reinterpret_cast<PyFrameObject*>(frame.ptr());
+    auto* object = reinterpret_cast<PyFrameObject*>(frame.ptr());
+    RunningFrame* running = running_frame(object);
     PyObject* owner = owner_among(first_argument_of(running));
     if (PyObject* function = function_of(running)) {
       functions.append(
           nb::make_tuple(nb::handle(function), owner != nullptr ? nb::handle(owner) : nb::none()));
     }
-    frame = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetBack(running)));
+    frame = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetBack(object)));
   }
   try {
     nb::handle(ambient).attr("sample")(functions);

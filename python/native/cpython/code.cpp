@@ -3,6 +3,7 @@
 #include <opcode.h>
 
 #include <algorithm>
+#include <unordered_map>
 
 namespace launcher::python {
 namespace {
@@ -10,6 +11,27 @@ namespace {
 namespace nb = nanobind;
 
 constexpr int kMinorVersion = PY_MINOR_VERSION;
+
+bool is_among(int opcode, std::initializer_list<int> opcodes) {
+  return std::ranges::find(opcodes, opcode) != opcodes.end();
+}
+
+bool is_move(int opcode) {
+  return is_among(opcode, {
+#if PY_VERSION_HEX >= 0x030C0000
+                              POP_JUMP_IF_NONE, POP_JUMP_IF_NOT_NONE,
+#endif
+#if PY_VERSION_HEX < 0x030D0000
+                              KW_NAMES,
+#else
+                              LOAD_FAST_LOAD_FAST, STORE_FAST_LOAD_FAST, STORE_FAST_STORE_FAST,
+#endif
+#if PY_VERSION_HEX >= 0x030E0000
+                              LOAD_FAST_BORROW, LOAD_FAST_BORROW_LOAD_FAST_BORROW, LOAD_SMALL_INT,
+#endif
+                              LOAD_FAST, STORE_FAST, LOAD_CONST, POP_TOP, PUSH_NULL, COPY, SWAP,
+                              NOP, IS_OP, BUILD_TUPLE, BUILD_LIST, JUMP_FORWARD});
+}
 
 }  // namespace
 
@@ -20,6 +42,29 @@ Code::Code(PyCodeObject* code)
   units_ = {reinterpret_cast<const std::uint8_t*>(PyBytes_AS_STRING(bytes_.ptr())),
             static_cast<std::size_t>(PyBytes_GET_SIZE(bytes_.ptr()))};
   find_depths();
+  find_moves();
+}
+
+std::shared_ptr<const Code> Code::of(PyCodeObject* code) {
+  constexpr std::size_t kMostKept = 4096;
+  static auto& kept = *new std::unordered_map<PyCodeObject*, std::shared_ptr<const Code>>;
+  if (const auto found = kept.find(code); found != kept.end()) return found->second;
+  if (kept.size() == kMostKept) std::exchange(kept, {}).clear();
+  return kept.emplace(code, std::make_shared<const Code>(code)).first->second;
+}
+
+void Code::find_moves() {
+  is_move_.resize(units_.size() / 2);
+  bool takes_result = false;
+  for (std::size_t position = 0; position < is_move_.size(); ++position) {
+    const int opcode = units_[2 * position];
+    if (opcode == CACHE || opcode == EXTENDED_ARG) continue;
+    is_move_[position] = !takes_result && is_move(opcode);
+    takes_result = is_among(opcode, {CALL, CALL_FUNCTION_EX, MAKE_FUNCTION, IMPORT_NAME});
+#ifdef CALL_KW
+    takes_result |= opcode == CALL_KW;
+#endif
+  }
 }
 
 // An instruction may be reported at its first prefix, or at itself.
@@ -49,7 +94,7 @@ void Code::find_depths() {
   depths_.assign(units_.size() / 2, -1);
   // Python 3.12 leaves out of its count the value that first resumes a generator.
   const bool resumes = (code->co_flags & (CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR)) != 0;
-  std::vector<std::pair<std::size_t, int> > starts{{0, resumes && kMinorVersion == 12 ? 1 : 0}};
+  std::vector<std::pair<std::size_t, int>> starts{{0, resumes && kMinorVersion == 12 ? 1 : 0}};
   // Each handler is four numbers, of six bits a byte: start, length, target, and depth with a flag.
   const nb::bytes table = nb::borrow<nb::bytes>(code->co_exceptiontable);
   std::vector<int> numbers{0};
@@ -60,9 +105,6 @@ void Code::find_depths() {
   for (std::size_t i = 3; i < numbers.size(); i += 4) {
     starts.emplace_back(numbers[i - 1], (numbers[i] >> 1) + (numbers[i] & 1) + 1);
   }
-  const auto is_among = [](int opcode, std::initializer_list<int> opcodes) {
-    return std::ranges::find(opcodes, opcode) != opcodes.end();
-  };
   while (!starts.empty()) {
     const auto [position, depth] = starts.back();
     starts.pop_back();
@@ -90,15 +132,13 @@ void Code::find_depths() {
 
 #endif
 
-Code::Instruction Code::current(PyFrameObject* frame) const {
-  return decode(static_cast<std::size_t>(PyFrame_GetLasti(frame)) / 2);
+Code::Instruction Code::current(RunningFrame* frame) const { return decode(position_of(frame)); }
+
+Code::Objects Code::stack(RunningFrame* frame) const {
+  return stack_of(frame, depths_.empty() ? 0 : depths_[position_of(frame)]);
 }
 
-Code::Objects Code::stack(PyFrameObject* frame) const {
-  return stack_of(frame, depths_.empty() ? 0 : depths_[PyFrame_GetLasti(frame) / 2]);
-}
-
-PyObject* Code::top_of_stack(PyFrameObject* frame) const { return stack(frame).back(); }
+PyObject* Code::top_of_stack(RunningFrame* frame) const { return stack(frame).back(); }
 
 Code::Objects Code::operands_of_call(const Instruction& call, Objects stack) {
   if (call.opcode != CALL_FUNCTION_EX)
@@ -142,7 +182,7 @@ bool Code::loads_integer(const Instruction& load) const {
   return load.opcode == LOAD_CONST && PyLong_CheckExact(constant(load.argument));
 }
 
-Action Code::next_action(PyFrameObject* frame) const {
+Action Code::next_action(RunningFrame* frame) const {
   using enum Action::Kind;
   const Instruction next = current(frame);
   const auto name = [&](int shift = 0) {
@@ -207,7 +247,7 @@ Action Code::next_action(PyFrameObject* frame) const {
   }
 }
 
-NextUse Code::next_use(PyFrameObject* frame) const {
+NextUse Code::next_use(RunningFrame* frame) const {
   constexpr bool kHasMethodFlag = kMinorVersion >= 12;
   const PyCodeObject* code = code_of(frame);
   const Instruction load = current(frame);
@@ -236,7 +276,7 @@ NextUse Code::next_use(PyFrameObject* frame) const {
                                                                               : NextUse::kAny;
 }
 
-Look Code::next_look(PyFrameObject* frame) const {
+Look Code::next_look(RunningFrame* frame) const {
   using enum Look::Kind;
   const Objects all = stack(frame);
   const Instruction next = current(frame);

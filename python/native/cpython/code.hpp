@@ -1,6 +1,7 @@
 // Reads CPython's instructions, which differ by version.
 #pragma once
 
+#include <memory>
 #include <vector>
 
 #include "cpython/frames.hpp"
@@ -60,13 +61,19 @@ struct Look {
 class Code {
  public:
   explicit Code(PyCodeObject* code);
+  /// The same, from among those that were asked for lately.
+  static std::shared_ptr<const Code> of(PyCodeObject* code);
 
-  /// For a trace function that has been told of an instruction of this code.
-  [[nodiscard]] Action next_action(PyFrameObject* frame) const;
-  [[nodiscard]] NextUse next_use(PyFrameObject* frame) const;
-  [[nodiscard]] Look next_look(PyFrameObject* frame) const;
+  /// Whether the frame's instruction only moves values that it has, and takes no call's result.
+  [[nodiscard]] bool is_at_a_move(RunningFrame* frame) const {
+    return is_move_[position_of(frame)];
+  }
+  /// For a tracer that has been told of an instruction of this code.
+  [[nodiscard]] Action next_action(RunningFrame* frame) const;
+  [[nodiscard]] NextUse next_use(RunningFrame* frame) const;
+  [[nodiscard]] Look next_look(RunningFrame* frame) const;
   /// Likewise: what the previous instruction gave.
-  [[nodiscard]] PyObject* top_of_stack(PyFrameObject* frame) const;
+  [[nodiscard]] PyObject* top_of_stack(RunningFrame* frame) const;
 
  private:
   using Objects = std::span<PyObject* const>;
@@ -78,19 +85,21 @@ class Code {
 
   [[nodiscard]] Instruction decode(std::size_t position) const;
   [[nodiscard]] Instruction after(const Instruction& instruction) const;
-  [[nodiscard]] Instruction current(PyFrameObject* frame) const;
-  [[nodiscard]] Objects stack(PyFrameObject* frame) const;
+  [[nodiscard]] Instruction current(RunningFrame* frame) const;
+  [[nodiscard]] Objects stack(RunningFrame* frame) const;
   [[nodiscard]] PyObject* constant(int index) const;
   [[nodiscard]] bool loads_integer(const Instruction& load) const;
   static Objects operands_of_call(const Instruction& call, Objects stack);
   [[nodiscard]] Action call_action(const Instruction& call, Objects operands) const;
   void find_depths();
+  void find_moves();
 
   nanobind::object code_;
   nanobind::object bytes_;
   std::span<const std::uint8_t> units_;
   /// The stack's depth before each instruction, where Python does not say.
   std::vector<int> depths_;
+  std::vector<bool> is_move_;
 };
 
 }  // namespace launcher::python

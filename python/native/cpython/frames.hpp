@@ -1,31 +1,30 @@
-// Reads and traces CPython's frames, whose internals differ by version.
+// Reads CPython's frames, whose internals differ by version.
 #pragma once
 
 #include "cpython/objects.hpp"
 
 namespace launcher::python {
 
-PyCodeObject* code_of(PyFrameObject* frame);
-PyObject* function_of(PyFrameObject* frame);
-PyObject* globals_of(PyFrameObject* frame);
-PyObject* builtins_of(PyFrameObject* frame);
-/// One of its variables, or the cell that holds it; null if it is unset.
-PyObject* variable_of(PyFrameObject* frame, int position);
-/// A frame's argument, by position, as the frame starts; null if it has none.
-PyObject* argument_of(PyFrameObject* frame, int position);
-/// The same for the first, which may be among its *args.
-PyObject* first_argument_of(PyFrameObject* frame);
-/// All its variables, as it starts. Some are null. The span lasts until the frame goes on.
-std::span<PyObject* const> arguments_of(PyFrameObject* frame);
-/// Likewise for its stack, which holds `depth` values. Python 3.11 knows that itself.
-std::span<PyObject* const> stack_of(PyFrameObject* frame, int depth);
+using RunningFrame = _PyInterpreterFrame;
 
-/// Makes `function` this thread's trace function. False if a debugger or such is in the way.
-bool start_tracing(Py_tracefunc function);
-/// Has it told of each of the frame's instructions, and of no lines. With false it may still be
-/// told of some.
-void trace_instructions(PyFrameObject* frame, bool is_on);
-/// It leaves any trace function that has been set since.
-void stop_tracing();
+RunningFrame* running_frame(PyFrameObject* frame);
+/// The innermost of this thread.
+RunningFrame* current_frame(PyThreadState* thread);
+/// The instruction that it is at, in units of two bytes.
+std::size_t position_of(RunningFrame* frame);
+PyCodeObject* code_of(RunningFrame* frame);
+PyObject* function_of(RunningFrame* frame);
+PyObject* globals_of(RunningFrame* frame);
+PyObject* builtins_of(RunningFrame* frame);
+/// One of its variables, or the cell that holds it; null if it is unset.
+PyObject* variable_of(RunningFrame* frame, int position);
+/// A frame's argument, by position, as the frame starts; null if it has none.
+PyObject* argument_of(RunningFrame* frame, int position);
+/// The same for the first, which may be among its *args.
+PyObject* first_argument_of(RunningFrame* frame);
+/// All its variables, as it starts. Some are null. The span lasts until the frame goes on.
+std::span<PyObject* const> arguments_of(RunningFrame* frame);
+/// Likewise for its stack, which holds `depth` values. Python 3.11 knows that itself.
+std::span<PyObject* const> stack_of(RunningFrame* frame, int depth);
 
 }  // namespace launcher::python

@@ -1,7 +1,5 @@
 #include "proof/census.hpp"
 
-#include "cpython/frames.hpp"
-
 namespace launcher::python {
 namespace {
 
@@ -29,7 +27,7 @@ PyObject* owner_among(PyObject* first_argument) {
   return nullptr;
 }
 
-void Census::enter(PyFrameObject* frame, std::size_t operators) {
+void Census::enter(RunningFrame* frame, std::size_t operators) {
   ++events_;
   open_.push_back({nb::borrow(function_of(frame)),
                    nb::borrow(owner_among(first_argument_of(frame))), operators});

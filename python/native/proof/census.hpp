@@ -1,9 +1,8 @@
 #pragma once
 
-#include <nanobind/nanobind.h>
-
-#include <array>
 #include <vector>
+
+#include "cpython/frames.hpp"
 
 namespace launcher::python {
 
@@ -16,7 +15,7 @@ void set_owner_classes(nanobind::handle classes);
 class Census {
  public:
   /// Both take the count of operators so far.
-  void enter(PyFrameObject* frame, std::size_t operators);
+  void enter(RunningFrame* frame, std::size_t operators);
   void leave(std::size_t operators);
   /// The calls that are under way hold something that rules a replay out.
   void blame();

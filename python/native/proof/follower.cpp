@@ -50,7 +50,7 @@ void Follower::follow(c10::function_ref<void()> work) {
   if (following != nullptr) following->stop();
   // A cast that autocast has kept from an earlier call would not be recorded.
   pytorch::clear_autocast_cache();
-  if (!start_tracing(on_event)) {
+  if (!start_tracing(*this)) {
     take_.refuse("runs under a debugger or another trace function");
     work();
     return;
@@ -95,48 +95,46 @@ void Follower::stop() {
   stop_tracing();
 }
 
-int Follower::on_event(PyObject* /*none*/, PyFrameObject* frame, int event, PyObject* argument) {
-  Follower& self = *following;
-  if (self.is_looking_away_) return 0;
+Tracer::Reply Follower::on_event(Event event, RunningFrame* frame, PyObject* argument) noexcept {
+  if (is_looking_away_) return Reply::kGoOn;
   try {
-    if (self.take_.is_refused()) self.stop_following();
-    if (event == PyTrace_CALL) self.census_.enter(frame, operators_so_far());
-    if (event == PyTrace_RETURN) self.census_.leave(operators_so_far());
-    if (!self.is_following_) {
+    if (take_.is_refused()) stop_following();
+    if (event == Event::kEntry) census_.enter(frame, operators_so_far());
+    if (event == Event::kExit) census_.leave(operators_so_far());
+    if (!is_following_) {
       trace_instructions(frame, false);
-      if (self.census_.is_full()) self.stop();
-    } else if (self.trusted_depth_ != 0) {
-      self.on_trusted_event(frame, event, argument);
+      if (census_.is_full()) stop();
+    } else if (trusted_depth_ != 0) {
+      on_trusted_event(frame, event, argument);
     } else {
-      self.on_followed_event(frame, event, argument);
+      return on_followed_event(frame, event, argument);
     }
   } catch (const Unproved& unproved) {
-    self.take_.refuse(unproved.what());
-    self.stop_following();
+    take_.refuse(unproved.what());
+    stop_following();
   } catch (nb::python_error& error) {
-    self.take_.refuse("cannot be followed");
-    self.stop();
-    if (error.matches(PyExc_Exception)) return 0;
+    take_.refuse("cannot be followed");
+    stop();
+    if (error.matches(PyExc_Exception)) return Reply::kGoOn;
     error.restore();
-    return -1;
+    return Reply::kRaise;
   } catch (const std::exception& error) {
-    self.take_.refuse(std::string("cannot be followed: ") + error.what());
-    self.stop();
+    take_.refuse(std::string("cannot be followed: ") + error.what());
+    stop();
   }
-  return 0;
+  return Reply::kGoOn;
 }
 
-void Follower::on_followed_event(PyFrameObject* frame, int event, PyObject* argument) {
+Tracer::Reply Follower::on_followed_event(RunningFrame* frame, Event event, PyObject* argument) {
   Frame& current = frames_.back();
-  if (event == PyTrace_OPCODE) {
-    on_instruction(frame);
-  } else if (event == PyTrace_CALL) {
+  if (event == Event::kInstruction) return on_instruction(frame);
+  if (event == Event::kEntry) {
     on_entry(frame);
-  } else if (event == PyTrace_EXCEPTION) {
+  } else if (event == Event::kException) {
     current.has_stepped = true;
     if (current.awaited == Action::Kind::kImports) throw Unproved("tries an import that fails");
     if (current.awaited != Action::Kind::kNothing) on_result(current, nullptr);
-  } else if (event == PyTrace_RETURN && frames_.size() > 1) {
+  } else if (frames_.size() > 1) {
     if (!current.has_stepped) throw Unproved("runs code that cannot be followed");
     // An operator would take such a float for a constant.
     if (current.trusted_depth != 0 && read_numbers_.is_one(argument))
@@ -145,16 +143,17 @@ void Follower::on_followed_event(PyFrameObject* frame, int event, PyObject* argu
     trusted_role_ = Role::kDispatch;
     frames_.pop_back();
   }
+  return Reply::kGoOn;
 }
 
 const Follower::Known& Follower::know(PyCodeObject* code) {
   const auto found = codes_.find(code);
   if (found != codes_.end()) return found->second;
   const nb::object role = policy_.attr("role_of")(nb::handle(reinterpret_cast<PyObject*>(code)));
-  return codes_.emplace(code, Known{Code(code), Role(nb::cast<int>(role))}).first->second;
+  return codes_.emplace(code, Known{Code::of(code), Role(nb::cast<int>(role))}).first->second;
 }
 
-void Follower::on_entry(PyFrameObject* frame) {
+void Follower::on_entry(RunningFrame* frame) {
   const auto trust = [&](Role role) {
     trace_instructions(frame, false);
     trusted_depth_ = 1;
@@ -187,9 +186,9 @@ void Follower::on_entry(PyFrameObject* frame) {
     reach_.keep(policy_.attr("kernels_beside")(nb::handle(function_of(frame))).ptr());
 }
 
-void Follower::on_trusted_event(PyFrameObject* frame, int event, PyObject* argument) {
+void Follower::on_trusted_event(RunningFrame* frame, Event event, PyObject* argument) {
   // A custom operator's own Python is followed like any other.
-  if (event == PyTrace_CALL && trusted_role_ == Role::kDispatch) {
+  if (event == Event::kEntry && trusted_role_ == Role::kDispatch) {
     const Role role = know(code_of(frame)).role;
     if (role == Role::kUsers || role == Role::kKernel) {
       const int depth = std::exchange(trusted_depth_, 0);
@@ -198,30 +197,32 @@ void Follower::on_trusted_event(PyFrameObject* frame, int event, PyObject* argum
       return;
     }
   }
-  if (event == PyTrace_CALL) {
+  if (event == Event::kEntry) {
     trace_instructions(frame, false);
     ++trusted_depth_;
   }
-  if (event != PyTrace_RETURN || --trusted_depth_ != 0) return;
+  if (event != Event::kExit || --trusted_depth_ != 0) return;
   if (trusted_role_ != Role::kMaker || argument == nullptr || !PyFunction_Check(argument)) return;
   reach_.note_new_function(argument);
   new_globals_.push_back(nb::borrow(PyFunction_GET_GLOBALS(argument)));
 }
 
-void Follower::on_instruction(PyFrameObject* frame) {
+Tracer::Reply Follower::on_instruction(RunningFrame* frame) {
   Frame& current = frames_.back();
-  if (current.known == nullptr) return;
+  if (current.known == nullptr) return Reply::kGoOn;
   current.has_stepped = true;
-  const Code& code = current.known->code;
+  const Code& code = *current.known->code;
+  if (code.is_at_a_move(frame) && read_numbers_.all().empty()) return Reply::kNeverAgain;
   if (current.awaited != Action::Kind::kNothing) on_result(current, code.top_of_stack(frame));
   if (current.known->role == Role::kUsers) {
     current.place.code = code_of(frame);
-    current.place.offset = PyFrame_GetLasti(frame);
+    current.place.offset = static_cast<int>(2 * position_of(frame));
   }
   const Action action = code.next_action(frame);
   current.calls_python = false;
   if (action.kind != Action::Kind::kNothing) act(current, frame, action);
   if (!read_numbers_.all().empty()) require_numbers_unseen(current, code.next_look(frame), action);
+  return Reply::kGoOn;
 }
 
 void Follower::require_numbers_unseen(const Frame& current, const Look& look,
@@ -274,6 +275,7 @@ void Follower::on_result(Frame& current, PyObject* result) {
     if (result == nullptr || !PyFloat_CheckExact(result))
       throw Unproved(std::string(pytorch::kReadsValues));
     read_numbers_.add(result);
+    trace_all_instructions();
     return;
   }
   if (awaited == Action::Kind::kCalls && !current.question.is_valid()) return;
@@ -288,7 +290,7 @@ void Follower::on_result(Frame& current, PyObject* result) {
   reach_.keep(result);
 }
 
-void Follower::use_global(PyFrameObject* frame, const Action& action) {
+void Follower::use_global(RunningFrame* frame, const Action& action) {
   PyObject* name = action.name;
   PyObject* globals = globals_of(frame);
   const bool is_new = std::ranges::count(new_globals_, globals, &nb::object::ptr) != 0;
@@ -299,11 +301,11 @@ void Follower::use_global(PyFrameObject* frame, const Action& action) {
   }
 }
 
-void Follower::act(Frame& current, PyFrameObject* frame, const Action& action) {
+void Follower::act(Frame& current, RunningFrame* frame, const Action& action) {
   using enum Action::Kind;
   reach_.is_starting_backward = current.known->role == Role::kBackward;
   reach_.may_load_globals = current.known->role == Role::kAnnotations;
-  reach_.next_use = mutables_.is_empty() ? NextUse::kAny : current.known->code.next_use(frame);
+  reach_.next_use = mutables_.is_empty() ? NextUse::kAny : current.known->code->next_use(frame);
   if (action.writes && (action.kind != kWritesAttribute || reach_.is_old(action.object))) {
     const bool is_named = action.name != nullptr;
     writes_[is_named ? std::string("\"") + nb::str(action.name).c_str() + '"' : ""] = current.place;

@@ -3,6 +3,7 @@
 #include <map>
 #include <optional>
 
+#include "cpython/tracing.hpp"
 #include "proof/census.hpp"
 #include "proof/reach.hpp"
 #include "proof/read_numbers.hpp"
@@ -13,7 +14,7 @@ namespace launcher::python {
 /// Follows one call of a function, instruction by instruction, and guards all that it reads. At the
 /// first thing that it cannot vouch for, it refuses the take, and from then on only counts the
 /// operators of the calls within. It needs the GIL.
-class Follower {
+class Follower final : Tracer {
  public:
   /// `watch` is a Watch. `roots` are the function, and the arguments that are known by identity.
   /// The others are as for Reach and Mutables.
@@ -60,7 +61,7 @@ class Follower {
     kBackward,
   };
   struct Known {
-    Code code;
+    std::shared_ptr<const Code> code;
     Role role;
   };
   /// The innermost module that is being called, and the innermost instruction outside PyTorch.
@@ -85,16 +86,16 @@ class Follower {
     int trusted_depth = 0;
   };
 
-  static int on_event(PyObject* none, PyFrameObject* frame, int event, PyObject* argument);
-  void on_entry(PyFrameObject* frame);
-  void on_trusted_event(PyFrameObject* frame, int event, PyObject* argument);
-  void on_followed_event(PyFrameObject* frame, int event, PyObject* argument);
+  Reply on_event(Event event, RunningFrame* frame, PyObject* argument) noexcept override;
+  void on_entry(RunningFrame* frame);
+  void on_trusted_event(RunningFrame* frame, Event event, PyObject* argument);
+  Reply on_followed_event(RunningFrame* frame, Event event, PyObject* argument);
   const Known& know(PyCodeObject* code);
   void require_numbers_unseen(const Frame& current, const Look& look, const Action& action);
-  void on_instruction(PyFrameObject* frame);
+  Reply on_instruction(RunningFrame* frame);
   void on_result(Frame& current, PyObject* result);
-  void use_global(PyFrameObject* frame, const Action& action);
-  void act(Frame& current, PyFrameObject* frame, const Action& action);
+  void use_global(RunningFrame* frame, const Action& action);
+  void act(Frame& current, RunningFrame* frame, const Action& action);
   std::int32_t number_of(const Place& place);
   void stop_following();
   void stop();

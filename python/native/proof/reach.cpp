@@ -10,6 +10,8 @@ namespace {
 constexpr std::size_t kMaxOldObjects = 200'000;
 // Guarding a larger container on every call would cost more than replaying saves.
 constexpr Py_ssize_t kMaxItems = 20'000;
+// Of the answers that hold for every call.
+constexpr std::size_t kMaxRemembered = 8192;
 
 bool is_field(PyObject* attribute) {
   return Py_IS_TYPE(attribute, &PyGetSetDescr_Type) || Py_IS_TYPE(attribute, &PyMemberDescr_Type);
@@ -17,6 +19,14 @@ bool is_field(PyObject* attribute) {
 
 PyObject* as_object(PyTypeObject* type) { return reinterpret_cast<PyObject*>(type); }
 PyTypeObject* as_type(PyObject* object) { return reinterpret_cast<PyTypeObject*>(object); }
+
+// A function of a native module, or a member of a static class. It holds nothing of the user's.
+bool is_lasting(PyObject* native) {
+  if (PyCFunction_Check(native))
+    return reinterpret_cast<PyCFunctionObject*>(native)->m_module != nullptr;
+  return (is_field(native) || Py_IS_TYPE(native, &PyMethodDescr_Type)) &&
+         PyType_HasFeature(PyDescr_TYPE(native), Py_TPFLAGS_HEAPTYPE) == 0;
+}
 
 PyObject* setattr_name() {
   static PyObject* const kName = PyUnicode_InternFromString("__setattr__");
@@ -64,11 +74,13 @@ Verdict Reach::verdict_on(PyObject* native) {
   // A bound method is made anew each time, and has what its descriptor has.
   const void* key = native;
   if (PyCFunction_Check(native)) key = reinterpret_cast<PyCFunctionObject*>(native)->m_ml;
-  auto found = verdicts_.find(key);
-  if (found == verdicts_.end()) {
+  static auto& lasting = *new decltype(verdicts_);
+  auto& verdicts = is_lasting(native) && lasting.size() < kMaxRemembered ? lasting : verdicts_;
+  auto found = verdicts.find(key);
+  if (found == verdicts.end()) {
     const nb::handle base = PyType_Check(native) ? as_object(native_base(as_type(native))) : native;
     const auto verdict = Verdict(nb::cast<int>(policy_.attr("verdict_on")(base)));
-    found = verdicts_.emplace(key, std::pair(nb::borrow(native), verdict)).first;
+    found = verdicts.emplace(key, std::pair(nb::borrow(native), verdict)).first;
   }
   return found->second.second;
 }
@@ -102,11 +114,17 @@ void Reach::guard_class(PyTypeObject* type) {
   if (PyType_HasFeature(type, Py_TPFLAGS_IMMUTABLETYPE) != 0 || !guarded_.insert(type).second)
     return;
   if (!watch_.add_class(type)) throw Unproved(std::string("uses the class ") + type->tp_name);
+  // No two classes, or states of one, have the same version.
+  static auto& passed = *new ska::flat_hash_set<unsigned>;
+  const unsigned version = type->tp_version_tag;
+  if (passed.count(version)) return;
   PyTypeObject* native = native_base(type);
   for (const nb::handle name : policy_.attr("SPECIAL_METHODS")) {
     PyObject* method = find_in_class(type, name.ptr());
     if (method != find_in_class(native, name.ptr())) require_pure(method);
   }
+  if (passed.size() == kMaxRemembered) passed.clear();
+  passed.insert(version);
 }
 
 void Reach::keep(PyObject* object, NextUse use) {
