@@ -44,6 +44,25 @@ __device__ __forceinline__ long long checked_index(long long index, long long le
   return index;
 }
 
+/// The rule of `take` and `put`, as in points.hpp.
+__device__ __forceinline__ long long checked_index(long long index, long long length,
+                                                   long long alarm_word, long long mark) {
+  if (index >= -length && index < length) return index < 0 ? index + length : index;
+  auto* word = reinterpret_cast<volatile long long*>(alarm_word);
+  if (*word == 0) *word = mark;
+  return -1;
+}
+
+template <typename T>
+__device__ __forceinline__ T load_shifted(const T* first, long long shift) {
+  return shift < 0 ? T{} : first[shift];
+}
+
+template <typename T>
+__device__ __forceinline__ void store_shifted(T* first, long long shift, T value) {
+  if (shift >= 0) first[shift] = value;
+}
+
 /// Neighbouring elements that one instruction moves.
 template <typename T, int kCount>
 struct Lanes {

@@ -71,6 +71,12 @@ struct TaskSpec {
   Meaning meaning;
 };
 
+/// How an alternative differs from the task that it stands for. Each kind has a pass of its own.
+enum class Alternative : std::uint8_t {
+  kOtherLayout,  ///< It keeps arrays in another order, in temporaries of its own.
+  kSpelledOut,   ///< It is made of simple tasks, which can be fused with their neighbours.
+};
+
 /// A buffer or a number.
 struct Operand {
   Operand(BufferId buffer) : value(buffer) {}
@@ -162,6 +168,12 @@ class Graph {
   /// Adds a function that runs on a host thread once its inputs are complete, beside device work.
   /// It may block. It must not use TaskContext::stream.
   TaskId add_host_task(TaskSpec spec, TaskFunction function);
+
+  /// Offers a function to run instead of the task that was added last, after any that were offered
+  /// for that before. It takes the task's `after` and `notify`. A run has all the alternatives of
+  /// a kind or none, as fusion decides, so the two ways must differ only in temporaries. One inside
+  /// a loop or a branch is never taken.
+  void add_alternative(Alternative kind, TaskSpec spec, TaskFunction function);
 
   /// Copies a host or pinned buffer to a device buffer of the same type: the `upload` operation.
   TaskId upload(BufferId from, BufferId to, std::string id = {});

@@ -83,7 +83,8 @@ struct View {
 };
 
 /// The entries of `table` along `axis` that the integers in `indices` name, as numpy.take() gives.
-/// An index that is negative or past the end faults the device, as a failed assertion does.
+/// An index that is negative or past the end faults the device, as a failed assertion does. The
+/// operations `take` and `put` keep their own rule for those.
 struct Gather {
   Strided table;
   std::size_t axis = 0;

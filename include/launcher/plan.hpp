@@ -53,6 +53,8 @@ struct FusionSummary {
   std::size_t tasks = 0;
   /// As in PlanSummary.
   std::size_t peak_bytes = 0;
+  /// Those that change the graph, in their order.
+  std::vector<std::string> passes;
 };
 
 /// Needs no device, and compiles nothing.

@@ -74,6 +74,9 @@ FusionSummary describe_fusion(const Graph& graph) {
   const graph::Structure& structure = *fused.structure;
   FusionSummary summary{.tasks = structure.tasks.size(),
                         .peak_bytes = plan::peak_device_bytes(structure)};
+  for (std::size_t i = 0; i < passes::all().size(); ++i) {
+    if ((fused.applied >> i & 1U) != 0) summary.passes.emplace_back(passes::all()[i].name);
+  }
   for (std::size_t task = 0; task < structure.tasks.size(); ++task) {
     if (!passes::is_group(structure, task)) continue;
     summary.groups.push_back(

@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "codegen/host_products.hpp"
+#include "kernels/alarm.hpp"
 #include "kernels/dispatch.hpp"
 #include "kernels/formulas.hpp"
 
@@ -16,7 +17,7 @@ using kernels::with_type;
 
 constexpr std::int64_t kBatchPoints = 256;
 
-using Inputs = std::array<const void*, 3>;
+using Inputs = std::array<const void*, 4>;
 using Loop = void (*)(const Inputs& in, void* out, std::int64_t count);
 
 template <typename Op, typename T>
@@ -51,9 +52,22 @@ void index_loop(const Inputs& in, void* out, std::int64_t count) {
   }
 }
 
+void alarmed_index_loop(const Inputs& in, void* out, std::int64_t count) {
+  const std::int64_t length = *static_cast<const std::int64_t*>(in[1]);
+  kernels::Alarm alarm{};
+  std::memcpy(static_cast<void*>(&alarm.word), in[2], sizeof(std::uintptr_t));
+  std::memcpy(&alarm.mark, in[3], sizeof(std::uintptr_t));
+  for (std::int64_t i = 0; i < count; ++i) {
+    const std::int64_t index = static_cast<const std::int64_t*>(in[0])[i];
+    const bool is_inside = index >= -length && index < length;
+    if (!is_inside) kernels::raise_alarm(alarm);
+    static_cast<std::int64_t*>(out)[i] = is_inside ? (index + length) % length : -1;
+  }
+}
+
 // Null for a load, a number, a count or a product.
 Loop loop_for(const Kernel& kernel, const Kernel::Node& node) {
-  if (node.kind == Kind::kIndex) return index_loop;
+  if (node.kind == Kind::kIndex) return node.inputs.size() == 2 ? index_loop : alarmed_index_loop;
   return with_type(node.dtype, [&]<typename T>(T) -> Loop {
     if (node.kind == Kind::kConvert) {
       return with_type(kernel.nodes[node.inputs[0]].dtype,
@@ -94,7 +108,8 @@ void reduce(Loop combine, const std::byte* row, std::byte* out, std::int64_t cou
 
 class Interpreter {
  public:
-  using Addresses = std::array<std::byte*, Kernel::kMaxOperands>;
+  /// The last is that of the alarm's word.
+  using Addresses = std::array<std::byte*, Kernel::kMaxOperands + 1>;
 
   explicit Interpreter(Kernel kernel)
       : kernel_(std::move(kernel)),
@@ -107,6 +122,7 @@ class Interpreter {
     Addresses all{};
     for (std::size_t i = 0; i < kernel_.operand_count(); ++i)
       all[i] = kernel_.address(context, earlier, i);
+    if (kernel_.alarm) all.back() = static_cast<std::byte*>(context.addresses.back());
     return all;
   }
 
@@ -139,8 +155,15 @@ class Interpreter {
     for (std::int64_t done = 0, run = 0; done < count; done += run) {
       run = std::min(count - done, width - ((first + done) % width));
       std::byte* row = memory + (offset_at(operand.strides, first + done) * size);
-      if (operand.shift)
-        row += reinterpret_cast<std::int64_t*>(all + (*operand.shift * batch_bytes_))[done] * size;
+      const std::int64_t shift =
+          operand.shift
+              ? reinterpret_cast<std::int64_t*>(all + (*operand.shift * batch_bytes_))[done]
+              : 0;
+      if (shift < 0) {
+        if (index < kernel_.loads.size()) std::fill_n(values + (done * size), size, std::byte{});
+        continue;
+      }
+      row += shift * size;
       if (index < kernel_.loads.size()) {
         copy(operand.dtype, row, operand.strides.back(), values + done * size, 1, run);
       } else {
@@ -171,8 +194,10 @@ class Interpreter {
         std::ranges::transform(node.inputs, in.begin(), value);
         loops_[i](in, value(i), count);
       } else if (first == 0) {
-        const auto* number = reinterpret_cast<const std::byte*>(&kernel_.numbers[node.inputs[0]]);
-        copy(node.dtype, number, 0, value(i), 1, count);
+        const std::uint64_t number = kernel_.alarm == node.inputs[0]
+                                         ? reinterpret_cast<std::uintptr_t>(addresses.back())
+                                         : kernel_.numbers[node.inputs[0]];
+        copy(node.dtype, reinterpret_cast<const std::byte*>(&number), 0, value(i), 1, count);
       }
     }
     for (std::size_t i = 0; i < kernel_.stores.size(); ++i) {

@@ -29,7 +29,8 @@ struct Kernel {
     std::size_t misalignment_bytes = 0;
     /// No earlier task writes it, so it can be fetched before those have ended.
     bool is_constant = false;
-    /// The node whose value, an int64, is added to its place at each point.
+    /// The node whose value, an int64, is added to its place at each point. Where that is
+    /// negative, a load gives zero and a store does nothing.
     std::optional<std::uint32_t> shift;
   };
 
@@ -73,6 +74,8 @@ struct Kernel {
       kReduce,
       kCount,
       /// Its first input, which faults the device unless it is from 0 to below the second.
+      /// With two more, an alarm's word and mark, a negative one counts from the end, and one out
+      /// of range raises the alarm and gives -1.
       kIndex,
     };
     Kind kind{};
@@ -91,6 +94,8 @@ struct Kernel {
   std::vector<Operand> stores;
   /// The bytes of each.
   std::vector<std::uint64_t> numbers;
+  /// The position among those that stands for the address of the run's alarm word.
+  std::optional<std::size_t> alarm;
   /// The strides of each, whose value at a point is its offset. Not with products or rows.
   std::vector<Shape> counts;
   std::vector<Node> nodes;

@@ -69,10 +69,8 @@ class Writer {
   }
 
   [[nodiscard]] std::string element(std::size_t k) const {
-    const std::optional<std::uint32_t> shift = kernel_.operand(k).shift;
-    return fmt::format("a.p{}[{} + {}{}]", k, text_.offset(k, "row", 0, split_),
-                       text_.offset(k, "column(j)", split_, kernel_.shape.size()),
-                       shift ? " + " + value(*shift) : "");
+    return fmt::format("a.p{}[{} + {}]", k, text_.offset(k, "row", 0, split_),
+                       text_.offset(k, "column(j)", split_, kernel_.shape.size()));
   }
 
   [[nodiscard]] std::string value(std::size_t node) const {
@@ -105,7 +103,11 @@ class Writer {
   }
 
   void write_load(std::size_t i) {
-    write_loop(varies_[i], fmt::format("{} = {};", value(i), element(kernel_.nodes[i].inputs[0])));
+    const std::size_t k = kernel_.nodes[i].inputs[0];
+    const std::optional<std::uint32_t> shift = kernel_.loads[k].shift;
+    const std::string loaded =
+        shift ? fmt::format("load_shifted(&{}, {})", element(k), value(*shift)) : element(k);
+    write_loop(varies_[i], fmt::format("{} = {};", value(i), loaded));
   }
 
   void write_node(std::size_t i) {
@@ -137,9 +139,14 @@ class Writer {
 
   void write_store(std::size_t i) {
     const bool is_whole = varies(kernel_.stores[i]);
-    write_loop(is_whole, fmt::format("if (own_row == row && {}) {} = {};",
-                                     is_whole ? "is_own(j)" : "Block::column() == 0",
-                                     element(kernel_.loads.size() + i), value(kernel_.results[i])));
+    const std::string place = element(kernel_.loads.size() + i);
+    const std::string result = value(kernel_.results[i]);
+    const std::optional<std::uint32_t> shift = kernel_.stores[i].shift;
+    const std::string store =
+        shift ? fmt::format("store_shifted(&{}, {}, {})", place, value(*shift), result)
+              : fmt::format("{} = {}", place, result);
+    write_loop(is_whole, fmt::format("if (own_row == row && {}) {};",
+                                     is_whole ? "is_own(j)" : "Block::column() == 0", store));
   }
 
   const Kernel& kernel_;

@@ -190,7 +190,10 @@ void pack_arguments(std::span<const Kernel> kernels, std::int64_t extent,
     for (std::size_t i = 0; i < kernel.operand_count(); ++i) {
       *next++ = reinterpret_cast<std::uintptr_t>(kernel.address(context, earlier, i));
     }
-    next = std::ranges::copy(kernel.numbers, next).out;
+    std::ranges::copy(kernel.numbers, next);
+    if (kernel.alarm)
+      next[*kernel.alarm] = reinterpret_cast<std::uintptr_t>(context.addresses.back());
+    next += kernel.numbers.size();
     *next++ = extent;
   }
 }

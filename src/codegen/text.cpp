@@ -35,14 +35,14 @@ void Text::begin_entry(int threads, int least_blocks) {
   if (copies_ > 1) line("  const Arguments& a = all.each[blockIdx.y];");
 }
 
-std::string Text::shifted(std::size_t k) const {
+std::string Text::load(std::size_t k) const {
   const std::optional<std::uint32_t> shift = kernel_.operand(k).shift;
-  return shift ? fmt::format("(&x{})[v{}]", k, *shift) : fmt::format("x{}", k);
+  return shift ? fmt::format("load_shifted(&x{}, v{})", k, *shift) : fmt::format("x{}", k);
 }
 
 std::string Text::expression(const Kernel::Node& node) const {
   using enum Kernel::Node::Kind;
-  if (node.kind == kLoad || node.kind == kProduct) return shifted(node.inputs[0]);
+  if (node.kind == kLoad || node.kind == kProduct) return load(node.inputs[0]);
   if (node.kind == kCount) return fmt::format("c{}", node.inputs[0]);
   if (node.kind == kIndex) return fmt::format("checked_index(v{})", fmt::join(node.inputs, ", v"));
   if (node.kind == kNumber) {
@@ -68,7 +68,12 @@ void Text::write_arithmetic() {
     line("  const {} v{} = {};", type_name(node.dtype), i, expression(node));
   }
   for (std::size_t i = 0; i < kernel_.results.size(); ++i) {
-    line("  {} = v{};", shifted(kernel_.loads.size() + i), kernel_.results[i]);
+    const std::size_t k = kernel_.loads.size() + i;
+    if (const std::optional<std::uint32_t> shift = kernel_.stores[i].shift) {
+      line("  store_shifted(&x{}, v{}, v{});", k, *shift, kernel_.results[i]);
+    } else {
+      line("  x{} = v{};", k, kernel_.results[i]);
+    }
   }
   line("}}");
 }

@@ -37,7 +37,6 @@ class Text {
   [[nodiscard]] std::string_view type(std::size_t k) const {
     return type_name(kernel_.operand(k).dtype);
   }
-  [[nodiscard]] std::string shifted(std::size_t k) const;
   /// Not for a reduction.
   [[nodiscard]] std::string expression(const Kernel::Node& node) const;
   /// How far what has those strides is from its start at `index`, which counts the points of the
@@ -50,6 +49,8 @@ class Text {
   }
 
  private:
+  [[nodiscard]] std::string load(std::size_t k) const;
+
   const Kernel& kernel_;
   std::size_t copies_;
   std::string text_;

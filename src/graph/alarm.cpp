@@ -13,10 +13,6 @@ bool is_integer_call(const Call& call, std::string_view op) {
   return call.operation->name == op && is_integer(call.arguments.outputs.front().dtype);
 }
 
-bool has_indices(const Call& call) {
-  return call.operation->name == "take" || call.operation->name == "put";
-}
-
 std::string cause_of(const Structure& structure, const Task& task) {
   if (task.control != kNone) return cause_of_overrun(structure, structure.controls[task.control]);
   const Call& call = structure.calls[task.call];
@@ -70,6 +66,10 @@ std::string cause_of_overrun(const Structure& structure, const Control& loop) {
                      count_of(static_cast<std::size_t>(loop.limit), "round"));
 }
 
+bool has_indices(const Call& call) {
+  return call.operation->name == "take" || call.operation->name == "put";
+}
+
 bool checks_divisor(std::string_view op, const OpCall& call) {
   return op == "div" && is_integer(call.outputs.front().dtype) &&
          std::holds_alternative<TensorType>(call.inputs.back());
@@ -83,7 +83,8 @@ bool has_alarm(const Structure& structure) {
 }
 
 Error alarm_error(const Structure& structure, std::uintptr_t mark) {
-  return find_failure(structure, mark, "")
+  if (auto failure = find_failure(structure, mark, "")) return *failure;
+  return find_failure(structure.as_written(), mark, "")
       .value_or(Error(ErrorCode::kInternal, "a task failed, and its mark is unknown"));
 }
 

@@ -14,11 +14,14 @@ namespace launcher::graph {
 /// Whether a call of `op` is an integer `div` whose divisor is not known before it runs.
 bool checks_divisor(std::string_view op, const OpCall& call);
 
+/// Whether it is `take` or `put`.
+bool has_indices(const Call& call);
+
 /// Whether it has such a task. The word's address then follows those of the buffers.
 bool has_alarm(const Structure& structure);
 
 /// A context does not say which task it is for, but its `writes` are that task's own list, whose
-/// address so serves as the mark.
+/// address so serves as the mark. A fused kernel leaves that of the task as it was written.
 inline std::uintptr_t mark_of(std::span<const BufferId> writes) {
   return reinterpret_cast<std::uintptr_t>(writes.data());
 }

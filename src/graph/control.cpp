@@ -81,6 +81,8 @@ class Scope {
     Structure& outer = Access::edit(graph_);
     outer.tasks.resize(first_task_);
     outer.controls.resize(first_control_);
+    std::erase_if(outer.offers,
+                  [&](const graph::Offer& offer) { return offer.instead_of >= first_task_; });
     std::erase_if(outer.outputs, [&](const graph::Output& output) {
       return is_own(outer, outer.buffer(output.buffer));
     });

@@ -239,6 +239,7 @@ void check_within(const Structure& structure, const Task& task, const Meaning& m
 }
 
 bool may_have_meanings(const Structure& structure) {
+  if (!structure.offers.empty()) return true;
   return !structure.meanings.empty() || std::ranges::any_of(structure.calls, [](const Call& call) {
     return call.operation->pointwise || call.operation->meaning;
   });

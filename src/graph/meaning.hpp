@@ -15,7 +15,7 @@ void complete(Meaning& meaning);
 /// Throws kInvalidDag unless a completed meaning stays within the task's buffers.
 void check_within(const Structure& structure, const Task& task, const Meaning& meaning);
 
-/// False if every task is surely opaque. It asks no operation.
+/// False if every task is surely opaque, and has no alternative. It asks no operation.
 bool may_have_meanings(const Structure& structure);
 
 /// What each task means, whether it is an operation or a function. An operation is asked once for

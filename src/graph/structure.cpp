@@ -162,6 +162,7 @@ std::uint64_t fingerprint(const Structure& structure) {
       mix(seed, flag ? 1 : 0);
     }
   }
+  for (const Offer& offer : structure.offers) mix(seed, offer.instead_of);
   for (const Control& control : structure.controls) {
     mix(seed, static_cast<std::size_t>(control.limit));
     for (const Nested& body : control.bodies) mix(seed, fingerprint(*body.structure));
@@ -174,8 +175,9 @@ std::size_t host_bytes(const Structure& structure) {
   // Each of these has a few small blocks of its own, and an entry in an index.
   constexpr std::size_t kItemBytes = 256;
   constexpr std::size_t kTypeBytes = 96;
-  std::size_t size_bytes = kItemBytes * (structure.tasks.size() + structure.buffers.size() +
-                                         structure.calls.size() + structure.outputs.size());
+  std::size_t size_bytes =
+      kItemBytes * (structure.tasks.size() + structure.buffers.size() + structure.calls.size() +
+                    structure.outputs.size() + structure.offers.size());
   for (const Task& task : structure.tasks) {
     size_bytes += task.id.size() +
                   sizeof(TaskId) * (task.reads.size() + task.writes.size() + task.after.capacity());

@@ -98,6 +98,13 @@ struct Control {
   bool operator==(const Control&) const = default;
 };
 
+/// One of the tasks that may together stand for another.
+struct Offer {
+  std::uint32_t instead_of = 0;
+  Alternative kind{};
+  Task task;
+};
+
 struct Output {
   std::string name;
   BufferId buffer{};
@@ -114,6 +121,8 @@ struct Structure {
   std::vector<Meaning> meanings;
   std::vector<Control> controls;
   std::vector<Output> outputs;
+  /// Only in the structure that the user built. Buffer::written leaves them out.
+  std::vector<Offer> offers;
   /// Null if there are none.
   std::shared_ptr<const Hooks> hooks;
   /// If passes made this, the structure that the user built; else null. Its buffers come first

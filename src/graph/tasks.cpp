@@ -33,34 +33,53 @@ TaskId append(Structure& structure, Task task) {
   return static_cast<TaskId>(structure.tasks.size() - 1);
 }
 
-TaskId append_function(Graph& owner, TaskSpec spec, TaskFunction function, TaskKind kind) {
-  Structure& structure = graph::Access::edit(owner);
+// Gives the structure the function and the meaning, if `check` accepts the task.
+template <typename Check>
+Task make_function_task(Structure& structure, TaskSpec spec, TaskFunction function,
+                        const Check& check) {
   Task task{.id = std::move(spec.id),
             .reads = std::move(spec.reads),
             .writes = std::move(spec.writes),
             .after = std::move(spec.after),
             .traits = spec.traits,
-            .kind = kind,
             .notify = spec.notify,
             .function = static_cast<std::uint32_t>(structure.functions.size())};
-  try {
-    if (!function) refuse("its function is empty");
-    check_uses(structure, task);
-    if (spec.pointwise) {
-      if (!graph::is_opaque(spec.meaning)) refuse("give it a formula or a meaning, not both");
-      spec.meaning = std::move(*spec.pointwise);
-    }
-    graph::complete(spec.meaning);
-    graph::check_within(structure, task, spec.meaning);
-  } catch (...) {
-    graph::blame_new_task(owner, task.id, kind == TaskKind::kHost ? "host" : "function");
+  if (!function) refuse("its function is empty");
+  check(structure, task);
+  if (spec.pointwise) {
+    if (!graph::is_opaque(spec.meaning)) refuse("give it a formula or a meaning, not both");
+    spec.meaning = std::move(*spec.pointwise);
   }
+  graph::complete(spec.meaning);
+  graph::check_within(structure, task, spec.meaning);
   if (!graph::is_opaque(spec.meaning)) {
     task.meaning = static_cast<std::uint32_t>(structure.meanings.size());
     structure.meanings.push_back(std::move(spec.meaning));
   }
   structure.functions.push_back(std::move(function));
+  return task;
+}
+
+TaskId append_function(Graph& owner, TaskSpec spec, TaskFunction function, TaskKind kind) {
+  Structure& structure = graph::Access::edit(owner);
+  const std::string id = spec.id;
+  Task task;
+  try {
+    task = make_function_task(structure, std::move(spec), std::move(function), graph::check_uses);
+  } catch (...) {
+    graph::blame_new_task(owner, id, kind == TaskKind::kHost ? "host" : "function");
+  }
+  task.kind = kind;
   return append(structure, std::move(task));
+}
+
+void check_alternative(const Structure& structure, const Task& task) {
+  for (const BufferId id : task.reads) static_cast<void>(structure.usable(id));
+  for (const BufferId id : task.writes) {
+    const Buffer& root = structure.buffer(structure.usable(id).root);
+    if (root.storage == Storage::kTemporary || root.written) continue;
+    refuse("it writes {}, which no task does", quote(structure.buffer_name(id)));
+  }
 }
 
 void check_fields(const Operation& operation, const Value::Object& fields) {
@@ -259,6 +278,23 @@ TaskId Graph::add_function(TaskSpec spec, TaskFunction function) {
 
 TaskId Graph::add_host_task(TaskSpec spec, TaskFunction function) {
   return append_function(*this, std::move(spec), std::move(function), TaskKind::kHost);
+}
+
+void Graph::add_alternative(Alternative kind, TaskSpec spec, TaskFunction function) {
+  Structure& structure = graph::Access::edit(*this);
+  if (structure.tasks.empty()) refuse("an alternative needs a task to stand for");
+  const auto task = static_cast<TaskId>(structure.tasks.size() - 1);
+  try {
+    if (!structure.offers.empty() && structure.offers.back().instead_of == index_of(task) &&
+        structure.offers.back().kind != kind) {
+      refuse("that has one of another kind");
+    }
+    structure.offers.push_back(
+        {static_cast<std::uint32_t>(task), kind,
+         make_function_task(structure, std::move(spec), std::move(function), check_alternative)});
+  } catch (const Error& error) {
+    refuse("an alternative to task {}: {}", quote(task_name(task)), error.what());
+  }
 }
 
 TaskId Graph::upload(BufferId from, BufferId to, std::string id) {

@@ -31,6 +31,10 @@ struct Indexed {
     return shape;
   }
 
+  [[nodiscard]] Strided table() const {
+    return {0, axis ? array : TensorType{{layout.length}, array.dtype}};
+  }
+
   [[nodiscard]] Stage stage(PointWork work, Shape shape, std::int64_t picks) const {
     Stage made(work, array.dtype, std::move(shape));
     made.args.length = layout.length;
@@ -69,6 +73,12 @@ Stages take_stages(const OpCall& call) {
   stages.all[0].read(0, input_place(call, 0), indexed.array.dtype);
   stages.spare_inputs(call);
   return stages;
+}
+
+Meaning take_meaning(const OpCall& call) {
+  const Indexed indexed("take", call);
+  return means::Gather{
+      indexed.table(), indexed.axis.value_or(0), {1, indices_of({}, call)}, {0, call.outputs[0]}};
 }
 
 OpSignature infer_put(const OpCall& call) {
@@ -121,6 +131,15 @@ Stages put_stages(const OpCall& call) {
   return stages;
 }
 
+// Among several indices the last of equals must win, which takes more than one kernel.
+Meaning put_meaning(const OpCall& call) {
+  const Indexed indexed("put", call);
+  const TensorType& indices = indices_of({}, call);
+  const auto* values = std::get_if<TensorType>(&call.inputs[2]);
+  if (values == nullptr || indices.elements() != 1 || !puts_in_place(call)) return {};
+  return means::Scatter{{2, *values}, indexed.axis.value_or(0), {1, indices}, indexed.table()};
+}
+
 OpSignature infer_contest(std::string_view name, const OpCall& call) {
   const TensorType& in = only_input(name, call);
   const Indexed indexed(name, call);
@@ -162,10 +181,11 @@ Operation contest(const char* name, PointWork work) {
 
 }  // namespace
 
-// `take` has no meaning, since no kernel but its own would fail the job for an index.
 std::vector<Operation> indexing_operations() {
-  return {staged({.name = "take", .fields = {"axis"}, .infer = infer_take}, take_stages),
-          staged({.name = "put", .fields = {"axis"}, .infer = infer_put}, put_stages),
+  return {staged({.name = "take", .fields = {"axis"}, .infer = infer_take, .meaning = take_meaning},
+                 take_stages),
+          staged({.name = "put", .fields = {"axis"}, .infer = infer_put, .meaning = put_meaning},
+                 put_stages),
           contest("argmax", PointWork::kGreatest), contest("argmin", PointWork::kLeast)};
 }
 

@@ -13,8 +13,6 @@ namespace {
 using codegen::Kernel;
 using Tasks = std::vector<std::uint32_t>;
 
-// Two branches of a graph run side by side for less than it costs to keep them in step.
-constexpr std::size_t kLeastKernels = 3;
 // A longer kernel fills the device by itself.
 constexpr float kMostCostUs = 10;
 
@@ -74,7 +72,7 @@ Tasks find_leaders(const graph::Structure& structure, const Tasks& levels) {
   Tasks leaders(levels.size());
   std::iota(leaders.begin(), leaders.end(), 0);
   for (const auto& [key, tasks] : alike) {
-    if (tasks.size() < kLeastKernels) continue;
+    if (tasks.size() < kLeastBatched) continue;
     const std::size_t most = codegen::most_in_one_launch(kernels_of(structure, tasks[0])->front());
     for (std::size_t i = 0; i < tasks.size(); ++i) leaders[tasks[i]] = tasks[i / most * most];
   }

@@ -4,9 +4,8 @@
 #include <map>
 
 #include "graph/meaning.hpp"
-#include "launcher/operation.hpp"
 #include "passes/edges.hpp"
-#include "passes/rewrite.hpp"
+#include "passes/matmul_calls.hpp"
 
 namespace launcher::passes {
 namespace {
@@ -16,13 +15,6 @@ using graph::Structure;
 // Fewer run side by side just as well.
 constexpr std::size_t kLeastProducts = 6;
 constexpr std::size_t kMostResultBytes = std::size_t{32} << 20U;
-
-// Dense elements of a buffer.
-struct Place {
-  BufferId root{};
-  std::size_t offset_bytes = 0;
-  TensorType type;
-};
 
 struct Slice {
   std::uint32_t task = 0;
@@ -41,19 +33,6 @@ struct Batch {
   /// In the order of their rows.
   std::vector<Slice> slices;
 };
-
-Place place_of(const Structure& structure, const Strided& array, std::span<const BufferId> ids) {
-  const graph::Buffer& buffer = structure.buffer(ids[array.buffer]);
-  const std::size_t skipped_bytes =
-      static_cast<std::size_t>(array.offset) * size_of(array.type.dtype);
-  return {buffer.root, buffer.offset_bytes + skipped_bytes, array.type};
-}
-
-bool has_strides(const Strided& matrix, std::int64_t down, std::int64_t across) {
-  const Shape& shape = matrix.type.shape;
-  return (shape[0] == 1 || matrix.strides[0] == down) &&
-         (shape[1] == 1 || matrix.strides[1] == across);
-}
 
 // A task that does nothing but copy the product's first factor from a buffer that never changes.
 const means::View::Part* copy_for(const Structure& structure, const graph::Task& copier,
@@ -76,31 +55,13 @@ const means::View::Part* copy_for(const Structure& structure, const graph::Task&
 // A batch of that one task, if `matmul` could do its work.
 std::optional<Batch> describe(const Structure& structure, std::uint32_t index,
                               const means::Product& product) {
-  const graph::Task& task = structure.tasks[index];
-  const auto& [a, b, output, addend, scale, addend_scale, may_use_tf32] = product;
-  const auto is_odd = [&](BufferId id) { return structure.buffer(id).memory != Memory::kDevice; };
-  if (a.type.shape.size() != 2 || scale != 1 || may_use_tf32 || task.notify ||
-      is_integer(a.type.dtype) || a.type.dtype != b.type.dtype ||
-      a.type.dtype != output.type.dtype || a.type.elements() == 0 || b.type.elements() == 0 ||
-      std::ranges::any_of(task.reads, is_odd) || std::ranges::any_of(task.writes, is_odd)) {
-    return std::nullopt;
-  }
-  const std::int64_t depth = b.type.shape[0];
-  const std::int64_t width = b.type.shape[1];
-  Batch batch{.weights = place_of(structure, b, task.reads),
-              .is_transposed = !has_strides(b, width, 1),
-              .pitch = a.type.shape[0] == 1 ? depth : a.strides[0]};
-  if (!has_strides(a, batch.pitch, 1) || !has_strides(output, width, 1) ||
-      (batch.is_transposed && !has_strides(b, 1, depth)) ||
-      (addend &&
-       (addend_scale != 1 || addend->type.dtype != a.type.dtype || !has_strides(*addend, 0, 1)))) {
-    return std::nullopt;
-  }
-  if (batch.is_transposed) batch.weights.type.shape = {width, depth};
-  if (addend) batch.bias.emplace(place_of(structure, *addend, task.reads)).type.shape = {width};
-  batch.slices = {
-      {index, place_of(structure, a, task.reads), place_of(structure, output, task.writes)}};
-  return batch;
+  const std::optional<MatmulCall> call = as_matmul(structure, structure.tasks[index], product);
+  if (!call) return std::nullopt;
+  return Batch{call->weights,
+               call->is_transposed,
+               call->bias,
+               call->pitch,
+               {{index, call->rows, call->result}}};
 }
 
 // Tasks with the same parents wait for none of each other, and read the same values.
@@ -190,15 +151,14 @@ class Batcher {
     Place result{.type = batch.slices[0].result.type};
     result.type.shape[0] *= count;
     result.root = rewrite_.add_buffer(result.type);
-    std::vector<Place> inputs{rows, batch.weights};
-    if (batch.bias) inputs.push_back(*batch.bias);
     std::vector<std::uint32_t> tasks;
     for (const Slice& slice : batch.slices) {
       tasks.push_back(slice.task);
       if (slice.copier) tasks.push_back(*slice.copier);
     }
     std::ranges::sort(tasks);
-    add(tasks, "matmul", inputs, result, {{"transpose_b", batch.is_transposed}});
+    builtins_.add(
+        tasks, {rows, rows.type.shape[1], batch.weights, batch.is_transposed, batch.bias, result});
     const std::int64_t width = result.type.shape[1];
     result.type.shape =
         take_turns(batch) ? Shape{height, count, width} : Shape{count, height, width};
@@ -211,30 +171,13 @@ class Batcher {
     const auto start = static_cast<std::int64_t>(position);
     Place part = batch.slices[position].result;
     part.type.shape.insert(part.type.shape.begin() + axis, 1);
-    add({&batch.slices[position].task, 1}, "slice", {whole}, part,
-        {{"axis", axis}, {"start", start}, {"stop", start + 1}});
+    builtins_.add({&batch.slices[position].task, 1}, "slice", {whole}, part,
+                  {{"axis", axis}, {"start", start}, {"stop", start + 1}});
   }
 
  private:
-  void add(std::span<const std::uint32_t> tasks, std::string_view name,
-           const std::vector<Place>& inputs, const Place& output, Value::Object fields) {
-    const auto view = [&](const Place& place) {
-      return rewrite_.add_view(place.root, place.offset_bytes, place.type);
-    };
-    OpCall call{.outputs = {output.type}, .fields = std::move(fields)};
-    graph::Task task{.writes = {view(output)}};
-    for (const Place& input : inputs) {
-      call.inputs.emplace_back(input.type);
-      task.reads.push_back(view(input));
-    }
-    const Operation& operation = *builtins_.find(name);
-    task.traits = operation.infer(call).traits;
-    task.call = rewrite_.add_call(operation, std::move(call));
-    rewrite_.replace(tasks, std::move(task));
-  }
-
   Rewrite& rewrite_;
-  Registry builtins_;
+  Builtins builtins_{rewrite_};
 };
 
 }  // namespace

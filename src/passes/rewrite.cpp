@@ -81,6 +81,8 @@ void Rewrite::replace(std::span<const std::uint32_t> tasks, graph::Task task) {
   if (task.id.empty()) task.id = input_->task_name(tasks.front());
   task.after.clear();
   task.notify = false;
+  for (const BufferId id : task.writes)
+    result_->buffers[index_of(result_->buffer(id).root)].written = true;
   result_->tasks.push_back(std::move(task));
   replaced_.add_row(tasks);
 }

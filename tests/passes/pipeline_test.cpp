@@ -7,6 +7,7 @@
 #include "job/parts.hpp"
 #include "passes/random_graphs.hpp"
 #include "passes/random_moves.hpp"
+#include "passes/random_offers.hpp"
 #include "passes/random_sums.hpp"
 #include "passes/rewrite.hpp"
 #include "support/errors.hpp"
@@ -29,7 +30,8 @@ std::vector<Passes> pipelines() {
 std::vector<Graph> random_graphs(unsigned seed, bool on_gpu) {
   std::vector<Graph> graphs{RandomOperations(seed, kFewRows, on_gpu).graph,
                             RandomRepeats(seed).graph, RandomSums(seed).graph,
-                            RandomMoves(seed).graph};
+                            RandomMoves(seed).graph, RandomOffers(seed).graph};
+  if (seed < 2) graphs.push_back(deep_product(seed));
   if (!on_gpu) graphs.push_back(RandomViews(seed, kFewRows).graph);
   return graphs;
 }
@@ -94,6 +96,47 @@ TEST_P(EveryPass, KeepsTheResultsOriginsAndOrderOfRandomGraphs) {
     EXPECT_TRUE(list.size() == 1 || applied == (1U << list.size()) - 1)
         << "some pass changed no graph: " << applied;
   }
+}
+
+class Alternatives : public ::testing::Test {
+ protected:
+  TaskFunction fill(float value) const {
+    return [value, id = x](const TaskContext& context) {
+      context.stream.enqueue([value, at = context.data<float>(id)] { *at = value; });
+    };
+  }
+  float result(Fusion fusion) {
+    return launcher.run(graph, {.fusion = fusion}).output("x").values<float>()[0];
+  }
+
+  Launcher launcher{{.device = "cpu"}};
+  Graph graph;
+  BufferId x = graph.add_buffer({.name = "x", .type = {{1}}});
+};
+
+TEST_F(Alternatives, RunOnlyWithFusionAndOutsideBodies) {
+  graph.add_task({.writes = {x}}, fill(1));
+  graph.add_alternative(Alternative::kSpelledOut, {.writes = {x}}, fill(2));
+  graph.output(x);
+  EXPECT_EQ(result(Fusion::kOff), 1);
+  EXPECT_EQ(result(Fusion::kOn), 2);
+  graph.add_repeat(1, [&] {
+    graph.add_task({.writes = {x}}, fill(3));
+    graph.add_alternative(Alternative::kSpelledOut, {.writes = {x}}, fill(4));
+  });
+  EXPECT_EQ(result(Fusion::kOn), 3);
+}
+
+TEST_F(Alternatives, AreRefusedWithTheCause) {
+  const auto offering = [&](Alternative kind, BufferId written) {
+    return error_of([&] { graph.add_alternative(kind, {.writes = {written}}, fill(2)); });
+  };
+  EXPECT_THAT(offering(Alternative::kSpelledOut, x), ::testing::EndsWith("a task to stand for"));
+  graph.add_task({.id = "one", .writes = {x}}, fill(1));
+  EXPECT_THAT(offering(Alternative::kSpelledOut, graph.buffer({1})),
+              ::testing::EndsWith(R"(to task "one": it writes "#1", which no task does)"));
+  EXPECT_EQ(offering(Alternative::kSpelledOut, x), "no error");
+  EXPECT_THAT(offering(Alternative::kOtherLayout, x), ::testing::EndsWith("one of another kind"));
 }
 
 TEST(Rewrite, RefusesToLoseATaskOrTurnAnEdgeRound) {

@@ -6,7 +6,8 @@
 
 namespace launcher::testing {
 
-/// Has "gather" and "scatter", which are `take` and `put` with meanings. The second works in place.
+/// Has "gather" and "scatter", which are `take` and `put` as a plugin would give their meanings.
+/// The second works in place, and for any number of indices.
 inline Registry with_indexing() {
   const auto array = [](const OpCall& call, std::size_t input) {
     return Strided{input, std::get<TensorType>(call.inputs[input])};
@@ -17,9 +18,6 @@ inline Registry with_indexing() {
   Registry registry;
   Operation gather = *registry.find("take");
   gather.name = "gather";
-  gather.meaning = [=](const OpCall& call) {
-    return means::Gather{array(call, 0), axis(call), array(call, 1), {0, call.outputs[0]}};
-  };
   Operation scatter = *registry.find("put");
   scatter.name = "scatter";
   scatter.meaning = [=](const OpCall& call) {
@@ -73,7 +71,10 @@ class RandomMoves {
   }
 
   BufferId gather(BufferId from, std::int64_t axis) {
-    return graph.op("gather", {from, indices(shape_[axis], graph.type(from).shape[axis])},
+    const std::int64_t length = graph.type(from).shape[axis];
+    const BufferId at = indices(shape_[axis], length);
+    if (dice_.one_in(2)) return graph.op("gather", {from, at}, {{"axis", axis}});
+    return graph.op("take", {from, dice_.one_in(2) ? graph.op("sub", {at, length}) : at},
                     {{"axis", axis}});
   }
 

@@ -6,6 +6,9 @@
 
 namespace launcher::passes {
 
+/// Two branches of a graph run side by side for less than it costs to keep them in step.
+inline constexpr std::size_t kLeastBatched = 3;
+
 /// `reads` and `writes` have each kernel's buffers in turn.
 graph::Task task_for(codegen::Kernels kernels, std::vector<BufferId> reads,
                      std::vector<BufferId> writes, Rewrite& rewrite);

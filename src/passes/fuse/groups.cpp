@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "codegen/source.hpp"
+#include "passes/fuse/fuse.hpp"
 #include "plan/aliases.hpp"
 #include "plan/dag.hpp"
 
@@ -64,6 +65,7 @@ class Grouper {
         first = std::min(first, task);
       }
       if (!mappings_[task]) continue;
+      gathers_ += mappings_[task]->formula().motion == Motion::kGather ? 1 : 0;
       if (mappings_[task]->formula().core != Core::kNone) after_core_[task] = 0;
       for (const std::uint32_t parent : edges[task]) {
         after_core_[task] = std::min(after_core_[task], after_core_[parent] + 1);
@@ -82,9 +84,13 @@ class Grouper {
       if (stop != nullptr && *stop) return {};
       if (!is_free(last) || after_core_[last] == kMaxGroupTasks) continue;
       std::optional<Group> group = grow(last);
-      // A task by itself gains from our kernel only if its own cannot be launched early.
+      // A task by itself gains from our kernel only if its own cannot be launched early, or if
+      // it may be batched with other gathers.
+      const bool is_of_several =
+          gathers_ >= kLeastBatched && mappings_[last]->formula().motion == Motion::kGather;
       if (!group || !is_worth_it(group->kernel) ||
-          (group->tasks.size() == 1 && structure_.tasks[last].traits.early_launch)) {
+          (group->tasks.size() == 1 && structure_.tasks[last].traits.early_launch &&
+           !is_of_several)) {
         continue;
       }
       // Views that need no copy are better left without a kernel.
@@ -237,6 +243,7 @@ class Grouper {
   std::vector<std::uint32_t> first_writers_;  // By root buffer.
   // By task: how many tasks that can be fused lead to it from a core, up to kMaxGroupTasks.
   std::vector<std::size_t> after_core_;
+  std::size_t gathers_ = 0;
   std::int64_t effort_left_ = 0;  // For the group that is growing.
 };
 

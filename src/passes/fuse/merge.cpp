@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/alarm.hpp"
 #include "ops/call.hpp"
 #include "ops/geometry.hpp"
 #include "passes/fuse/draft.hpp"
@@ -196,6 +197,24 @@ class Merger {
     return add({Kind::kApply, DType::kInt64, {node, number(with, DType::kInt64)}, std::move(op)});
   }
 
+  NodeId check_index(std::size_t member, NodeId index) {
+    const std::int64_t length = members_[member].mapping->formula().length;
+    std::vector inputs{convert(index, DType::kInt64), number(length, DType::kInt64)};
+    const std::uint32_t call = task(member).call;
+    if (call != graph::kNone && graph::has_indices(structure_.calls[call])) {
+      if (!group_.kernel.alarm) {
+        group_.kernel.alarm = group_.kernel.numbers.size();
+        alarm_word_ = number(0, DType::kInt64);
+      }
+      const std::uint32_t own = members_[member].task;
+      const graph::Task& written =
+          structure_.as_written().tasks[structure_.origin ? structure_.stands_for[own][0] : own];
+      inputs.insert(inputs.end(),
+                    {alarm_word_, number(graph::mark_of(written.writes), DType::kInt64)});
+    }
+    return add({Kind::kIndex, DType::kInt64, std::move(inputs)});
+  }
+
   // Loads what a gather names, or stores what a scatter gives.
   std::optional<NodeId> follow_indices(std::size_t member, const std::vector<Access>& inputs) {
     const Formula& formula = members_[member].mapping->formula();
@@ -208,11 +227,8 @@ class Merger {
     const Extent reach = extent_along(inputs[0], shape_, formula.length, formula.steps[0]);
     const std::optional<NodeId> index = input(1);
     if (!index || is_written_before(member, reach)) return std::nullopt;
-    const NodeId checked =
-        add({Kind::kIndex,
-             DType::kInt64,
-             {convert(*index, DType::kInt64), number(formula.length, DType::kInt64)}});
-    const NodeId shift = on_indices("mul", checked, formula.steps[0]);
+    const NodeId shift =
+        on_indices("mul", check_index(member, *index), formula.length == 1 ? 1 : formula.steps[0]);
     if (formula.motion == Motion::kGather) {
       const NodeId node =
           add({Kind::kLoad, inputs[0].dtype, {static_cast<NodeId>(draft_.loads.size())}});
@@ -394,6 +410,7 @@ class Merger {
   std::int64_t rows_ = 1;
   std::vector<std::vector<Held>> values_;  // By member: the parts of its output that are computed.
   std::size_t evaluations_ = 0;
+  NodeId alarm_word_ = 0;
   Group group_;
 };
 
