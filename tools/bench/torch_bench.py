@@ -65,16 +65,17 @@ def against_graph(
     with torch.no_grad():
         before_mib = others_mib(own)
         replay = graphed(lambda: function(x))
-        graph_ms = median_ms(replay)
         graph_mib = peak_mib(replay) - before_mib
         del replay
 
         before_mib = others_mib(own)
         function(x)  # The eager calls before a capture leave PyTorch's own workspace, too.
-        ours = settled_ms(fast, x)
+        settled_ms(fast, x)
         errors.check(fast(x), wanted, _TF32_TOLERANCE)
-        report(case, ours, "one-stream graph", graph_ms, target)
         our_mib = peak_mib(lambda: fast(x)) - before_mib
+        # A card slows down under a long load, so the two take turns.
+        ours, graph_ms = in_turns_ms([lambda: fast(x), graphed(lambda: function(x))], 3, 5)
+        report(case, ours, "one-stream graph", graph_ms, target)
         report("  peak MiB", our_mib, "one-stream graph", graph_mib, 1 / 1.5)
         inputs = itertools.cycle([x.clone(), x])
         moving = median_ms(lambda: fast(next(inputs)), 6)
