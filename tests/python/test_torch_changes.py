@@ -9,6 +9,7 @@ import weakref
 import pytest
 import torch
 from torch import nn
+from torch.testing import assert_close
 from torch_support import assert_as_eager, assert_same_runs
 
 from launcher.torch import parallelize
@@ -201,3 +202,19 @@ def test_values_that_decide_a_branch_are_checked_on_each_call(device, check):
 )
 def test_views_of_arguments_and_complex_tensors(device, check, function):
     assert_as_eager(function, lambda: (torch.randn(4, 4, device=device),), check=check)
+
+
+@pytest.mark.parametrize("guards_an_index", [False, True])
+def test_a_value_that_has_long_been_the_same_may_change(device, check, guards_an_index):
+    table = torch.randn(9, 4, device=device)
+
+    def look_up(ids):
+        if (ids > 8).any():
+            return table * 0
+        return table[ids if guards_an_index else torch.arange(3, device=device)] * ids[:, None]
+
+    fast = parallelize(look_up, mode="replay", check=check)
+    for last in [*range(8), 10**9, 2, 3, 4, 10**9, 10**9, 5]:
+        ids = torch.tensor([0, 1, last], device=device)
+        assert_close(fast(ids), look_up(ids))
+    assert fast.stats.replayed >= 10

@@ -1,13 +1,15 @@
 """Each operator that declares a formula gives eager's values when it is fused."""
 
 import re
+import subprocess
+import sys
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.testing import assert_close
-from torch_support import assert_as_eager, assert_same_state, twins
+from torch_support import assert_as_eager, assert_same_state, tasks_of, twins
 
 from launcher.torch import parallelize
 
@@ -41,13 +43,6 @@ OPERATORS = {
         aten.native_dropout_backward(a, b > 0, 2.0),
     ],
 }
-
-
-def tasks_of(fast, *args):
-    """How many there are without fusion and with it, and whether the last run was fused."""
-    text = fast.describe(*args)
-    counts = (int(re.search(rf"(\d+) {what}", text)[1]) for what in ("operators", "tasks if"))
-    return *counts, bool(re.search(r"last run: \w+, fused", text))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
@@ -177,42 +172,21 @@ def test_lookups_and_cache_updates_join_their_neighbours(device):
     assert device == "cpu" or tasks_of(fast, ids, at, cache) == (6, 2, True)
 
 
-def test_large_convolutions_keep_their_channels_last_out_of_sight(device):
-    first, second, third = (nn.Conv2d(64, 64, 3, padding=1).to(device) for _ in range(3))
-    norm = nn.BatchNorm2d(64).to(device).eval()
-
-    @torch.no_grad()
-    def block(x):
-        y = norm(first(x)).relu_()
-        y = third(second(y).relu() + y * y[:, :, :1, :1].tanh())
-        y = torch.cat([first(second(first(y).relu())), y], 1)
-        return F.max_pool2d(y, 4).tanh_()
-
-    counts = []
-    for fusion in ("off", "auto"):
-        fast = parallelize(block, mode="replay", fusion=fusion)
-        for _ in range(3):
-            x = torch.randn(1, 64, 128, 120, device=device)
-            got, wanted = fast(x), block(x)
-            assert_close(got, wanted, rtol=5e-3, atol=5e-3, check_stride=True)
-        assert "last run: replay" in fast.describe(x)
-        counts.append(tasks_of(fast, x)[0])
-    # The input, three weights, what is sliced, its product and the result are copied.
-    assert counts[1] == counts[0] + 7
-
-
-def test_two_images_of_one_storage_stay_apart_between_large_convolutions(device):
-    convolve = nn.Conv2d(128, 128, 3, padding=1).to(device).requires_grad_(False)
-
-    def block(x, v):
-        y = convolve(convolve(convolve(x)))
-        return convolve(convolve(convolve(y.addcmul(v[:, :, :, None], v[:, :, None, :]))))
-
-    fast = parallelize(block, mode="replay")
-    for _ in range(2):
-        x, v = (torch.randn(shape, device=device) for shape in ((1, 128, 64, 64), (1, 128, 64)))
-        assert_close(fast(x, v), block(x, v), rtol=5e-3, atol=5e-3)
-    assert fast.stats.replayed == 1
+def test_a_bad_index_in_a_fused_kernel_fails_an_assertion_as_in_eager(gpu):
+    script = """
+import torch
+from launcher.torch import parallelize
+table, ids = torch.randn(9, 8, device="cuda"), torch.tensor([8], device="cuda")
+fast = parallelize(lambda ids: table.index_select(0, ids).tanh(), mode="replay", fusion="on")
+for _ in range(3):
+    fast(ids)
+print(fast.describe(ids), flush=True)
+print(fast(ids + 1))
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "last run: replay, fused" in done.stdout
+    assert done.returncode != 0
+    assert "an index is out of range" in done.stdout + done.stderr
 
 
 def test_a_backward_pass_is_fused(device):

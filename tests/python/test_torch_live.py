@@ -202,6 +202,21 @@ def test_a_kernels_warning_comes_on_every_call(device):
         torch.use_deterministic_algorithms(False)
 
 
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float16, torch.complex64])
+def test_queued_copies_of_any_layout_are_eagers(device, dtype):
+    def copies(x):
+        y = torch.zeros_like(x)
+        y[1], y[2, 1:], y[3], y[:, 0] = x[0], x[4, :-1], x[0, 0], x[2]
+        y[4] = y[1].conj()
+        return y, x[1:].clone(), x.t().clone(), x[:, 1:].clone(), x.conj().clone()
+
+    fast = parallelize(copies, mode="live")
+    for _ in range(3):
+        x = (torch.rand(5, 5, dtype=torch.promote_types(dtype, torch.half)) * 9).to(device, dtype)
+        assert_close(fast(x), copies(x), rtol=0, atol=0, check_stride=True)
+    assert queued(fast, x)[0] >= 5
+
+
 def test_lengths_that_never_recur_are_queued(device):
     def program(wrap):
         model, table = Towers().to(device), torch.randn(16, 16, device=device)

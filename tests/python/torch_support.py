@@ -104,3 +104,10 @@ def queued(fast, *args):
     """How many operators the last live call put off, and how many of those were in stretches."""
     found = re.search(r"(\d+) operators were queued, (\d+) of them", fast.describe(*args))
     return int(found[1]), int(found[2])
+
+
+def tasks_of(fast, *args):
+    """How many there are without fusion and with it, and whether the last run was fused."""
+    text = fast.describe(*args)
+    counts = (int(re.search(rf"(\d+) {what}", text)[1]) for what in ("operators", "tasks if"))
+    return *counts, bool(re.search(r"last run: \w+, fused", text))

@@ -1,5 +1,6 @@
 #include "bindings/torch_recordings.hpp"
 
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
@@ -43,6 +44,7 @@ nb::dict describe_program(TensorProgram& program) {
   facts["waits"] = plan.waits;
   facts["temporary_bytes"] = plan.peak_bytes;
   facts["fused_tasks"] = known.fusion.groups.empty() ? plan.tasks.size() : known.fusion.tasks;
+  facts["passes"] = known.fusion.passes;
   facts["copied"] = known.copied;
   facts["direct_calls"] = known.direct_calls;
   nb::list trials;
@@ -154,6 +156,8 @@ void bind_recordings(nb::module_& module) {
           unlocked)
       .def("admits", &Recording::admits)
       .def("passes_checks", &Recording::passes_checks, unlocked)
+      .def("start_checked", &Recording::start_checked, unlocked)
+      .def_prop_ro("may_outrun_check", &Recording::may_outrun_check)
       .def("can_run_on", &Recording::can_run_on)
       .def("may_start_early", &Recording::may_start_early)
       .def("start", &Recording::start, unlocked)

@@ -52,6 +52,8 @@ def _describe(title: str, facts: dict[str, Any]) -> list[str]:
         f"{facts['temporary_bytes'] / 2**20:.1f} MiB of temporaries, "
         f"{facts['fused_tasks']} tasks if fused",
     ]
+    if passes := facts["passes"]:
+        lines.append(f"  passes that apply: {', '.join(passes)}")
     if copied := facts["copied"]:
         commonest = collections.Counter(copied).most_common(_MAX_NAMED_OPERATORS)
         counts = ", ".join(f"{count} of {name}" for name, count in commonest)

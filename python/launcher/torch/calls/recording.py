@@ -44,7 +44,7 @@ class Recording:
 
     def passes_checks(self, call: Call) -> bool:
         passes = self.native.passes_checks(call.tensors)
-        self.failed_checks = max(self.failed_checks + (-1 if passes else 1), 0)
+        self.failed_checks += not passes
         return passes
 
     def start(self, call: Call, in_background: bool = False) -> _native.Flight:

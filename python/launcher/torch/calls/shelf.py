@@ -21,14 +21,14 @@ _MAX_SIGNATURES = 4096
 # Measuring the modes takes dozens of calls. With more signatures than this, each gets too few.
 _FEW_SIGNATURES = 2
 # For one of a few signatures, and for one of many. Compiling takes cores, and a second capture.
-_CALLS_BEFORE_FUSING = (4, 16)
+_CALLS_BEFORE_FUSING = (4, 8)
 # A first call often fills a cache, so a few attempts follow at once, and later ones less often.
 _FREE_ATTEMPTS = 3
 _LONGEST_WAIT_CALLS = 4096
 # A signature that comes this many times in a row is recorded whatever that costs.
 _STEADY_CALLS = 3
 # Where only steady signatures are recorded, so many others in a row end the looking for a while.
-_MOST_UNSTEADY_CALLS = 16
+_MOST_UNSTEADY_CALLS = 6
 # Once so many signatures, and half of all, have come again, a new one is taken to do so too.
 _LEAST_REPEATS = 8
 _KEPT_FOR_LOADING_SECONDS = 0.05

@@ -22,6 +22,8 @@ from launcher.torch.substitutes import meet_new_packages
 
 # A recording that has answered this many calls in a row is started before its guards are checked.
 _TRUSTED_STREAK = 8
+# And after this many, before the values that it reads have reached the host.
+_STEADY_STREAK = 2
 _MOST_FAILED_CHECKS = 8
 # After so many signatures in a row with no recording, the calls inside get their chance.
 _CHANGES_BEFORE_PARTS = 4
@@ -94,7 +96,11 @@ class Site:
         if variants and not variants[0].is_loaded:
             return self._call_first(call, key, variants)
         flight, guess = None, self._guess(variants)
-        if guess:  # Checking the guards of a large model takes long, and the device can work.
+        if guess and guess.has_checks:
+            if guess.admits(call) and (flight := guess.native.start_checked(call.tensors)):
+                self._note_found(key, variants, guess)
+                return self.answer(call, key, guess, flight)
+        elif guess:  # Checking the guards of a large model takes long, and the device can work.
             with contextlib.suppress(RuntimeError):
                 flight = guess.start(call)
         found = self.find(call, key, variants)
@@ -124,10 +130,13 @@ class Site:
         return call, signature and (signature, *call.tokens)
 
     def _guess(self, variants: tuple[Recording, ...]) -> Recording | None:
+        if self._family.options.check or forks.are_open():
+            return None
         for variant in variants:
-            if variant.streak >= _TRUSTED_STREAK:
-                may_start = not self._family.options.check and not forks.are_open()
-                return variant if may_start and variant.native.may_start_early() else None
+            if variant.streak >= _STEADY_STREAK and variant.native.may_outrun_check:
+                return variant
+            if variant.streak >= _TRUSTED_STREAK and variant.native.may_start_early():
+                return variant
         return None
 
     def look_up(
@@ -168,11 +177,17 @@ class Site:
         found = self.look_up(call, key, variants, may_run=True)
         if forks.are_open() and forks.finish_rivals(found, call.tensors):
             return self.find(call, key, variants)
+        self._note_found(key, variants, found)
+        return found
+
+    def _note_found(
+        self, key: Hashable, variants: tuple[Recording, ...], found: Recording | None
+    ) -> None:
         for variant in variants:
             variant.streak = variant.streak + 1 if variant is found else 0
         if found:
+            found.failed_checks = max(found.failed_checks - 1, 0)
             self.shelf.note_use(key, found)
-        return found
 
     def answer(
         self,

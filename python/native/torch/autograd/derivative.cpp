@@ -3,6 +3,8 @@
 #include <ATen/CPUGeneratorImpl.h>
 #include <c10/util/ScopeExit.h>
 
+#include "torch/lower/alternatives.hpp"
+
 namespace launcher::pytorch {
 namespace {
 
@@ -51,6 +53,9 @@ const Derivative::Variant* Derivative::variant(const std::vector<bool>& is_given
     made.reaches.push_back(has_gradient[result.slot] != false);
     if (made.reaches.back()) own.results.push_back(result);
   }
+  // The usual variant is made with the recording, and the others in the middle of a pass.
+  if (variants_.empty() && options.may_fuse())
+    offer_alternatives(wanted, regions, own, options.fuses_after == 0);
   Placement placed = place(regions, std::move(wanted), own);
   if (placed.device != device) throw Refusal("has its backward pass on another device");
   made.program = load_program(std::move(placed), options);

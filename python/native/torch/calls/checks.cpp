@@ -34,6 +34,28 @@ std::optional<std::vector<bool>> sources_of(const Read& read, const Steps& steps
   return varies ? std::optional(std::move(is_source)) : std::nullopt;
 }
 
+// Indices that are the same on every call have been in range before.
+bool can_fault_after(const Read& read, const Steps& steps, const Regions& regions) {
+  std::vector<bool> varies(regions.all.size());
+  for (std::size_t slot = 0; slot < varies.size(); ++slot)
+    varies[slot] = regions[slot].is_external();
+  const auto does_vary = [&](std::size_t slot) { return bool{varies[slot]}; };
+  const auto is_new_index = [&](const Operand& operand) {
+    return c10::isIntegralType(operand.view.layout.dtype, false) && varies[operand.view.slot];
+  };
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    const Step& step = steps[i];
+    const bool has_own_ways = step.op->checks_values || step.op->is_foreign || step.op->is_random;
+    if (i >= read.steps_before && !is_harmless(step) &&
+        (has_own_ways || std::ranges::any_of(step.views, is_new_index))) {
+      return true;
+    }
+    if (!has_own_ways && std::ranges::none_of(step.reads, does_vary)) continue;
+    for (const std::size_t slot : step.writes) varies[slot] = true;
+  }
+  return false;
+}
+
 }  // namespace
 
 bool can_be_checked(const Read& read, const Steps& steps, const Regions& regions) {
@@ -58,7 +80,7 @@ std::vector<Recording::Check> plan_checks(std::span<const Read> reads, const Ste
       joins = !(*sources)[i] || chosen.back()[i] || is_harmless(steps[i]);
     }
     if (!joins) {
-      checks.emplace_back();
+      checks.emplace_back().guards_no_step = !can_fault_after(read, steps, regions);
       chosen.emplace_back(steps.size());
     }
     for (std::size_t i = 0; i < steps.size(); ++i)

@@ -3,7 +3,7 @@
 #include "torch/autograd/originals.hpp"
 #include "torch/autograd/replayed.hpp"
 #include "torch/intercept/session.hpp"
-#include "torch/lower/channels_last.hpp"
+#include "torch/lower/alternatives.hpp"
 #include "torch/operators/foreign.hpp"
 #include "torch/operators/own.hpp"
 #include "torch/run/sweep.hpp"
@@ -22,17 +22,23 @@ void bump(const at::Tensor& tensor) {
 void Recording::load(const ProgramOptions& options) {
   const Pause pause(kReplay);
   const std::unique_ptr<Tape> recorded = std::move(tape);
-  if (!derivative && options.fusion != Fusion::kOff)
-    keep_channels_last(recorded->forward, recorded->regions, recorded->forward_exchange);
+  if (options.may_fuse()) {
+    offer_alternatives(recorded->forward, recorded->regions, recorded->forward_exchange,
+                       options.fuses_after == 0);
+  }
   Placement forward =
       place(recorded->regions, std::move(recorded->forward), recorded->forward_exchange);
   forward.trace.random_total = recorded->random_total;
   if (recorded->random_total != 0 && forward.device.is_cpu()) {
     throw Refusal("draws random numbers on the GPU, and uses nothing there");
   }
-  is_harmless_ = !draws && written_variables.empty() && written_inputs.empty() &&
-                 !(gradients && gradients->signature) && checks.empty() &&
-                 std::ranges::all_of(forward.trace.steps, is_harmless);
+  const bool has_effects = draws || !written_variables.empty() || !written_inputs.empty() ||
+                           (gradients && gradients->signature);
+  is_harmless_ =
+      !has_effects && checks.empty() && std::ranges::all_of(forward.trace.steps, is_harmless);
+  may_outrun_check_ = !has_effects && checks.size() == 1 && checks[0].guards_no_step &&
+                      std::ranges::count(forward.trace.steps, StepKind::kDevice, &Step::kind) ==
+                          std::ssize(forward.trace.steps);
   for (Check& check : checks) {
     check.program = load_program(place(recorded->regions, std::move(check.steps), check.exchange),
                                  {Mode::kAuto, Fusion::kOff, 1, Sharing::kOfMany, options.pool});
@@ -65,11 +71,24 @@ bool Recording::passes_checks(const Tensors& arguments) const {
   const Pause pause(kReplay);
   try {
     return std::ranges::all_of(checks, [&](const Check& check) {
-      return check.program->start(inputs_for(arguments), false)->read() == check.words;
+      return check.program->start(inputs_for(arguments), false)->read().get() == check.words;
     });
   } catch (const std::exception&) {
     return false;  // Its Python meets the same error.
   }
+}
+
+std::optional<Recording::Call> Recording::start_checked(const Tensors& arguments) const {
+  const Pause pause(kReplay);
+  try {
+    PendingWords found = checks[0].program->start(inputs_for(arguments), false)->read();
+    Call call = start(arguments, false);
+    if (std::move(found).get() == checks[0].words) return call;
+  } catch (const std::exception&) {  // The usual way meets it again. No word may arrive late.
+    const c10::Device device = checks[0].program->device();
+    if (device.is_cuda()) gpu::drain(gpu::callers_stream(device.index()));
+  }
+  return std::nullopt;
 }
 
 std::vector<std::pair<std::size_t, const void*>> Recording::find_fixed(

@@ -39,6 +39,8 @@ class Recording {
     Steps steps;
     Exchange exchange;
     std::vector<std::uint64_t> words;
+    /// Whatever the values, none of the call's steps can fault that eager would not have run.
+    bool guards_no_step = false;
     std::unique_ptr<TensorProgram> program;
   };
 
@@ -67,6 +69,11 @@ class Recording {
   /// After that, and once it is loaded: whether the call would read the same values. It may wait
   /// for the device.
   [[nodiscard]] bool passes_checks(const Tensors& arguments) const;
+  /// Whether the next can be used: it has one check, and no effect but its results.
+  [[nodiscard]] bool may_outrun_check() const noexcept { return may_outrun_check_; }
+  /// Starts the call behind its check, so that the device need not wait for the host. Nothing if
+  /// the check then fails.
+  [[nodiscard]] std::optional<Call> start_checked(const Tensors& arguments) const;
   /// Whether its program has the inputs that it needs, whatever an eager call would do.
   [[nodiscard]] bool can_run_on(const Tensors& arguments) const {
     return !gradients || !gradients->signature || admits_gradients(arguments);
@@ -134,6 +141,7 @@ class Recording {
   Tensors finish_with_gradients(Call& call) const;
 
   bool is_harmless_ = false;
+  bool may_outrun_check_ = false;
 };
 
 }  // namespace launcher::pytorch

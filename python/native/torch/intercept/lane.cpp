@@ -226,11 +226,13 @@ std::size_t Lane::launch_from(std::size_t position) {
 }
 
 void Lane::launch(Deferred& call) {
-  with_kernels_only(call.state, [&] {
-    call.assemble();
-    call.traits->handle.callBoxed(call.values);
-    call.deliver();
-  });
+  if (!call.run_as_bytes()) {
+    with_kernels_only(call.state, [&] {
+      call.assemble();
+      call.traits->handle.callBoxed(call.values);
+      call.deliver();
+    });
+  }
   call.clear();
 }
 

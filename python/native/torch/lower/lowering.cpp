@@ -33,8 +33,9 @@ bool is_failure_final(Stream stream) noexcept {
 // Runs one step, wherever its memory is in that run.
 class StepTask {
  public:
-  StepTask(std::shared_ptr<const Script> script, const Step& step)
-      : script_(std::move(script)), step_(&step) {}
+  /// `index` is that of the trace's step which it is, or stands for.
+  StepTask(std::shared_ptr<const Script> script, const Step& step, std::size_t index)
+      : script_(std::move(script)), step_(&step), index_(index) {}
 
   /// The slots that the step uses, in order of their numbers.
   using Places = c10::SmallVector<std::pair<std::size_t, Place>, 6>;
@@ -96,8 +97,7 @@ class StepTask {
   }
 
   void call(c10::function_ref<Place(std::size_t)> place_of) const {
-    const auto index = static_cast<std::size_t>(step_ - script_->trace.steps.data());
-    script_->copies[index].store(call_operator(*step_, place_of), std::memory_order_relaxed);
+    script_->copies[index_].store(call_operator(*step_, place_of), std::memory_order_relaxed);
     if (step_->draws_on_host) ++script_->call->host_draws;
   }
 
@@ -117,6 +117,7 @@ class StepTask {
 
   std::shared_ptr<const Script> script_;
   const Step* step_;
+  std::size_t index_;
 };
 
 std::vector<WorkspaceUse> workspace_uses(const Trace& trace,
@@ -168,7 +169,7 @@ class Lowering {
     }
     add_workspaces(gpu::BlasUse::kSmall);
     add_workspaces(gpu::BlasUse::kLarge);
-    for (std::size_t i = 0; i < trace_.steps.size(); ++i) add_step(trace_.steps[i], workspaces_[i]);
+    for (std::size_t i = 0; i < trace_.steps.size(); ++i) add_step(i);
     graph_.set_hooks({.lends_thread = [script = script_] { return script->call->lends_thread; },
                       .on_abort =
                           [script = script_](const Error& error) {
@@ -266,52 +267,69 @@ class Lowering {
     return graph_.view(slots_[view.slot], start, bytes(end - start));
   }
 
-  void add_step(const Step& step, const std::optional<Workspace>& workspace) {
-    std::string id = step.op->full_name() + "#" + std::to_string(graph_.task_count());
+  void add_step(std::size_t index) {
+    const Step& step = trace_.steps[index];
     if (step.kind == StepKind::kUpload || step.kind == StepKind::kDownload) {
       const BufferId from = extent_of(*step.view_at(1));
       const BufferId to = extent_of(*step.view_at(0));
-      step.kind == StepKind::kUpload ? graph_.upload(from, to, std::move(id))
-                                     : graph_.download(from, to, std::move(id));
+      step.kind == StepKind::kUpload ? graph_.upload(from, to, id_of(step, index))
+                                     : graph_.download(from, to, id_of(step, index));
       return;
     }
+    auto [spec, function] = describe(step, index);
+    spec.after = fenced_after();
+    const bool keeps_order = step.draws_on_host || step.op->is_foreign;
+    if (keeps_order && last_in_order_) spec.after.push_back(*last_in_order_);
+    const TaskId added = step.kind == StepKind::kHost
+                             ? graph_.add_host_task(std::move(spec), std::move(function))
+                             : graph_.add_task(std::move(spec), std::move(function));
+    if (keeps_order) last_in_order_ = added;
+    // Steps on the host of a GPU's program have none that the launcher could take.
+    if (step.kind != StepKind::kDevice) return;
+    for (const Step& other : step.instead) {
+      auto [own_spec, own_function] = describe(other, index);
+      graph_.add_alternative(step.alternative, std::move(own_spec), std::move(own_function));
+    }
+  }
+
+  static std::string id_of(const Step& step, std::size_t index) {
+    return step.op->full_name() + "#" + std::to_string(index);
+  }
+
+  std::pair<TaskSpec, TaskFunction> describe(const Step& step, std::size_t index) {
     TaskSpec spec{
-        .id = std::move(id),
+        .id = id_of(step, index),
         .traits = {.replayable = step.kind == StepKind::kDevice &&
                                  (gpu::kCanCaptureDraws || !step.random_offset)},
         .pointwise = step.formula,
         .meaning = may_reorder_sums_ ? meaning_of(step, trace_, script_->device) : Meaning()};
     for (const Extent& read : step.extents) spec.reads.push_back(buffer_of(read));
     for (const std::size_t slot : step.writes) spec.writes.push_back(slots_[slot]);
-    spec.after = fenced_after();
-    const bool keeps_order = step.draws_on_host || step.op->is_foreign;
-    if (keeps_order && last_in_order_) spec.after.push_back(*last_in_order_);
 
-    const auto task = std::make_shared<StepTask>(script_, step);
+    const auto task = std::make_shared<StepTask>(script_, step, index);
     if (step.scratch_bytes != 0) {
       task->scratch = spec.writes.emplace_back(add_scratch(step.scratch_bytes));
     }
-    task->workspace = workspace;
-    if (workspace) spec.writes.push_back(workspace->buffer);
-    if (workspace && workspace->classic) spec.writes.push_back(*workspace->classic);
-    const TaskId added = add_task(std::move(spec), step.kind, task);
-    if (keeps_order) last_in_order_ = added;
+    if (step.blas != gpu::BlasUse::kNone) task->workspace = workspaces_[index];
+    if (const std::optional<Workspace>& workspace = task->workspace) {
+      spec.writes.push_back(workspace->buffer);
+      if (workspace->classic) spec.writes.push_back(*workspace->classic);
+    }
+    return {std::move(spec), function_of(step.kind, task)};
   }
 
-  TaskId add_task(TaskSpec spec, StepKind kind, const std::shared_ptr<const StepTask>& task) {
+  [[nodiscard]] TaskFunction function_of(StepKind kind,
+                                         const std::shared_ptr<const StepTask>& task) const {
     if (kind == StepKind::kHost) {
-      return graph_.add_host_task(std::move(spec), [task](const TaskContext& context) {
-        task->run_on_host(task->places(context));
-      });
+      return [task](const TaskContext& context) { task->run_on_host(task->places(context)); };
     }
     if (script_->device.is_cuda()) {
-      return graph_.add_task(std::move(spec),
-                             [task](const TaskContext& context) { task->launch_on_gpu(context); });
+      return [task](const TaskContext& context) { task->launch_on_gpu(context); };
     }
     // The CPU device runs the work later, when the context is gone.
-    return graph_.add_task(std::move(spec), [task](const TaskContext& context) {
+    return [task](const TaskContext& context) {
       context.stream.enqueue([task, places = task->places(context)] { task->run_on_host(places); });
-    });
+    };
   }
 
   std::shared_ptr<const Script> script_;

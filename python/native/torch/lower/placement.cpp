@@ -23,7 +23,10 @@ class Placer {
     for (const Step& step : steps) {
       for (const std::size_t slot : step.operands) note_device(slot);
     }
-    for (Step& step : steps) declare(step, regions_, placed_.device.is_cuda());
+    for (Step& step : steps) {
+      declare(step, regions_, placed_.device.is_cuda());
+      for (Step& other : step.instead) declare(other, regions_, placed_.device.is_cuda());
+    }
 
     for (const std::size_t slot : exchange_.saved)
       pack(slot, block_for(Source::kFrame, is_on_host(slot)));
@@ -31,6 +34,9 @@ class Placer {
     for (const Step& step : steps) {
       for (const std::size_t slot : step.reads) provide(slot);
       for (const std::size_t slot : step.writes) provide(slot);
+      for (const Step& other : step.instead) {
+        for (const std::size_t slot : other.operands) provide(slot);
+      }
     }
     // Slots whose bytes no step touches still say which device they are on.
     const std::array hollow{Slot{add({})}, Slot{add({.on_host = true})}};

@@ -7,7 +7,7 @@
 #include <optional>
 #include <vector>
 
-#include "launcher/pointwise.hpp"
+#include "launcher/graph.hpp"
 #include "torch/compat/gpu.hpp"
 #include "torch/compat/settings.hpp"
 #include "torch/operators/traits.hpp"
@@ -129,6 +129,9 @@ struct Step {
   std::optional<Pointwise> formula;
   /// Stands for the user's module and source line. It is negative, or ~origin, in a backward pass.
   std::int32_t origin = 0;
+  /// What the launcher may run in its place: see Graph::add_alternative().
+  std::vector<Step> instead;
+  Alternative alternative{};
 };
 
 /// A tensor that a call gives back.

@@ -35,6 +35,14 @@ struct Layout {
     for (std::size_t i = 0; i < sizes.size(); ++i) reach += (sizes[i] - 1) * strides[i];
     return {offset * element_bytes(), (offset + (count() == 0 ? 0 : reach)) * element_bytes()};
   }
+  /// Whether its values are its bytes, in order and with no gaps.
+  [[nodiscard]] bool is_row_major() const {
+    std::int64_t stride = 1;
+    for (std::size_t d = sizes.size(); d-- > 0; stride *= sizes[d]) {
+      if (sizes[d] != 1 && strides[d] != stride) return false;
+    }
+    return !is_conjugated && !is_negated;
+  }
   [[nodiscard]] bool describes(const at::Tensor& tensor) const {
     return tensor.scalar_type() == dtype && tensor.storage_offset() == offset &&
            tensor.sizes() == at::IntArrayRef(sizes) &&

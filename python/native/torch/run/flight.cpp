@@ -101,7 +101,7 @@ Tensors Flight::finish(std::span<at::Tensor> spares) {
   return made;
 }
 
-std::vector<std::uint64_t> Flight::read() {
+PendingWords Flight::read() {
   await();
   const Trace& trace = script_->trace;
   std::vector<std::uint64_t> words(trace.results.size());
@@ -116,10 +116,18 @@ std::vector<std::uint64_t> Flight::read() {
         std::ranges::find(outgoing_, slot.block, &Outgoing::block)->address + slot.offset_bytes);
   }
   copies.flush();
-  if (!is_on_gpu) return words;
-  gpu::callers_stream(script_->device.index()).synchronize();
-  std::copy_n(pinned.begin(), words.size(), words.begin());
-  return words;
+  PendingWords pending{std::move(words)};
+  if (is_on_gpu)
+    pending.arrival.emplace(c10::kCUDA).record(gpu::callers_stream(script_->device.index()));
+  return pending;
+}
+
+std::vector<std::uint64_t> PendingWords::get() && {
+  if (arrival) {
+    arrival->synchronize();
+    std::copy_n(gpu::pinned_words().begin(), words.size(), words.begin());
+  }
+  return std::move(words);
 }
 
 Tensors Flight::frames() const {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <c10/core/Event.h>
+
 #include <memory>
 #include <optional>
 
@@ -7,6 +9,16 @@
 #include "torch/run/copies.hpp"
 
 namespace launcher::pytorch {
+
+/// The bytes of some numbers, on their way to the host. A thread may have only one at a time.
+struct PendingWords {
+  /// It waits for the device to get that far, and for no later work.
+  std::vector<std::uint64_t> get() &&;
+
+  std::vector<std::uint64_t> words;
+  /// Absent if they are there already.
+  std::optional<c10::Event> arrival;
+};
 
 /// A call that has been started. Dropping it still orders the caller's stream after it.
 class Flight {
@@ -24,8 +36,8 @@ class Flight {
   /// that nothing else can reach gets the new values, which costs less than freeing it and making
   /// another.
   Tensors finish(std::span<at::Tensor> spares = {});
-  /// Instead of that, for results of one number each: gives their bytes. It waits for the device.
-  std::vector<std::uint64_t> read();
+  /// Instead of that, for results of one number each.
+  PendingWords read();
   /// The first part of either, which may throw.
   void await();
   [[nodiscard]] gpu::Draws draws() const noexcept { return call_->draws; }

@@ -27,6 +27,10 @@ struct Facts {
 };
 
 struct ProgramOptions {
+  [[nodiscard]] bool may_fuse() const noexcept {
+    return fusion == Fusion::kOn || (fusion == Fusion::kAuto && mode == Mode::kAuto);
+  }
+
   Mode mode = Mode::kAuto;
   Fusion fusion = Fusion::kAuto;
   /// If not 0: after this many calls the fused form is compiled, and it is used once it is ready.
