@@ -20,8 +20,10 @@ __global__ void __launch_bounds__(kBlockSize) normalize(const __grid_constant__ 
   const auto length = static_cast<Value>(args.tiling.length);
   await_inputs();
   Value mean = 0;
-  if (args.centers) {
-    mean = member.template fold<Add>(in, [](Value x, int /*result*/) { return x; }).at[0] / length;
+  // The second round takes out the first one's rounding, which a row of equal values would magnify.
+  for (int round = 0; round < 2 && args.centers; ++round) {
+    mean += member.template fold<Add>(in, [&](Value x, int /*result*/) { return x - mean; }).at[0] /
+            length;
   }
   const auto squares = member.template fold<Add>(
       in, [&](Value x, int /*result*/) { return (x - mean) * (x - mean); });

@@ -73,7 +73,8 @@ class Scope {
       : graph_(graph),
         first_task_(graph.task_count()),
         first_buffer_(graph.buffer_count()),
-        first_control_(Access::edit(graph).controls.size()) {}
+        first_control_(Access::edit(graph).controls.size()),
+        first_offer_(Access::edit(graph).offers.size()) {}
   Scope(const Scope&) = delete;
   Scope& operator=(const Scope&) = delete;
 
@@ -81,8 +82,7 @@ class Scope {
     Structure& outer = Access::edit(graph_);
     outer.tasks.resize(first_task_);
     outer.controls.resize(first_control_);
-    std::erase_if(outer.offers,
-                  [&](const graph::Offer& offer) { return offer.instead_of >= first_task_; });
+    outer.offers.resize(first_offer_);
     std::erase_if(outer.outputs, [&](const graph::Output& output) {
       return is_own(outer, outer.buffer(output.buffer));
     });
@@ -188,6 +188,7 @@ class Scope {
   std::size_t first_task_;
   std::size_t first_buffer_;
   std::size_t first_control_;
+  std::size_t first_offer_;
   Structure body_;
   std::vector<BufferId> imports_;
   std::map<BufferId, BufferId> ids_;

@@ -6,7 +6,7 @@ namespace launcher::passes {
 namespace {
 
 // No pass before these joins tasks, so each of the input's stands for one of the user's.
-StructurePtr take_offers(Alternative kind, const StructurePtr& input) {
+StructurePtr take_alternatives(Alternative kind, const StructurePtr& input) {
   const graph::Structure& origin = input->as_written();
   std::vector<std::vector<const graph::Task*>> offered;
   for (const graph::Offer& offer : origin.offers) {
@@ -29,11 +29,11 @@ StructurePtr take_offers(Alternative kind, const StructurePtr& input) {
 }  // namespace
 
 StructurePtr change_layouts(const StructurePtr& input, const std::atomic<bool>* /*stop*/) {
-  return take_offers(Alternative::kOtherLayout, input);
+  return take_alternatives(Alternative::kOtherLayout, input);
 }
 
 StructurePtr spell_out(const StructurePtr& input, const std::atomic<bool>* /*stop*/) {
-  return take_offers(Alternative::kSpelledOut, input);
+  return take_alternatives(Alternative::kSpelledOut, input);
 }
 
 }  // namespace launcher::passes

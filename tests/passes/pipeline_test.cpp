@@ -120,6 +120,9 @@ TEST_F(Alternatives, RunOnlyWithFusionAndOutsideBodies) {
   graph.output(x);
   EXPECT_EQ(result(Fusion::kOff), 1);
   EXPECT_EQ(result(Fusion::kOn), 2);
+  graph.add_repeat(
+      1, [&] { graph.add_alternative(Alternative::kSpelledOut, {.writes = {x}}, fill(5)); });
+  EXPECT_EQ(result(Fusion::kOn), 2);
   graph.add_repeat(1, [&] {
     graph.add_task({.writes = {x}}, fill(3));
     graph.add_alternative(Alternative::kSpelledOut, {.writes = {x}}, fill(4));

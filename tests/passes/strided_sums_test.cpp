@@ -281,5 +281,19 @@ TEST_P(StridedSums, SoftmaxAndNorms) {
   }
 }
 
+using Norms = OnEachDevice;
+LAUNCHER_ON_EACH_DEVICE(Norms);
+
+TEST_P(Norms, OfEqualValuesAreZeroWithATinyEpsilon) {
+  Graph graph;
+  const BufferId rows =
+      graph.op("mul", {graph.buffer({64, 768}, Fill{1}), graph.buffer({64, 1}, Random{1, 3})});
+  graph.output(graph.op("layer_norm", {rows}, {{"eps", 1e-12}}), "y");
+  for (const Fusion fusion : {Fusion::kOff, Fusion::kOn}) {
+    EXPECT_THAT(launcher().run(graph, {.fusion = fusion}).output("y").values<float>(),
+                ::testing::Each(0));
+  }
+}
+
 }  // namespace
 }  // namespace launcher::testing

@@ -17,7 +17,7 @@ LOOSE = {"rtol": 5e-3, "atol": 5e-3}
 
 
 def passes_of(fast, *args):
-    return re.findall(r"passes that apply: (.*)", fast.describe(*args))
+    return re.findall(r"passes if fused: (.*)", fast.describe(*args))
 
 
 def test_large_convolutions_keep_their_channels_last_out_of_sight(device):
@@ -52,9 +52,10 @@ def test_two_images_of_one_storage_stay_apart_between_large_convolutions(device)
     assert fast.stats.replayed == 1
 
 
-def test_a_training_step_keeps_its_channels_last(device):
+@pytest.mark.parametrize("norm", [nn.Identity, nn.BatchNorm2d])
+def test_a_training_step_keeps_its_channels_last(device, norm):
     def layer(width):
-        return nn.Conv2d(64, 64, width, padding=width // 2), nn.BatchNorm2d(64), nn.Tanh()
+        return nn.Conv2d(64, 64, width, padding=width // 2), norm(64), nn.Tanh()
 
     model = nn.Sequential(*layer(3), *layer(1), *layer(3), nn.AvgPool2d(2), *layer(3)).to(device)
     plain = copy.deepcopy(model)
@@ -71,7 +72,31 @@ def test_a_training_step_keeps_its_channels_last(device):
         assert_close(fast(model, x), step(plain, x), rtol=1e-4, atol=0)
         assert_same_state(model, plain, rtol=2e-2, atol=1e-4)
     assert all(p.grad.is_contiguous() for p in model.parameters())
-    assert "change_layouts" in passes_of(fast, model, x)[0]
+    # On the CPU a batch's statistics keep their layout, and converting around them is no gain.
+    is_converted = norm is nn.Identity or device == "cuda"
+    assert ("change_layouts" in passes_of(fast, model, x)[0]) == is_converted
+
+
+def test_batch_statistics_far_from_zero_keep_their_digits(device):
+    layers = [nn.Conv2d(64, 64, 3, padding=1) for _ in range(4)]
+    model = nn.Sequential(*layers[:2], nn.BatchNorm2d(64), *layers[2:]).requires_grad_(False)
+    model[1].bias += 300
+    fast, plain = twins(model, device, **FUSED)
+    for _ in range(3):
+        x = torch.randn(2, 64, 96, 80, device=device)
+        assert_close(fast(x), plain(x), rtol=0, atol=3e-3)
+        assert_same_state(fast, plain, rtol=1e-4, atol=1e-4)
+    assert device == "cpu" or "change_layouts" in passes_of(fast, x)[0]
+
+
+@pytest.mark.parametrize("is_trained", [False, True])
+def test_a_layer_norm_of_equal_values_is_its_shift(device, is_trained):
+    norm = nn.LayerNorm(768, eps=1e-12, device=device).requires_grad_(is_trained)
+    fast = parallelize(lambda x: norm(x * 3), **FUSED)
+    for _ in range(3):
+        x = torch.randn(64, 1, device=device).repeat(1, 768)
+        assert not fast(x).any()
+    assert tasks_of(fast, x) == (2, 1, True)
 
 
 def test_a_later_backward_pass_through_large_convolutions_is_eagers(device):

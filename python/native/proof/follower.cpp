@@ -51,7 +51,7 @@ void Follower::follow(c10::function_ref<void()> work) {
   // A cast that autocast has kept from an earlier call would not be recorded.
   pytorch::clear_autocast_cache();
   if (!start_tracing(*this)) {
-    take_.refuse("runs under a debugger or another trace function");
+    take_.refuse("runs under a trace function, or with no tool number free in sys.monitoring");
     work();
     return;
   }

@@ -296,7 +296,9 @@ std::shared_ptr<const Formula> from(const means::Normalization& norm) {
   Builder formula(norm.output, Core::kWithinRows, length);
   formula.number_elements(norm.axes);
   Term x = formula.read(norm.input);
-  if (norm.is_centered) x = formula.apply("sub", {x, formula.mean(x)});
+  // The second round takes out the first one's rounding, which a row of equal values would magnify.
+  for (int round = 0; round < 2 && norm.is_centered; ++round)
+    x = formula.apply("sub", {x, formula.mean(x)});
   const Term variance = formula.mean(formula.apply("mul", {x, x}));
   x = formula.apply("mul",
                     {x, formula.apply("rsqrt", {formula.apply("add", {variance, norm.eps})})});

@@ -53,7 +53,7 @@ def _describe(title: str, facts: dict[str, Any]) -> list[str]:
         f"{facts['fused_tasks']} tasks if fused",
     ]
     if passes := facts["passes"]:
-        lines.append(f"  passes that apply: {', '.join(passes)}")
+        lines.append(f"  passes if fused: {', '.join(passes)}")
     if copied := facts["copied"]:
         commonest = collections.Counter(copied).most_common(_MAX_NAMED_OPERATORS)
         counts = ", ".join(f"{count} of {name}" for name, count in commonest)

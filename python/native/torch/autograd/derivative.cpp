@@ -54,7 +54,7 @@ const Derivative::Variant* Derivative::variant(const std::vector<bool>& is_given
     if (made.reaches.back()) own.results.push_back(result);
   }
   // The usual variant is made with the recording, and the others in the middle of a pass.
-  if (variants_.empty() && options.may_fuse())
+  if (variants_.empty() && options.may_fuse(regions))
     offer_alternatives(wanted, regions, own, options.fuses_after == 0);
   Placement placed = place(regions, std::move(wanted), own);
   if (placed.device != device) throw Refusal("has its backward pass on another device");

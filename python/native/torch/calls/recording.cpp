@@ -22,7 +22,7 @@ void bump(const at::Tensor& tensor) {
 void Recording::load(const ProgramOptions& options) {
   const Pause pause(kReplay);
   const std::unique_ptr<Tape> recorded = std::move(tape);
-  if (options.may_fuse()) {
+  if (options.may_fuse(recorded->regions)) {
     offer_alternatives(recorded->forward, recorded->regions, recorded->forward_exchange,
                        options.fuses_after == 0);
   }

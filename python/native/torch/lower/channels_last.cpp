@@ -125,6 +125,11 @@ class Converter {
         !step.instead.empty()) {
       return false;
     }
+    // On the CPU, PyTorch's batch statistics lose digits with the channels last.
+    if (regions_[step.writes[0]].device.is_cpu() && is_of_training(step) &&
+        step.op->name.find("batch_norm") != std::string::npos) {
+      return false;
+    }
     bool has_twin = false;
     for (const auto& [position, view] : step.views) {
       if (!suits(step, view)) return false;

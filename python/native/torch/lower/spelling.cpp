@@ -35,6 +35,7 @@ class Speller {
   View apply(const char* op, const View& x) { return add(op, "", {x}, {}); }
   View mul(const View& a, const View& b) { return add("aten::mul", "Tensor", {a, b}, {}); }
   View sub(const View& a, const View& b) { return add("aten::sub", "Tensor", {a, b}, {1}); }
+  View plus(const View& a, const View& b) { return add("aten::add", "Tensor", {a, b}, {1}); }
   View plus(const View& x, double number) { return add("aten::add", "Scalar", {x}, {number, 1}); }
   View sum(const View& x) { return combine("aten::sum", "dim_IntList", x); }
   View mean(const View& x) { return combine("aten::mean", "dim", x); }
@@ -43,7 +44,7 @@ class Speller {
     return is_given(argument) ? mul(x, row(argument)) : x;
   }
   View shifted(const View& x, std::int32_t argument) {
-    return is_given(argument) ? add("aten::add", "Tensor", {x, row(argument)}, {1}) : x;
+    return is_given(argument) ? plus(x, row(argument)) : x;
   }
 
   /// Has the last step, which made `x`, write the operator's result at `position` instead.
@@ -105,7 +106,11 @@ class Speller {
 
 void spell_norm(Speller& f, bool is_centered, double eps) {
   View x = f.matrix(0);
-  if (is_centered) x = f.sub(x, f.give(1, f.mean(x)));
+  if (is_centered) {
+    // Without the correction, a row of equal values would magnify the mean's rounding.
+    const View rough = f.mean(x);
+    x = f.sub(x, f.give(1, f.plus(rough, f.mean(f.sub(x, rough)))));
+  }
   const View variance = f.plus(f.mean(f.mul(x, x)), eps);
   x = f.scaled(f.mul(x, f.give(is_centered ? 2 : 1, f.apply("aten::rsqrt", variance))), 2);
   f.give(0, f.shifted(x, 3));

@@ -27,8 +27,11 @@ struct Facts {
 };
 
 struct ProgramOptions {
-  [[nodiscard]] bool may_fuse() const noexcept {
-    return fusion == Fusion::kOn || (fusion == Fusion::kAuto && mode == Mode::kAuto);
+  [[nodiscard]] bool may_fuse(const Regions& regions) const {
+    const auto is_on_gpu = [](const Region& region) { return region.device.is_cuda(); };
+    return fusion == Fusion::kOn ||
+           (fusion == Fusion::kAuto && mode == Mode::kAuto &&
+            (fuses_after == 0 || std::ranges::any_of(regions.all, is_on_gpu)));
   }
 
   Mode mode = Mode::kAuto;
