@@ -100,7 +100,7 @@ TEST_P(EveryPass, KeepsTheResultsOriginsAndOrderOfRandomGraphs) {
 
 class Alternatives : public ::testing::Test {
  protected:
-  TaskFunction fill(float value) const {
+  [[nodiscard]] TaskFunction fill(float value) const {
     return [value, id = x](const TaskContext& context) {
       context.stream.enqueue([value, at = context.data<float>(id)] { *at = value; });
     };

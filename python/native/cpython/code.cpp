@@ -96,7 +96,7 @@ void Code::find_depths() {
   const bool resumes = (code->co_flags & (CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR)) != 0;
   std::vector<std::pair<std::size_t, int>> starts{{0, resumes && kMinorVersion == 12 ? 1 : 0}};
   // Each handler is four numbers, of six bits a byte: start, length, target, and depth with a flag.
-  const nb::bytes table = nb::borrow<nb::bytes>(code->co_exceptiontable);
+  const auto table = nb::borrow<nb::bytes>(code->co_exceptiontable);
   std::vector<int> numbers{0};
   for (const char byte : std::string_view(table.c_str(), table.size())) {
     numbers.back() = (numbers.back() << 6) | (byte & 63);

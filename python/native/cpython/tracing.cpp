@@ -122,7 +122,8 @@ class Monitor {
   template <Event kEvent, bool kGivesValue = false>
   int listen(std::initializer_list<const char*> names) {
     static PyMethodDef method{
-        "tell", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(tell<kEvent, kGivesValue>)),
+        "tell",
+        reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(tell<kEvent, kGivesValue>)),
         METH_FASTCALL, nullptr};
     int events = 0;
     for (const char* name : names) {

@@ -30,7 +30,7 @@ class Tracer {
 };
 
 /// For this thread, which has none. False if a debugger or such is in the way.
-bool start_tracing(Tracer& tracer);
+bool start_tracing(Tracer& wanted);
 /// Has it told of the frame's instructions. With false it may still be told of some.
 void trace_instructions(RunningFrame* frame, bool is_on);
 /// From now until it stops, it is told of those too for which it would reply kNeverAgain.
