@@ -93,6 +93,8 @@ def test_batch_statistics_far_from_zero_keep_their_digits(device):
 def test_a_layer_norm_of_equal_values_is_its_shift(device, is_trained):
     norm = nn.LayerNorm(768, eps=1e-12, device=device).requires_grad_(is_trained)
     fast = parallelize(lambda x: norm(x * 3), **FUSED)
+    # This call is eager's, whose mean may be off by a bit on a GPU.
+    fast(torch.zeros(64, 768, device=device))
     for _ in range(3):
         x = torch.randn(64, 1, device=device).repeat(1, 768)
         assert not fast(x).any()
