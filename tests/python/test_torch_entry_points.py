@@ -263,3 +263,13 @@ def test_distributed_data_parallel(backend, ranks, tmp_path):
     finally:
         for process in processes:
             process.kill()
+
+
+def test_calls_of_a_compiled_function_end_no_recording_that_makes_a_module(device):
+    layers = nn.Sequential(*(nn.Linear(4, 4) for _ in range(3))).to(device)
+    compiled = torch.compile(lambda x: x + 1, backend="eager")
+    fast = parallelize(lambda x: layers[:2](x), mode="replay")
+    for _ in range(6):
+        x = compiled(torch.randn(2, 4, device=device))
+        assert_close(fast(x), layers[:2](x))
+    assert fast.stats.replayed == 5

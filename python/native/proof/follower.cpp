@@ -177,6 +177,11 @@ void Follower::on_entry(RunningFrame* frame) {
     trust(role);
     return;
   }
+  if (role == Role::kPassesOn) {
+    trace_instructions(frame, false);
+    frames_.push_back({.place = frames_.back().place, .has_stepped = true});
+    return;
+  }
   trace_instructions(frame, true);
   frames_.push_back({&known, frames_.back().place});
   if (role == Role::kModuleCall) frames_.back().place.module = self;

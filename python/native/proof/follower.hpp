@@ -59,6 +59,7 @@ class Follower final : Tracer {
     kDispatch,
     kKernel,
     kBackward,
+    kPassesOn,
   };
   struct Known {
     std::shared_ptr<const Code> code;

@@ -269,13 +269,21 @@ def _without_dynamo(function: Any) -> Any:
     return function
 
 
-def module_tagging_code() -> list[CodeType]:
-    """From the first torch.compile() on, some releases keep each living module in a weak table."""
-    tracker = getattr(sys.modules.get("torch._dynamo.mutation_guard"), "GenerationTracker", None)
-    if tracker is None:
-        return []
-    callbacks = tracker.generation_values.__setitem__.__code__.co_consts
-    return [tracker.tag.__code__, *(it for it in callbacks if isinstance(it, CodeType))]
+def module_tagging_code() -> tuple[list[CodeType], list[CodeType]] | None:
+    """From the first torch.compile() on, some releases keep each living module in a weak table.
+    Gives the code that does so, and that which calls it after a module's own initialization.
+    """
+    module: Any = sys.modules.get("torch._dynamo.mutation_guard")
+    if (tracker := getattr(module, "GenerationTracker", None)) is None:
+        return None
+    callbacks, callers = (
+        [it for it in function.__code__.co_consts if isinstance(it, CodeType)]
+        for function in (
+            tracker.generation_values.__setitem__,
+            module.install_generation_tagging_init,
+        )
+    )
+    return [tracker.tag.__code__, *callbacks], callers
 
 
 _STEP_FUNCTIONS = tuple(

@@ -96,6 +96,8 @@ class Role(enum.IntEnum):
     KERNEL = 8
     #: It is followed, and starts a backward pass.
     BACKWARD = 9
+    #: It is trusted, but the Python that it calls is not.
+    PASSES_ON = 10
 
 
 #: isinstance() depends on the classes that have been registered with abstract ones.

@@ -27,7 +27,9 @@ def meet_new_packages() -> None:
     # No module that a replayed call makes, such as a slice of a ModuleList, outlives it.
     if not _has_met_tagging and (tagging := module_tagging_code()):
         _has_met_tagging = True
-        policy.ROLES.update(dict.fromkeys(tagging, policy.Role.TRUSTED))
+        policy.ROLES.update(dict.fromkeys(tagging[0], policy.Role.TRUSTED))
+        # A guard on the table's class would fail after each call of a compiled function.
+        policy.ROLES.update(dict.fromkeys(tagging[1], policy.Role.PASSES_ON))
     if not KNOWS_KERNEL_LAUNCHES:
         return
     if not _has_met_triton and "triton.runtime.autotuner" in sys.modules:
