@@ -21,10 +21,10 @@ bool is_traced_already() {
 
 int on_trace(PyObject* /*none*/, PyFrameObject* frame, int what, PyObject* argument) {
   if (what == PyTrace_LINE) return 0;
-  const Event event = what == PyTrace_OPCODE   ? Event::kInstruction
-                      : what == PyTrace_CALL   ? Event::kEntry
-                      : what == PyTrace_RETURN ? Event::kExit
-                                               : Event::kException;
+  Event event = Event::kException;
+  if (what == PyTrace_OPCODE) event = Event::kInstruction;
+  if (what == PyTrace_CALL) event = Event::kEntry;
+  if (what == PyTrace_RETURN) event = Event::kExit;
   return tracer->on_event(event, frame->f_frame, argument) == Tracer::Reply::kRaise ? -1 : 0;
 }
 
