@@ -19,7 +19,7 @@ StructurePtr take_alternatives(Alternative kind, const StructurePtr& input) {
   const graph::Adjacency edges = needed_edges(*input);
   Rewrite rewrite(input, edges);
   for (std::uint32_t task = 0; task < input->tasks.size(); ++task) {
-    const auto& instead = offered[input->origin ? input->stands_for[task].front() : task];
+    const auto& instead = offered[first_origin_of(*input, task)];
     if (instead.empty()) rewrite.keep(task);
     for (const graph::Task* other : instead) rewrite.replace({&task, 1}, *other);
   }

@@ -2,16 +2,19 @@
 // cuBLASLt too little workspace for it to split a long sum, and then takes up to twice as long.
 #include "graph/meaning.hpp"
 #include "passes/edges.hpp"
+#include "passes/fuse/mapping.hpp"
 #include "passes/matmul_calls.hpp"
 
 namespace launcher::passes {
 namespace {
 
+fuse::Extent extent_of(const Place& place) {
+  return {place.root, place.offset_bytes, place.offset_bytes + place.type.size_bytes()};
+}
+
 bool is_worth_it(const MatmulCall& call) {
-  const Place& out = call.result;
   const auto is_apart = [&](const Place& in) {
-    return in.root != out.root || in.offset_bytes >= out.offset_bytes + out.type.size_bytes() ||
-           out.offset_bytes >= in.offset_bytes + in.type.size_bytes();
+    return !extent_of(in).overlaps(extent_of(call.result));
   };
   return call.bias && call.result.type.dtype == DType::kFloat32 &&
          call.pitch == call.rows.type.shape[1] && call.result.type.shape[1] > 1 &&

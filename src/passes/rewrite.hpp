@@ -6,6 +6,11 @@
 
 namespace launcher::passes {
 
+/// The first of the user's tasks that this one does work of.
+inline std::uint32_t first_origin_of(const graph::Structure& structure, std::uint32_t task) {
+  return structure.origin ? structure.stands_for[task].front() : task;
+}
+
 /// Builds a pass's result, task by task. It keeps every order that the input has, and works out
 /// which of the user's tasks each new one stands for.
 ///

@@ -6,6 +6,7 @@
 #include "ops/call.hpp"
 #include "ops/geometry.hpp"
 #include "passes/fuse/draft.hpp"
+#include "passes/rewrite.hpp"
 
 namespace launcher::passes::fuse {
 namespace {
@@ -206,9 +207,8 @@ class Merger {
         group_.kernel.alarm = group_.kernel.numbers.size();
         alarm_word_ = number(0, DType::kInt64);
       }
-      const std::uint32_t own = members_[member].task;
       const graph::Task& written =
-          structure_.as_written().tasks[structure_.origin ? structure_.stands_for[own][0] : own];
+          structure_.as_written().tasks[first_origin_of(structure_, members_[member].task)];
       inputs.insert(inputs.end(),
                     {alarm_word_, number(graph::mark_of(written.writes), DType::kInt64)});
     }

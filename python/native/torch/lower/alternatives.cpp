@@ -20,8 +20,7 @@ bool adopt_strides(Layout& layout, const at::Tensor& tensor) {
 void offer_alternatives(Steps& steps, Regions& regions, const Exchange& exchange,
                         bool is_measured) {
   if (at::globalContext().deterministicAlgorithms()) return;
-  std::vector<std::size_t> wanted = exchange.saved;
-  for (const View& view : exchange.results) wanted.push_back(view.slot);
+  const std::vector<std::size_t> wanted = exchange.wanted_slots();
   drop_unused(steps, regions, wanted);
   try {
     if (is_measured) spell_out_rows(steps, regions);

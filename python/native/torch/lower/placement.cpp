@@ -16,8 +16,7 @@ class Placer {
       : regions_(regions), exchange_(exchange), slots_(regions.all.size()) {}
 
   Placement place(Steps steps) && {
-    std::vector<std::size_t> wanted = exchange_.saved;
-    for (const View& view : exchange_.results) wanted.push_back(view.slot);
+    const std::vector<std::size_t> wanted = exchange_.wanted_slots();
     drop_unused(steps, regions_, wanted);
     for (const std::size_t slot : wanted) note_device(slot);
     for (const Step& step : steps) {
@@ -145,6 +144,12 @@ class Placer {
 };
 
 }  // namespace
+
+std::vector<std::size_t> Exchange::wanted_slots() const {
+  std::vector<std::size_t> wanted = saved;
+  for (const View& view : results) wanted.push_back(view.slot);
+  return wanted;
+}
 
 Placement place(const Regions& regions, Steps steps, const Exchange& exchange) {
   return Placer(regions, exchange).place(std::move(steps));

@@ -16,6 +16,9 @@ struct Framed {
 
 /// What a program exchanges with its caller.
 struct Exchange {
+  /// Those of `saved` and `results`.
+  [[nodiscard]] std::vector<std::size_t> wanted_slots() const;
+
   std::vector<View> results;
   /// The slots that stay in the call's frames, for a backward pass.
   std::vector<std::size_t> saved;
