@@ -14,6 +14,11 @@ using graph::Storage;
 constexpr double kMaxMismatch = 4;
 // Bounds the search, so that planning stays linear.
 constexpr std::size_t kSlotsTriedPerPath = 16;
+// Slots waste room where sizes differ. So this many of the largest tenants may each get an offset
+// of its own, which takes comparing every pair.
+constexpr std::size_t kMostPacked = 256;
+constexpr std::size_t kLeastPackedBytes = std::size_t{1} << 17U;
+constexpr std::size_t kPackNone = std::numeric_limits<std::size_t>::max();
 
 std::size_t aligned(std::size_t size_bytes) {
   return (size_bytes + kAlignment - 1) / kAlignment * kAlignment;
@@ -43,9 +48,11 @@ Adjacency last_on_each_path(const Adjacency& tasks, const Dag& dag) {
 
 class MemoryPlanner {
  public:
-  MemoryPlanner(const graph::Structure& structure, const Dag& dag)
+  /// Tenants of `packed_bytes` or more share no slot, and are packed.
+  MemoryPlanner(const graph::Structure& structure, const Dag& dag, std::size_t packed_bytes)
       : structure_(structure),
         dag_(dag),
+        packed_bytes_(packed_bytes),
         shareable_(structure.buffers.size()),
         slot_of_(structure.buffers.size(), kNone),
         free_on_path_(dag.path_count()) {
@@ -70,7 +77,7 @@ class MemoryPlanner {
     users_ = last_on_each_path(uses_.reversed(structure.buffers.size()), dag);
   }
 
-  MemoryPlan plan(std::span<const std::size_t> scratch_bytes) && {
+  MemoryPlan plan(std::span<const std::size_t> scratch_bytes) {
     if (std::ranges::any_of(scratch_bytes, [](std::size_t size) { return size != 0; })) {
       scratch_slot_.assign(dag_.size(), kNone);
     }
@@ -90,6 +97,14 @@ class MemoryPlanner {
     return std::move(plan_);
   }
 
+  /// After plan(): the size from which tenants are worth packing, or kPackNone.
+  [[nodiscard]] std::size_t size_to_pack() {
+    std::ranges::sort(large_sizes_, std::greater());
+    const std::size_t least =
+        large_sizes_.size() > kMostPacked ? large_sizes_[kMostPacked] + 1 : kLeastPackedBytes;
+    return large_sizes_.size() > 2 && large_sizes_[2] >= least ? least : kPackNone;
+  }
+
  private:
   struct Slot {
     std::size_t size_bytes = 0;
@@ -98,6 +113,8 @@ class MemoryPlanner {
     std::uint32_t buffer = kNone;
     std::uint32_t last_user = kNone;
     std::size_t offset = 0;
+    // Set if it is packed, and so has one tenant.
+    std::uint32_t first_user = kNone;
   };
 
   // A use of an alias is a use of its source.
@@ -131,11 +148,11 @@ class MemoryPlanner {
   void release(std::uint32_t slot, std::uint32_t buffer, std::uint32_t task) {
     slots_[slot].buffer = buffer;
     slots_[slot].last_user = task;
-    free_on_path_[dag_.path_of(task)].push_back(slot);
+    if (slots_[slot].first_user == kNone) free_on_path_[dag_.path_of(task)].push_back(slot);
   }
 
   [[nodiscard]] bool is_vacant_for(const Slot& slot, std::uint32_t task) const {
-    if (!dag_.precedes(slot.last_user, task)) return false;
+    if (slot.last_user >= task || !dag_.precedes(slot.last_user, task)) return false;
     return slot.buffer == kNone ||
            std::ranges::all_of(users_[slot.buffer],
                                [&](std::uint32_t user) { return dag_.precedes(user, task); });
@@ -171,18 +188,50 @@ class MemoryPlanner {
   std::uint32_t take(std::uint32_t task, std::size_t size_bytes, Memory memory) {
     size_bytes = aligned(size_bytes);
     if (memory == Memory::kDevice) add_bytes(plan_.unshared_bytes, size_bytes);
-    std::uint32_t slot =
-        task == kNone || size_bytes == 0 ? kNone : take_vacant(task, size_bytes, memory);
+    const bool is_large =
+        task != kNone && memory == Memory::kDevice && size_bytes >= kLeastPackedBytes;
+    if (is_large) large_sizes_.push_back(size_bytes);
+    const bool is_packed = is_large && size_bytes >= packed_bytes_;
+    std::uint32_t slot = task == kNone || size_bytes == 0 || is_packed
+                             ? kNone
+                             : take_vacant(task, size_bytes, memory);
     if (slot == kNone) {
       slot = static_cast<std::uint32_t>(slots_.size());
-      slots_.push_back({.memory = memory});
+      slots_.push_back({.memory = memory, .first_user = is_packed ? task : kNone});
     }
     slots_[slot].size_bytes = std::max(slots_[slot].size_bytes, size_bytes);
     return slot;
   }
 
-  void assign_offsets() {
+  // The largest first, each in the lowest gap among those that may be in use beside it.
+  void pack() {
+    std::vector<Slot*> waiting;
     for (Slot& slot : slots_) {
+      if (slot.first_user != kNone) waiting.push_back(&slot);
+    }
+    std::ranges::stable_sort(waiting, std::greater(), &Slot::size_bytes);
+    std::vector<const Slot*> placed;  // By offset.
+    std::size_t& block_bytes = plan_.block_bytes[block_of(Memory::kDevice)];
+    const auto end_of = [](const Slot* slot) {
+      std::size_t end = slot->offset;
+      add_bytes(end, slot->size_bytes);
+      return end;
+    };
+    for (Slot* slot : waiting) {
+      for (const Slot* other : placed) {
+        if (other->offset >= end_of(slot)) break;
+        if (!is_vacant_for(*other, slot->first_user) && !is_vacant_for(*slot, other->first_user))
+          slot->offset = std::max(slot->offset, end_of(other));
+      }
+      placed.insert(std::ranges::upper_bound(placed, slot->offset, {}, &Slot::offset), slot);
+      block_bytes = std::max(block_bytes, end_of(slot));
+    }
+  }
+
+  void assign_offsets() {
+    pack();
+    for (Slot& slot : slots_) {
+      if (slot.first_user != kNone) continue;
       std::size_t& block_bytes = plan_.block_bytes[block_of(slot.memory)];
       slot.offset = block_bytes;
       add_bytes(block_bytes, slot.size_bytes);
@@ -198,6 +247,8 @@ class MemoryPlanner {
 
   const graph::Structure& structure_;
   const Dag& dag_;
+  std::size_t packed_bytes_;
+  std::vector<std::size_t> large_sizes_;
   std::vector<bool> shareable_;
   std::vector<std::uint32_t> source_of_;
   Adjacency uses_;   // Task to shareable buffers.
@@ -214,7 +265,13 @@ class MemoryPlanner {
 
 MemoryPlan plan_memory(const graph::Structure& structure, const Dag& dag,
                        std::span<const std::size_t> scratch_bytes) {
-  return MemoryPlanner(structure, dag).plan(scratch_bytes);
+  MemoryPlanner planner(structure, dag, kPackNone);
+  MemoryPlan in_slots = planner.plan(scratch_bytes);
+  const std::size_t packed_bytes = planner.size_to_pack();
+  if (packed_bytes == kPackNone) return in_slots;
+  MemoryPlan packed = MemoryPlanner(structure, dag, packed_bytes).plan(scratch_bytes);
+  constexpr std::size_t kDevice = block_of(Memory::kDevice);
+  return std::move(packed.block_bytes[kDevice] < in_slots.block_bytes[kDevice] ? packed : in_slots);
 }
 
 std::vector<std::size_t> scratch_of_bodies(const graph::Structure& structure) {

@@ -49,8 +49,9 @@ Rows enforced(const Plan& plan) {
 
 class RandomPlan : public ::testing::TestWithParam<std::uint32_t> {
  protected:
-  std::shared_ptr<const graph::Structure> structure =
-      graph::Access::structure(testing::random_structure(GetParam(), kTasks));
+  // Large temporaries are packed, and small ones take slots.
+  std::shared_ptr<const graph::Structure> structure = graph::Access::structure(
+      testing::random_structure(GetParam(), kTasks, std::int64_t{64} << (4 * (GetParam() % 4))));
   Adjacency edges = graph::infer_edges(*structure);
   Dag dag{edges};
   std::vector<Weight> weights = guess_weights(*structure);
@@ -116,6 +117,20 @@ TEST_P(RandomPlan, BuffersShareBytesOnlyIfTheGraphOrdersAllTheirUses) {
       ASSERT_TRUE((users[a] & ~ancestors[first_user[b]]).none()) << a << " and " << b;
     }
   }
+}
+
+TEST(Memory, SmallerTemporariesShareTheRoomOfALargeOne) {
+  constexpr std::int64_t kMebi = 1 << 20;
+  Graph graph;
+  const auto step = [&](std::int64_t size_bytes, std::vector<BufferId> reads) {
+    const BufferId made =
+        graph.add_buffer({.type = {{size_bytes}, DType::kUInt8}, .contents = Temporary{}});
+    graph.add_task({.reads = std::move(reads), .writes = {made}}, [](const TaskContext&) {});
+    return made;
+  };
+  const BufferId narrow = step(kMebi, {step(8 * kMebi, {})});
+  step(kMebi, {step(3 * kMebi, {narrow}), step(3 * kMebi, {narrow})});
+  EXPECT_EQ(peak_device_bytes(*graph::Access::structure(graph)), 9 * kMebi);
 }
 
 TEST_P(RandomPlan, SegmentsKeepTheOrderAndAddNoneAroundLooseTasks) {

@@ -10,7 +10,7 @@ namespace launcher::testing {
 
 /// A graph of functions that do nothing, over few buffers, so that most are overwritten. Some are
 /// temporaries, and some tasks are on the host.
-inline Graph random_structure(std::uint32_t seed, std::size_t tasks) {
+inline Graph random_structure(std::uint32_t seed, std::size_t tasks, std::int64_t elements = 64) {
   std::mt19937 random(seed);
   Graph graph;
   std::vector<BufferId> live;
@@ -23,8 +23,7 @@ inline Graph random_structure(std::uint32_t seed, std::size_t tasks) {
       spec.reads.push_back(live[random() % width]);
     }
     BufferId& written = live[random() % width];
-    if (random() % 2 == 0)
-      written = graph.buffer({std::int64_t{64} << (random() % 3)}, Temporary{});
+    if (random() % 2 == 0) written = graph.buffer({elements << (random() % 3)}, Temporary{});
     spec.writes = {written};
     if (i > 0 && random() % 8 == 0) spec.after = {static_cast<TaskId>(random() % i)};
     spec.traits.cost_us = static_cast<float>(random() % 50);
