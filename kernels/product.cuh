@@ -24,8 +24,9 @@ struct Line {
   /// In a window: a bit for each tap that is inside the image.
   unsigned long long taps;
 
-  __device__ __forceinline__ void locate(unsigned batch, unsigned line) {
-    start = Factor::offset(batch, line);
+  template <typename Arguments>
+  __device__ __forceinline__ void locate(const Arguments& a, unsigned batch, unsigned line) {
+    start = Factor::offset(a, batch, line);
     if constexpr (kHasWindow) {
       using Down = typename Factor::Down;
       using Across = typename Factor::Across;
@@ -107,12 +108,13 @@ struct Patch {
   }
 
   /// Lines past the end repeat the last ones, and their sums are dropped.
-  static __device__ __forceinline__ void locate(Line<Factor>* places, unsigned batch,
+  static __device__ __forceinline__ void locate(const typename P::Arguments& a,
+                                                Line<Factor>* places, unsigned batch,
                                                 unsigned first, unsigned count) {
     constexpr int kRun = Factor::kPacking == Packing::kAcross ? kWidth : 1;
 #pragma unroll
     for (int line = 0; line < kLines; line += kRun) {
-      places[line].locate(batch, min(first + line, count - kRun));
+      places[line].locate(a, batch, min(first + line, count - kRun));
     }
   }
 };
@@ -202,8 +204,8 @@ class Share {
     constexpr int kHeld = kRounds < P::kRoundsAtOnce ? kRounds : P::kRoundsAtOnce;
     Line<typename P::A> row_starts[P::kRows];
     Line<typename P::B> column_starts[P::kColumns];
-    Rows::locate(row_starts, batch, first_row + (row_ * P::kRows), a.rows);
-    Columns::locate(column_starts, batch, first_column + (column_ * P::kColumns), P::kWidth);
+    Rows::locate(a, row_starts, batch, first_row + (row_ * P::kRows), a.rows);
+    Columns::locate(a, column_starts, batch, first_column + (column_ * P::kColumns), P::kWidth);
     const unsigned first = depth_ * Rows::kTerms;
     const auto load_columns = [&](Columns* columns, int round) {
 #pragma unroll
@@ -312,12 +314,14 @@ class Share {
   unsigned column_;
 };
 
-/// For factors whose addresses rule out loading several elements at once.
+/// For factors whose addresses rule out loading several elements at once. A reference to the
+/// arguments would have every thread copy them, also where this is not called.
 template <typename P, typename Sums>
-__device__ __noinline__ void multiply_slowly(const typename P::Element* a,
-                                             const typename P::Element* b, unsigned rows,
-                                             unsigned batch, unsigned first_row,
-                                             unsigned first_column, int product, Sums& sums) {
+__device__ __noinline__ void multiply_slowly(const typename P::Arguments given, unsigned batch,
+                                             unsigned first_row, unsigned first_column, int product,
+                                             Sums& sums) {
+  const typename P::Element* a = P::a(given);
+  const typename P::Element* b = P::b(given, product);
   using Own = Share<P>;
 #pragma unroll 1
   for (unsigned at = threadIdx.x; at < Own::kTileRows * Own::kTileColumns; at += kProductThreads) {
@@ -325,8 +329,8 @@ __device__ __noinline__ void multiply_slowly(const typename P::Element* a,
     const unsigned column = at % Own::kTileColumns;
     Line<typename P::A> left;
     Line<typename P::B> right;
-    left.locate(batch, min(first_row + row, rows - 1));
-    right.locate(batch, min(first_column + column, P::kWidth - 1));
+    left.locate(given, batch, min(first_row + row, given.rows - 1));
+    right.locate(given, batch, min(first_column + column, P::kWidth - 1));
     float sum = 0;
 #pragma unroll 1
     for (unsigned term = 0; term < P::kDepth; ++term) {
@@ -391,7 +395,7 @@ __device__ __forceinline__ void run_product(const typename P::Arguments& a) {
     await();
 #pragma unroll
     for (int i = 0; i < P::kProducts; ++i) {
-      multiply_slowly<P>(P::a(a), P::b(a, i), a.rows, batch, first_row, first_column, i, sums);
+      multiply_slowly<P>(a, batch, first_row, first_column, i, sums);
     }
   }
   __syncthreads();

@@ -105,6 +105,8 @@ struct Kernel {
   /// The last so many dimensions are a row, which a kReduce combines into one value for all of its
   /// points. A store may have one element for the whole row.
   std::size_t reduced_dimensions = 0;
+  /// Its code takes extents and strides as arguments, where it can, and so serves other shapes.
+  bool is_loose = false;
 
   [[nodiscard]] std::size_t factor_count() const { return products ? products->count + 1 : 0; }
   [[nodiscard]] std::int64_t row_length() const {

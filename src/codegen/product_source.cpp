@@ -10,6 +10,7 @@ namespace {
 constexpr int kThreads = 256;
 constexpr std::string_view kPoint =
     "const Arguments& a, unsigned batch, unsigned row, unsigned column";
+constexpr std::string_view kLine = "const Arguments& a, unsigned batch, unsigned line";
 
 class Writer {
  public:
@@ -44,7 +45,7 @@ class Writer {
     text_.begin_entry(kThreads, 2);
     text_.line("  run_product<P>(a);");
     text_.line("}}");
-    return {text_.take(), tiling.blocks(shape_) * kThreads, kThreads, shape_.rows};
+    return text_.finish(tiling.blocks(shape_) * kThreads, kThreads, shape_.rows);
   }
 
  private:
@@ -79,9 +80,8 @@ class Writer {
     text_.line("    static constexpr Packing kPacking = Packing::{};",
                kNames.at(static_cast<std::size_t>(packing)));
     text_.line("    static constexpr unsigned kStep = {};", step);
-    text_.line(
-        "    LAUNCHER_STATIC unsigned offset(unsigned batch, unsigned line) {{ return {}; }}",
-        offset(k, "line", "line"));
+    text_.line("    LAUNCHER_STATIC unsigned offset({}) {{ return {}; }}", kLine,
+               offset(k, "line", "line"));
     if (packing == Packing::kWindow) write_window(products_.window.value());
     text_.line("  }};");
   }

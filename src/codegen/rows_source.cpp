@@ -49,8 +49,9 @@ class Writer {
     text_.line("  const unsigned own_row = blockIdx.x * {}U + Block::row();", rows_a_block_);
     text_.line("  const unsigned row = min(own_row, a.rows - 1);");
     text_.line("  const auto place = [](int j) {{ return j * {}U + Block::column(); }};", columns_);
-    text_.line("  const auto is_own = [&](int j) {{ return place(j) < {}U; }};", length_);
-    text_.line("  const auto column = [&](int j) {{ return min(place(j), {}U); }};", length_ - 1);
+    const std::string length = text_.size(length_);
+    text_.line("  const auto is_own = [&](int j) {{ return place(j) < {}; }};", length);
+    text_.line("  const auto column = [&](int j) {{ return min(place(j), {} - 1); }};", length);
     for (std::size_t i = 0; i < kernel_.nodes.size(); ++i) declare(i);
     write_loads(true);
     text_.line("  await_inputs_before_next();");
@@ -58,7 +59,7 @@ class Writer {
     for (std::size_t i = 0; i < kernel_.nodes.size(); ++i) write_node(i);
     for (std::size_t i = 0; i < kernel_.stores.size(); ++i) write_store(i);
     text_.line("}}");
-    return {text_.take(), (rows_ + rows_a_block_ - 1) / rows_a_block_ * threads, threads, rows_};
+    return text_.finish((rows_ + rows_a_block_ - 1) / rows_a_block_ * threads, threads, rows_);
   }
 
  private:

@@ -65,7 +65,7 @@ class Writer : Text {
     begin("fused.cuh", "Index points");
     write_arithmetic();
     write_entry();
-    return {take(), (points_ + lanes_ - 1) / lanes_, kernels::kBlockSize, points_};
+    return finish((points_ + lanes_ - 1) / lanes_, kernels::kBlockSize, points_);
   }
 
  private:
@@ -132,10 +132,10 @@ class Writer : Text {
       line("    x{0}.{1}(a.p{0} + ({2}));", k, is_load ? "load" : "store", offset(k, "first"));
       return;
     }
-    const std::string place =
-        lanes_share_a_row()
-            ? fmt::format("{} + lane * {}U", offset(k, "first"), kernel_.operand(k).strides.back())
-            : offset(k, "(first + lane)");
+    const std::string place = lanes_share_a_row()
+                                  ? fmt::format("{} + lane * {}", offset(k, "first"),
+                                                size(kernel_.operand(k).strides.back()))
+                                  : offset(k, "(first + lane)");
     const std::string memory = fmt::format("a.p{}[{}]", k, place);
     const std::string lane = fmt::format("x{}.at[lane]", k);
     write_for_lanes(fmt::format("{} = {}", is_load ? lane : memory, is_load ? memory : lane));
@@ -182,7 +182,7 @@ Source generate_source(const Kernel& kernel, std::size_t copies, bool has_tensor
   return generate_product(kernel, shape, best_tiling(shape));
 }
 
-void pack_arguments(std::span<const Kernel> kernels, std::int64_t extent,
+void pack_arguments(std::span<const Kernel> kernels, const Measures& measures,
                     const TaskContext& context, Arguments& arguments) {
   auto* next = arguments.begin();
   for (std::size_t earlier = 0; earlier < kernels.size(); ++earlier) {
@@ -194,12 +194,18 @@ void pack_arguments(std::span<const Kernel> kernels, std::int64_t extent,
     if (kernel.alarm)
       next[*kernel.alarm] = reinterpret_cast<std::uintptr_t>(context.addresses.back());
     next += kernel.numbers.size();
-    *next++ = extent;
+    *next++ = measures.extent;
+    std::ranges::copy(std::as_bytes(std::span(measures.sizes)), reinterpret_cast<std::byte*>(next));
+    next += (measures.sizes.size() + 1) / 2;
   }
 }
 
+std::size_t words_before_sizes(const Kernel& kernel) {
+  return kernel.operand_count() + kernel.numbers.size() + 1;
+}
+
 std::size_t most_in_one_launch(const Kernel& kernel) {
-  return std::tuple_size_v<Arguments> / (kernel.operand_count() + kernel.numbers.size() + 1);
+  return std::tuple_size_v<Arguments> / words_before_sizes(kernel);
 }
 
 }  // namespace launcher::codegen

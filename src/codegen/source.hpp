@@ -9,15 +9,22 @@ namespace launcher::codegen {
 
 inline constexpr const char* kEntry = "fused";
 
-/// CUDA C++ for a kernel. It holds the strides, the types and the shape's inner extents, but no
-/// name, offset or number, so kernels that differ only in those have equal text. It is safe to
-/// launch early.
+/// What a kernel is told of its shape as it is launched.
+struct Measures {
+  /// The count of points or of rows.
+  std::int64_t extent = 0;
+  /// Of a loose kernel.
+  std::vector<std::uint32_t> sizes;
+};
+
+/// CUDA C++ for a kernel. It holds the types, and unless the kernel is loose the strides and the
+/// shape's inner extents, but no name, offset or number. So kernels that differ only in those have
+/// equal text. It is safe to launch early.
 struct Source {
   std::string text;
   std::int64_t threads = 0;
   int block_threads = 0;
-  /// The count of points or of rows, which it is given as it is launched.
-  std::int64_t extent = 0;
+  Measures measures;
 };
 /// With several `copies`, the second dimension of the grid chooses among their arguments.
 Source generate_source(const Kernel& kernel, std::size_t copies = 1, bool has_tensor_cores = true);
@@ -29,11 +36,12 @@ bool has_rows_side_by_side(const Kernel& kernel);
 /// Only then can it be generated.
 bool fits_in_registers(const Kernel& kernel);
 
-/// Its one parameter: for each kernel, each operand's address, each number, and the extent. It
+/// Its one parameter: for each kernel, each operand's address, each number, and the measures. It
 /// takes only as much as it needs.
 using Arguments = std::array<std::uint64_t, 4096 / sizeof(std::uint64_t)>;
-void pack_arguments(std::span<const Kernel> kernels, std::int64_t extent,
+void pack_arguments(std::span<const Kernel> kernels, const Measures& measures,
                     const TaskContext& context, Arguments& arguments);
+std::size_t words_before_sizes(const Kernel& kernel);
 /// How many such kernels have room in that.
 std::size_t most_in_one_launch(const Kernel& kernel);
 

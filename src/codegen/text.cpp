@@ -3,8 +3,6 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "codegen/source.hpp"
-
 namespace launcher::codegen {
 
 std::string struct_name(std::string_view op) {
@@ -17,6 +15,27 @@ std::string struct_name(std::string_view op) {
   return name;
 }
 
+// A window's sizes are constants of its type, and its offsets have no arguments at hand.
+Text::Text(const Kernel& kernel, std::size_t copies) : kernel_(kernel), copies_(copies) {
+  if (!kernel.is_loose || (kernel.products && kernel.products->window)) return;
+  most_sizes_ = 2 * ((std::tuple_size_v<Arguments> / copies) - words_before_sizes(kernel));
+}
+
+std::string Text::size(std::int64_t value) const {
+  if (value <= 1 || value > UINT32_MAX || sizes_.size() == most_sizes_)
+    return fmt::format("{}U", value);
+  sizes_.push_back(static_cast<std::uint32_t>(value));
+  return fmt::format("a.sizes[{}]", sizes_.size() - 1);
+}
+
+Source Text::finish(std::int64_t threads, int block_threads, std::int64_t extent) {
+  if (!sizes_.empty()) {
+    text_.insert(end_of_arguments_,
+                 fmt::format("  alignas(8) unsigned sizes[{}];\n", sizes_.size()));
+  }
+  return {std::move(text_), threads, block_threads, {extent, std::move(sizes_)}};
+}
+
 void Text::begin(std::string_view header, std::string_view extent) {
   line("#include \"kernels/{}\"", header);
   line("using namespace launcher::kernels;");
@@ -24,6 +43,7 @@ void Text::begin(std::string_view header, std::string_view extent) {
   for (std::size_t k = 0; k < kernel_.operand_count(); ++k) line("  {}* p{};", type(k), k);
   for (std::size_t k = 0; k < kernel_.numbers.size(); ++k) line("  unsigned long long n{};", k);
   line("  {};", extent);
+  end_of_arguments_ = text_.size();
   line("}};");
 }
 
@@ -87,8 +107,11 @@ std::string Text::offset(const Shape& strides, std::string_view index, std::size
     const std::int64_t stride = strides[d];
     std::int64_t extent = kernel_.shape[d];
     while (d > begin && strides[d - 1] == stride * extent) extent *= kernel_.shape[--d];
-    const std::string wrap = d == begin ? "" : fmt::format(" % {}U", extent);
-    if (stride != 0) terms.push_back(fmt::format("{} / {}U{} * {}U", index, unit, wrap, stride));
+    if (stride != 0) {
+      std::string term = fmt::format("{} / {}", index, size(unit));
+      if (d != begin) term += " % " + size(extent);
+      terms.push_back(term + " * " + size(stride));
+    }
     unit *= extent;
   }
   return terms.empty() ? "0" : fmt::format("{}", fmt::join(terms, " + "));

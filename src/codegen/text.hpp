@@ -5,7 +5,7 @@
 
 #include <string>
 
-#include "codegen/kernel.hpp"
+#include "codegen/source.hpp"
 
 namespace launcher::codegen {
 
@@ -17,7 +17,7 @@ std::string struct_name(std::string_view op);
 /// one with a shift is a reference. Node i is v<i>, and count i is c<i>.
 class Text {
  public:
-  Text(const Kernel& kernel, std::size_t copies) : kernel_(kernel), copies_(copies) {}
+  Text(const Kernel& kernel, std::size_t copies);
 
   template <typename... Args>
   void line(fmt::format_string<Args...> format, Args&&... args) {
@@ -32,13 +32,15 @@ class Text {
   void write_arithmetic();
   /// Opens the kernel's function, in which `a` are its Arguments.
   void begin_entry(int threads, int least_blocks = 1);
-  [[nodiscard]] std::string take() { return std::move(text_); }
+  [[nodiscard]] Source finish(std::int64_t threads, int block_threads, std::int64_t extent);
 
   [[nodiscard]] std::string_view type(std::size_t k) const {
     return type_name(kernel_.operand(k).dtype);
   }
   /// Not for a reduction.
   [[nodiscard]] std::string expression(const Kernel::Node& node) const;
+  /// An extent or a stride: a literal, or in a loose kernel one more of `a`'s sizes.
+  [[nodiscard]] std::string size(std::int64_t value) const;
   /// How far what has those strides is from its start at `index`, which counts the points of the
   /// dimensions from `begin` up to `end`. The first of those has no bearing on the text.
   [[nodiscard]] std::string offset(const Shape& strides, std::string_view index, std::size_t begin,
@@ -54,6 +56,10 @@ class Text {
   const Kernel& kernel_;
   std::size_t copies_;
   std::string text_;
+  /// Where the sizes are to be declared.
+  std::size_t end_of_arguments_ = 0;
+  std::size_t most_sizes_ = 0;
+  mutable std::vector<std::uint32_t> sizes_;
 };
 
 }  // namespace launcher::codegen

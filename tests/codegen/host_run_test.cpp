@@ -114,7 +114,7 @@ std::string outcome(const Case& each, Launch* launch) {
   } else {
     const codegen::Source source = codegen::generate_source(kernel);
     codegen::Arguments arguments{};
-    codegen::pack_arguments({&kernel, 1}, source.extent, context, arguments);
+    codegen::pack_arguments({&kernel, 1}, source.measures, context, arguments);
     launch(arguments.data(), source.threads);
   }
   return std::move(buffers.bytes);
@@ -133,6 +133,7 @@ TEST(Source, RunOnTheHostDoesWhatTheInterpreterDoes) {
       const auto structure = graph::Access::structure(graph);
       for (passes::fuse::Group& group :
            passes::fuse::find_groups(*structure, graph::infer_edges(*structure))) {
+        group.kernel.is_loose = cases.size() % 2 != 0;
         cases.push_back({structure, std::move(group)});
       }
     }

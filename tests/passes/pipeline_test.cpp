@@ -80,7 +80,8 @@ TEST_P(EveryPass, KeepsTheResultsOriginsAndOrderOfRandomGraphs) {
     // Every fused kernel costs a GPU a compilation.
     for (unsigned seed = 0; seed < (on_gpu() ? 6U : 60U); ++seed) {
       SCOPED_TRACE(fmt::format("seed {}", seed));
-      for (const Graph& graph : random_graphs(seed, on_gpu())) {
+      for (Graph& graph : random_graphs(seed, on_gpu())) {
+        if (seed % 3 == 1) graph.set_hooks({.has_siblings = true});
         const auto origin = graph::Access::structure(graph);
         const passes::Rewritten result = passes::run(list, tune::kEveryPass, origin);
         if (result.applied == 0) continue;

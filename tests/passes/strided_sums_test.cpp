@@ -101,6 +101,7 @@ class Case {
       ++left_to_libraries;
       return;
     }
+    graph.set_hooks({.has_siblings = dice.one_in(2)});
     launcher.run(uploads, {.mode = Mode::kSerial});
     const Array found =
         launcher.run(graph, {.mode = Mode::kReplay, .fusion = Fusion::kOn}).output("y");

@@ -63,9 +63,9 @@ PreparedOp prepare_on_gpu(const std::shared_ptr<const Kernels>& kernels, Prepare
   const ops::cuda::Launch launch(module->load(source.text, context.ordinal()), source.threads,
                                  source.block_threads, kernels->size());
   return {[keep_loaded = std::move(module), kernels, launch,
-           extent = source.extent](const TaskContext& task) {
+           measures = source.measures](const TaskContext& task) {
     Arguments arguments;  // NOLINT(*-member-init): only what is packed is read.
-    pack_arguments(*kernels, extent, task, arguments);
+    pack_arguments(*kernels, measures, task, arguments);
     launch(task, arguments);
   }};
 }

@@ -55,8 +55,10 @@ StructurePtr fuse_around(fuse::Around around, const StructurePtr& input,
     if (const Group* group = group_of[task]; group == nullptr) {
       rewrite.keep(task);
     } else if (task == group->tasks.back()) {
+      codegen::Kernels kernels{group->kernel};
+      kernels[0].is_loose = input->hooks && input->hooks->has_siblings;
       rewrite.replace(group->tasks,
-                      task_for({group->kernel}, group->reads, group->writes, rewrite));
+                      task_for(std::move(kernels), group->reads, group->writes, rewrite));
     }
   }
   return std::move(rewrite).finish();

@@ -174,7 +174,8 @@ class Lowering {
                       .on_abort =
                           [script = script_](const Error& error) {
                             script->call->fail(std::make_exception_ptr(error));
-                          }});
+                          },
+                      .has_siblings = script_->sharing == Sharing::kOfMany});
     return {std::move(graph_), std::move(scratch_), workspace_bytes_, classic_};
   }
 
