@@ -105,7 +105,8 @@ class Program {
   [[nodiscard]] std::size_t streams() const;
   /// Device and host memory for one run, with operations' scratch and without the caller's own.
   [[nodiscard]] std::size_t peak_bytes() const noexcept;
-  /// What RunOptions::lent should hold, for its fused form too once that is compiled.
+  /// What RunOptions::lent should hold. It may rise when a fused form has been compiled, and fall
+  /// when `auto` has settled.
   [[nodiscard]] std::size_t lendable_bytes() const noexcept;
 
  private:

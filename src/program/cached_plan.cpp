@@ -74,6 +74,9 @@ Approach CachedPlan::choose(const Ask& ask) {
     }
     if (approach.is_rewritten()) approach.form = rewritten_.at(choice.form).get();
     if (ask.may_rewrite() && !failure_.empty()) approach.failure = failure_;
+    const std::size_t needed_bytes = approach.form->device_bytes();
+    if ((ask.mode == Mode::kAuto && choice.settled) || needed_bytes > device_bytes_)
+      device_bytes_ = needed_bytes;
   }
   if (!approach.form->wants_profile()) return approach;
   // The search times the tasks in its first serial run. A stored choice, and a form's first trial,

@@ -65,7 +65,7 @@ class CachedPlan {
   [[nodiscard]] bool is_orphan() const noexcept { return holder_->use_count() == 1; }
   /// About what all of its forms keep in host memory.
   [[nodiscard]] std::size_t host_bytes() const noexcept { return host_bytes_; }
-  /// The most that any form built so far needs.
+  /// The most that any form built so far needs, or once `auto` has chosen a form, what that does.
   [[nodiscard]] std::size_t device_bytes() const noexcept { return device_bytes_; }
   [[nodiscard]] Progress& progress() noexcept { return progress_; }
 

@@ -12,6 +12,7 @@ class Recording:
         "cost_seconds",
         "failed_checks",
         "has_checks",
+        "has_run",
         "identities",
         "is_loaded",
         "last_used",
@@ -28,7 +29,7 @@ class Recording:
         self.watch, self.identities, self.native, self.recipe, self.preludes, self.origins = proof
         self.operators = self.native.operator_count
         self.has_checks = self.native.has_checks
-        self.is_loaded = False
+        self.is_loaded = self.has_run = False
         #: What making it has taken.
         self.cost_seconds = 0.0
         #: How many calls in a row it has answered, of those with its signature.

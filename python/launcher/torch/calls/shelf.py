@@ -33,7 +33,7 @@ _MOST_UNSTEADY_CALLS = 6
 _LEAST_REPEATS = 8
 _KEPT_FOR_LOADING_SECONDS = 0.05
 # Where a call of every signature takes less than this, recordings pay within a few seconds.
-_QUICK_ROUND_SECONDS = 0.3
+_QUICK_ROUND_SECONDS = 1.0
 # Calls of other signatures take eager's memory beside the pool's. This is the pool's share then.
 _SHARE_OF_PEAK = 1 / 3
 _SMALL_BYTES = 16 << 20
@@ -82,6 +82,9 @@ class Shelf:
     def __len__(self) -> int:
         return self._recordings
 
+    def has_many(self) -> bool:
+        return len(self._variants) > _FEW_SIGNATURES
+
     def variants(self, key: Hashable) -> tuple[Recording, ...]:
         return self._variants.get(key, ())
 
@@ -127,7 +130,7 @@ class Shelf:
 
     def may_load(self, key: Hashable) -> bool:
         """A recording's first run takes about as long as making it did."""
-        is_steady = hash(key) == self._last_missed or len(self._variants) <= _FEW_SIGNATURES
+        is_steady = hash(key) == self._last_missed or not self.has_many()
         self._last_missed = hash(key)
         return is_steady or self._seconds_left() > 0
 
@@ -170,7 +173,7 @@ class Shelf:
         """Makes it ready to run, or drops it."""
         family = self._family
         mode, fusion = family.options.mode, family.options.fusion
-        is_of_many = len(self._variants) > _FEW_SIGNATURES
+        is_of_many = self.has_many()
         is_as_asked = mode != "auto" or not (is_of_many or self._is_part)
         fuses_after = 0 if is_as_asked else _CALLS_BEFORE_FUSING[is_of_many]
         try:
@@ -188,7 +191,7 @@ class Shelf:
         if self._is_part and any(program.waits_for_host for program in programs):
             return _ON_THE_HOST
         held_bytes, device = sum(program.held_bytes for program in programs), programs[0].device
-        if self.changes_in_a_row <= _FEW_SIGNATURES and len(self._variants) <= _FEW_SIGNATURES:
+        if self.changes_in_a_row <= _FEW_SIGNATURES and not self.has_many():
             return None
         if held_bytes <= _SMALL_BYTES or device == "cpu":
             return None

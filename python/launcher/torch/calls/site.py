@@ -93,7 +93,7 @@ class Site:
             return RUN
         call, key = self.identify(args, kwargs)
         variants = self.shelf.variants(key)
-        if variants and not variants[0].is_loaded:
+        if variants and not variants[0].has_run:
             return self._call_first(call, key, variants)
         flight, guess = None, self._guess(variants)
         if guess and guess.has_checks:
@@ -186,6 +186,7 @@ class Site:
         for variant in variants:
             variant.streak = variant.streak + 1 if variant is found else 0
         if found:
+            found.has_run = True
             found.failed_checks = max(found.failed_checks - 1, 0)
             self.shelf.note_use(key, found)
 
@@ -277,6 +278,8 @@ class Site:
         if isinstance(outcome, Recording):
             self.stats.recorded += 1
             self._inside.close()
+            if self.shelf.has_many():  # Its kernels can be compiled before it comes again.
+                self.load(key, outcome)
             return
         self.stats.live += 1
         if self._mutables.learn_from_call(take.call, take.watch.changes(), take.follower.misused):

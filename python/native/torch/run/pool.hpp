@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <mutex>
 #include <optional>
+#include <unordered_map>
 #include <vector>
 
 namespace launcher::pytorch {
@@ -13,7 +14,7 @@ namespace launcher::pytorch {
 /// The memory that one function's programs share, so that it follows the largest of them and not
 /// their count. A storage is lent for as long as anything holds it. Any thread may call it.
 ///
-/// A replay holds its addresses, so storages are kept, and grow in few steps.
+/// A replay holds its addresses, so storages are kept, and with many programs grow in few steps.
 class Pool {
  public:
   enum class Use : std::uint8_t {
@@ -28,6 +29,9 @@ class Pool {
 
   /// At least that many bytes, ready for the caller's current stream.
   c10::Storage lend(Use use, c10::Device device, std::int64_t size_bytes, const void* borrower);
+  /// For a borrower that needs no more than that for work from now on. Frees what none needs.
+  void lower(const void* borrower, std::int64_t size_bytes);
+  void forget(const void* borrower);
   /// How many frames the borrower has now.
   [[nodiscard]] std::size_t frames_of(const void* borrower) const;
   [[nodiscard]] bool holds(const c10::Storage& storage) const;
@@ -47,7 +51,10 @@ class Pool {
   };
 
   mutable std::mutex mutex_;
-  std::vector<Entry> entries_;  // Under mutex_.
+  // The rest is under mutex_.
+  std::vector<Entry> entries_;
+  /// The most work memory that each has asked for.
+  std::unordered_map<const void*, std::int64_t> needs_;
 };
 
 }  // namespace launcher::pytorch

@@ -94,10 +94,12 @@ TensorProgram::TensorProgram(c10::Device device, Trace trace, const ProgramOptio
     draws_ = at::empty({2}, at::TensorOptions(device).dtype(at::kLong));
     script_->draws_on_device = draws_.data_ptr<std::int64_t>();
   }
+  if (options.sharing == Sharing::kOfMany) fuse_if_ready();
 }
 
 TensorProgram::~TensorProgram() {
   try {
+    pool_->forget(this);
     if (last_job_) last_job_->wait();
     if (direct_calls_ != 0) gpu::drain(*last_stream_);
     last_job_.reset();
@@ -135,6 +137,12 @@ void TensorProgram::await_previous_call() {
   const c10::Stream stream = gpu::callers_stream(script_->device.index());
   if (last_stream_ && *last_stream_ != stream) last_stream_->synchronize();
   last_stream_ = stream;
+}
+
+void TensorProgram::fuse_if_ready() {
+  if (calls_until_fusing_ == 0 || !launcher_->fuse_ahead(*program_)) return;
+  calls_until_fusing_ = 0;
+  usual_.fusion = Fusion::kOn;
 }
 
 std::size_t TensorProgram::held_bytes() const {
@@ -220,7 +228,9 @@ RunOptions TensorProgram::bind(Flight& flight, bool in_background) {
   const bool needs_workspace = lowered_.workspace && (in_background || !gpu::keeps_workspaces());
   const std::int64_t workspace_at = set_aside(needs_workspace ? gpu::classic_workspace_bytes() : 0);
   const auto lent_bytes = static_cast<std::int64_t>(program_->lendable_bytes());
-  flight.work_ = pool_->lend(Pool::Use::kWork, script_->device, used_bytes + lent_bytes + 1, this);
+  const std::int64_t work_bytes = used_bytes + lent_bytes + 1;
+  if (lent_bytes < std::exchange(lent_bytes_, lent_bytes)) pool_->lower(this, work_bytes);
+  flight.work_ = pool_->lend(Pool::Use::kWork, script_->device, work_bytes, this);
   const auto start = reinterpret_cast<std::intptr_t>(flight.work_.data());
   std::byte* work = bytes_of(flight.work_) + (aligned(start) - start);
 
@@ -270,12 +280,10 @@ std::unique_ptr<Flight> TensorProgram::launch(Tensors inputs, std::optional<Prob
   const std::scoped_lock lock(mutex_);
   await_previous_call();
   prepare();
-  script_->call = flight->call_;
+  const bool is_first = std::exchange(script_->call, flight->call_) == nullptr;
   if (calls_until_fusing_ > 1) --calls_until_fusing_;
-  if (calls_until_fusing_ == 1 && launcher_->fuse_ahead(*program_)) {
-    calls_until_fusing_ = 0;
-    usual_.fusion = Fusion::kOn;
-  }
+  if (calls_until_fusing_ == 1 || (is_first && script_->sharing == Sharing::kOfMany))
+    fuse_if_ready();
   const Probe how = trial.value_or(usual_);
   RunOptions options = bind(*flight, in_background);
   if (draws_.defined()) reserve_draws(*flight);

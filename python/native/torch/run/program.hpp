@@ -37,6 +37,7 @@ struct ProgramOptions {
   Mode mode = Mode::kAuto;
   Fusion fusion = Fusion::kAuto;
   /// If not 0: after this many calls the fused form is compiled, and it is used once it is ready.
+  /// One of many is also compiled as it is loaded, which often takes no time and saves a capture.
   /// With Mode::kAuto it also means that no calls are spent on measuring the modes.
   std::size_t fuses_after = 0;
   Sharing sharing = Sharing::kAlone;
@@ -86,6 +87,7 @@ class TensorProgram {
   std::unique_ptr<Flight> launch(Tensors inputs, std::optional<Probe> trial, bool in_background,
                                  c10::function_ref<void()> prepare);
   void await_previous_call();
+  void fuse_if_ready();
   RunOptions bind(Flight& flight, bool in_background);
   void await_draws(const Flight& flight) const;
   bool belongs_in_work(Binding& binding, const Tensors& inputs);
@@ -105,6 +107,8 @@ class TensorProgram {
   // The rest is under mutex_.
   Probe usual_;
   std::size_t calls_until_fusing_;
+  /// The launcher's share of the last call's work memory.
+  std::int64_t lent_bytes_ = 0;
   std::vector<Binding> bindings_;
   std::optional<Job> last_job_;
   std::optional<JobResult> last_result_;
