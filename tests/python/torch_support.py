@@ -10,9 +10,6 @@ from torch.testing import assert_close
 
 from launcher.torch import parallelize
 
-# Its first call imports modules that register abstract classes, which ends every recording.
-assert_close(torch.ones(()), torch.ones(()))
-
 
 class Towers(nn.Module):
     def __init__(self, count=3, depth=3, width=16, extra=nn.Identity):

@@ -117,6 +117,7 @@ def native_base(kind: type, /) -> type:
 class Watch:
     """Guards on Python's state."""
 
+    def __init__(self, is_as_it_was: Callable[[type, dict[str, object]], bool]) -> None: ...
     def holds(self) -> bool: ...
     def changes(self) -> list[tuple[Any, Any, list[object], bool]]:
         """Each has a holder, a key or None, what it held, and whether its first use was a read."""

@@ -62,7 +62,7 @@ void bind_proof(nb::module_& module) {
        {Py_tp_clear, reinterpret_cast<void*>(&Watch::clear)},
        {0, nullptr}}};
   nb::class_<Watch>(module, "Watch", nb::type_slots(kCollected.data()))
-      .def(nb::init<>())
+      .def(nb::init<nb::object>())
       .def("holds", &Watch::holds)
       .def("changes", &Watch::changes);
   nb::class_<Follower>(module, "Follower")

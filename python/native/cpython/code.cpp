@@ -33,6 +33,13 @@ bool is_move(int opcode) {
                               NOP, IS_OP, BUILD_TUPLE, BUILD_LIST, JUMP_FORWARD});
 }
 
+bool leaves_frame(int opcode) {
+#ifdef RETURN_CONST
+  if (opcode == RETURN_CONST) return true;
+#endif
+  return is_among(opcode, {RETURN_VALUE, RETURN_GENERATOR, YIELD_VALUE, RAISE_VARARGS, RERAISE});
+}
+
 }  // namespace
 
 Code::Code(PyCodeObject* code)
@@ -55,10 +62,12 @@ std::shared_ptr<const Code> Code::of(PyCodeObject* code) {
 
 void Code::find_moves() {
   is_move_.resize(units_.size() / 2);
+  may_go_unseen_.resize(is_move_.size());
   bool takes_result = false;
   for (std::size_t position = 0; position < is_move_.size(); ++position) {
     const int opcode = units_[2 * position];
     if (opcode == CACHE || opcode == EXTENDED_ARG) continue;
+    may_go_unseen_[position] = !takes_result && !leaves_frame(opcode);
     is_move_[position] = !takes_result && is_move(opcode);
     takes_result = is_among(opcode, {CALL, CALL_FUNCTION_EX, MAKE_FUNCTION, IMPORT_NAME});
 #ifdef CALL_KW
@@ -85,13 +94,14 @@ Code::Instruction Code::after(const Instruction& instruction) const {
 
 #if PY_VERSION_HEX < 0x030C0000
 
-void Code::find_depths() {}
+void Code::find_depths() { is_jumped_to_.assign(units_.size() / 2, true); }
 
 #else
 
 void Code::find_depths() {
   const auto* code = reinterpret_cast<PyCodeObject*>(code_.ptr());
   depths_.assign(units_.size() / 2, -1);
+  is_jumped_to_.resize(depths_.size());
   // Python 3.12 leaves out of its count the value that first resumes a generator.
   const bool resumes = (code->co_flags & (CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR)) != 0;
   std::vector<std::pair<std::size_t, int>> starts{{0, resumes && kMinorVersion == 12 ? 1 : 0}};
@@ -120,6 +130,7 @@ void Code::find_depths() {
     if (goes_back || is_among(opcode, {JUMP_FORWARD, FOR_ITER, SEND, POP_JUMP_IF_FALSE,
                                        POP_JUMP_IF_TRUE, POP_JUMP_IF_NONE, POP_JUMP_IF_NOT_NONE})) {
       starts.emplace_back(goes_back ? next - argument : next + argument, depth + effect(1));
+      is_jumped_to_.at(starts.back().first) = true;
     }
 #ifdef RETURN_CONST
     if (opcode == RETURN_CONST) continue;
@@ -133,6 +144,12 @@ void Code::find_depths() {
 #endif
 
 Code::Instruction Code::current(RunningFrame* frame) const { return decode(position_of(frame)); }
+
+bool Code::follows(RunningFrame* frame, std::size_t previous) const {
+  const std::size_t position = position_of(frame);
+  return !is_jumped_to_[position] && units_[2 * (position - 1)] != EXTENDED_ARG &&
+         after(decode(previous)).position == position;
+}
 
 Code::Objects Code::stack(RunningFrame* frame) const {
   return stack_of(frame, depths_.empty() ? 0 : depths_[position_of(frame)]);

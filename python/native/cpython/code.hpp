@@ -68,6 +68,12 @@ class Code {
   [[nodiscard]] bool is_at_a_move(RunningFrame* frame) const {
     return is_move_[position_of(frame)];
   }
+  /// Whether it takes no call's result, and does not leave the frame.
+  [[nodiscard]] bool may_go_unseen(RunningFrame* frame) const {
+    return may_go_unseen_[position_of(frame)];
+  }
+  /// Whether it is only ever reached from the instruction at `previous`.
+  [[nodiscard]] bool follows(RunningFrame* frame, std::size_t previous) const;
   /// For a tracer that has been told of an instruction of this code.
   [[nodiscard]] Action next_action(RunningFrame* frame) const;
   [[nodiscard]] NextUse next_use(RunningFrame* frame) const;
@@ -100,6 +106,8 @@ class Code {
   /// The stack's depth before each instruction, where Python does not say.
   std::vector<int> depths_;
   std::vector<bool> is_move_;
+  std::vector<bool> may_go_unseen_;
+  std::vector<bool> is_jumped_to_;
 };
 
 }  // namespace launcher::python

@@ -63,7 +63,8 @@ class Monitor {
   bool start() {
     if (tool_ == 0 && !take_tool()) return false;
     if (threads_ == 0) monitoring_.attr("set_events")(tool_, frame_events_);
-    ++threads_;
+    // The other may have switched off instructions that this one has yet to see.
+    if (threads_++ != 0) want_all();
     return true;
   }
 

@@ -17,7 +17,7 @@ class Tracer {
   };
   enum class Reply : std::uint8_t {
     kGoOn,
-    kNeverAgain,  ///< No tracer needs this instruction, unless it wants them all.
+    kNeverAgain,  ///< It needs no more of this instruction, unless it comes to want them all.
     kRaise,       ///< It has set an exception.
   };
 

@@ -146,11 +146,31 @@ Tracer::Reply Follower::on_followed_event(RunningFrame* frame, Event event, PyOb
   return Reply::kGoOn;
 }
 
-const Follower::Known& Follower::know(PyCodeObject* code) {
+const Follower::Known& Follower::know(RunningFrame* frame) {
+  PyCodeObject* code = code_of(frame);
   const auto found = codes_.find(code);
   if (found != codes_.end()) return found->second;
   const nb::object role = policy_.attr("role_of")(nb::handle(reinterpret_cast<PyObject*>(code)));
-  return codes_.emplace(code, Known{Code::of(code), Role(nb::cast<int>(role))}).first->second;
+  const Known known{Code::of(code), Role(nb::cast<int>(role)), globals_of(frame),
+                    builtins_of(frame)};
+  return codes_.emplace(code, known).first->second;
+}
+
+// Whether its later runs can show nothing new. That is so if it loads a global, or an attribute of
+// a module that is named so, or if it has no action and is never given as a place.
+bool Follower::is_settled(Frame& current, RunningFrame* frame, const Action& action) {
+  using enum Action::Kind;
+  if (reach_.may_have_rebound) trace_all_instructions();
+  const Code& code = *current.known->code;
+  if (!code.may_go_unseen(frame)) return false;
+  if (action.kind == kNothing) return current.known->role != Role::kUsers;
+  if (action.writes || !mutables_.is_empty() || !new_globals_.empty()) return false;
+  const bool is_in_module = action.kind == kReadsAttribute && PyModule_CheckExact(action.object) &&
+                            current.settled_at && code.follows(frame, *current.settled_at) &&
+                            PyDict_GetItem(PyModule_GetDict(action.object), action.name) != nullptr;
+  if (action.kind != kUsesGlobal && !is_in_module) return false;
+  current.settled_at = position_of(frame);
+  return true;
 }
 
 void Follower::on_entry(RunningFrame* frame) {
@@ -165,7 +185,7 @@ void Follower::on_entry(RunningFrame* frame) {
     trust(Role::kTrusted);
     return;
   }
-  const Known& known = know(code_of(frame));
+  const Known& known = know(frame);
   const Role role = known.role;
   PyObject* self = argument_of(frame, 0);
   reach_.next_use = NextUse::kAny;
@@ -183,6 +203,9 @@ void Follower::on_entry(RunningFrame* frame) {
     return;
   }
   trace_instructions(frame, true);
+  // Functions that share their code need not share their globals.
+  if (known.globals != globals_of(frame) || known.builtins != builtins_of(frame))
+    trace_all_instructions();
   frames_.push_back({&known, frames_.back().place});
   if (role == Role::kModuleCall) frames_.back().place.module = self;
   if (self != nullptr) reach_.guard_class(Py_TYPE(self));
@@ -194,7 +217,7 @@ void Follower::on_entry(RunningFrame* frame) {
 void Follower::on_trusted_event(RunningFrame* frame, Event event, PyObject* argument) {
   // A custom operator's own Python is followed like any other.
   if (event == Event::kEntry && trusted_role_ == Role::kDispatch) {
-    const Role role = know(code_of(frame)).role;
+    const Role role = know(frame).role;
     if (role == Role::kUsers || role == Role::kKernel) {
       const int depth = std::exchange(trusted_depth_, 0);
       on_entry(frame);
@@ -227,7 +250,7 @@ Tracer::Reply Follower::on_instruction(RunningFrame* frame) {
   current.calls_python = false;
   if (action.kind != Action::Kind::kNothing) act(current, frame, action);
   if (!read_numbers_.all().empty()) require_numbers_unseen(current, code.next_look(frame), action);
-  return Reply::kGoOn;
+  return is_settled(current, frame, action) ? Reply::kNeverAgain : Reply::kGoOn;
 }
 
 void Follower::require_numbers_unseen(const Frame& current, const Look& look,
@@ -339,6 +362,7 @@ void Follower::act(Frame& current, RunningFrame* frame, const Action& action) {
       break;
     case kCalls: {
       auto [verdict, question] = reach_.call(action);
+      if (current.known->role == Role::kUnwraps && action.arguments.empty()) question.reset();
       current.calls_python = !verdict;
       take_.expects_number = verdict == Verdict::kReadsNumber && action.arguments.size() == 1 &&
                              THPVariable_CheckExact(action.arguments[0]);

@@ -60,10 +60,14 @@ class Follower final : Tracer {
     kKernel,
     kBackward,
     kPassesOn,
+    kUnwraps,
   };
   struct Known {
     std::shared_ptr<const Code> code;
     Role role;
+    /// Those of its first frame.
+    PyObject* globals = nullptr;
+    PyObject* builtins = nullptr;
   };
   /// The innermost module that is being called, and the innermost instruction outside PyTorch.
   struct Place {
@@ -85,13 +89,16 @@ class Follower final : Tracer {
     bool calls_python = false;
     /// Set if trusted code has called it: how deep that was.
     int trusted_depth = 0;
+    /// The last instruction that was found to load the same each time.
+    std::optional<std::size_t> settled_at;
   };
 
   Reply on_event(Event event, RunningFrame* frame, PyObject* argument) noexcept override;
   void on_entry(RunningFrame* frame);
   void on_trusted_event(RunningFrame* frame, Event event, PyObject* argument);
   Reply on_followed_event(RunningFrame* frame, Event event, PyObject* argument);
-  const Known& know(PyCodeObject* code);
+  const Known& know(RunningFrame* frame);
+  bool is_settled(Frame& current, RunningFrame* frame, const Action& action);
   void require_numbers_unseen(const Frame& current, const Look& look, const Action& action);
   Reply on_instruction(RunningFrame* frame);
   void on_result(Frame& current, PyObject* result);

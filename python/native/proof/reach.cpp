@@ -8,6 +8,7 @@ namespace launcher::python {
 namespace {
 
 constexpr std::size_t kMaxOldObjects = 200'000;
+constexpr std::size_t kUsualObjects = 1024;
 // Guarding a larger container on every call would cost more than replaying saves.
 constexpr Py_ssize_t kMaxItems = 20'000;
 // Of the answers that hold for every call.
@@ -33,6 +34,14 @@ PyObject* setattr_name() {
   return kName;
 }
 
+bool is_of_a_module(PyObject* container) {
+  static PyObject* const kName = PyUnicode_InternFromString("__name__");
+  static PyObject* const kBuiltins = PyUnicode_InternFromString("__builtins__");
+  return PyDict_Check(container) && PyDict_GET_SIZE(container) != 0 &&
+         (PyDict_GetItem(container, kName) != nullptr ||
+          PyDict_GetItem(container, kBuiltins) != nullptr);
+}
+
 int collect(PyObject* part, void* found) {
   static_cast<std::vector<nb::object>*>(found)->push_back(nb::borrow(part));
   return 0;
@@ -46,11 +55,12 @@ Reach::Reach(Watch& watch, Mutables& mutables, nb::handle policy, nb::handle arg
       mutables_(mutables),
       policy_(nb::borrow(policy)),
       listeners_(std::move(listeners)) {
+  old_.reserve(kUsualObjects);
   for (const nb::handle argument : arguments) arguments_.insert(argument.ptr());
-  for (const nb::handle container : opened) opened_.emplace(container.ptr(), false);
-  std::vector<nb::object> unused;
-  for (const nb::handle question : policy.attr("ALWAYS_ASKED"))
-    guard_answer(question, nb::tuple(), unused);
+  for (const nb::handle container : opened) {
+    opened_.emplace(container.ptr(), false);
+    may_have_rebound |= is_of_a_module(container.ptr());
+  }
 }
 
 PyObject* Reach::buffers_name() {
@@ -184,6 +194,7 @@ void Reach::guard(PyObject* object, std::vector<nb::object>& found) {
                                : PyList_Check(object) && PyList_GET_SIZE(object) > kMaxItems) {
         throw Unproved(std::string("reaches a ") + type->tp_name + " that is too large to guard");
       }
+      may_have_rebound |= is_of_a_module(object);
       std::ranges::move(watch_.add_contents(object), std::back_inserter(found));
       break;
     case Nature::kNative:
@@ -225,6 +236,7 @@ PyObject* Reach::use_key(PyObject* dict, PyObject* key) {
 }
 
 void Reach::write_key(PyObject* dict, PyObject* key, bool deletes) {
+  may_have_rebound |= is_of_a_module(dict);
   if (deletes) use_key(dict, key);
   if (!mutables_.write(dict, key)) watch_.add_key(dict, key, false);
 }

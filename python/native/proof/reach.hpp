@@ -43,6 +43,8 @@ enum class Verdict : std::uint8_t {
   kWithoutGradients,
   kReadsNumber,
   kStartsBackward,
+  kTestsInstance,
+  kTestsSubclass,
 };
 
 /// Each function guards what it is told of, before that happens, or throws Unproved.
@@ -93,6 +95,8 @@ class Reach {
   NextUse next_use = NextUse::kAny;
   /// The code that is running gives a function's globals to nothing but eval(), which is refused.
   bool may_load_globals = false;
+  /// A global, or an attribute of one of Python's modules, may have been given another value.
+  bool may_have_rebound = false;
   /// The instruction is of PyTorch's function that starts a backward pass.
   bool is_starting_backward = false;
 
@@ -113,6 +117,7 @@ class Reach {
   PyObject* own_attributes(PyObject* object);
   [[nodiscard]] bool sets_plainly(PyTypeObject* type) const;
   nb::object question_of(const Action& action);
+  void guard_instance_test(PyObject* abstract, PyObject* instance);
   void check_arguments(PyObject* callable, Verdict verdict, Arguments arguments);
 
   Watch& watch_;

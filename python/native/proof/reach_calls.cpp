@@ -35,6 +35,21 @@ void Reach::require_pure(PyObject* callable) {
   if (verdict != Verdict::kPure && verdict != Verdict::kTakesOne) refuse(native.ptr());
 }
 
+// The test goes by what the instance gives as its __class__, which a proxy makes up.
+void Reach::guard_instance_test(PyObject* abstract, PyObject* instance) {
+  static PyObject* const kClass = PyUnicode_InternFromString("__class__");
+  static PyObject* const kGetattribute = PyUnicode_InternFromString("__getattribute__");
+  PyTypeObject* type = Py_TYPE(instance);
+  if (find_in_class(type, kClass) == find_in_class(&PyBaseObject_Type, kClass) &&
+      Py_IS_TYPE(find_in_class(type, kGetattribute), &PyWrapperDescr_Type) &&
+      !PyWeakref_CheckProxy(instance)) {
+    watch_.add_descent(nb::handle(instance).type().ptr(), abstract);
+    return;
+  }
+  std::vector<nb::object> unused;
+  guard_answer(nb::module_::import_("abc").attr("get_cache_token"), nb::tuple(), unused);
+}
+
 void Reach::check_arguments(PyObject* callable, Verdict verdict, Arguments arguments) {
   const auto require = [&](bool is_allowed) {
     if (!is_allowed) refuse(callable);
@@ -75,6 +90,14 @@ void Reach::check_arguments(PyObject* callable, Verdict verdict, Arguments argum
       break;
     case Verdict::kStartsBackward:
       require(is_starting_backward);
+      break;
+    case Verdict::kTestsInstance:
+      require(arguments.size() == 2);
+      guard_instance_test(arguments[0], arguments[1]);
+      break;
+    case Verdict::kTestsSubclass:
+      require(arguments.size() == 2);
+      if (PyType_Check(arguments[1])) watch_.add_descent(arguments[1], arguments[0]);
       break;
     case Verdict::kTakesOne:
       require(arguments.size() == 1);
@@ -124,7 +147,8 @@ Reach::Called Reach::call(const Action& action) {
   }
   check_arguments(inner.ptr(), verdict, arguments);
   if (verdict != Verdict::kAsked) return {verdict};
-  const nb::object function = policy_.attr("cached_function")(inner);
+  const nb::object function =
+      PyCFunction_Check(inner.ptr()) ? nb::none() : policy_.attr("cached_function")(inner);
   if (!function.is_none() && !watch_misses(function.ptr()))
     throw Unproved("uses a cache that cannot be asked without filling it");
   return {verdict, question_of(action)};

@@ -47,8 +47,26 @@ void for_each_pair(PyObject* dict, const Visit& visit) {
 
 // A model has thousands of these, each in a cache line of its own.
 constexpr std::size_t kLookAhead = 16;
+constexpr std::size_t kUsualKeys = 4;
+
+nb::handle lasting(const char* module, const char* name) {
+  return nb::object(nb::module_::import_(module).attr(name)).release();
+}
+
+nb::object abstract_token() {
+  static const nb::handle kGetToken = lasting("abc", "get_cache_token");
+  return kGetToken();
+}
+
+std::array<nb::object, 4> fields_of(PyTypeObject* type) {
+  return {nb::borrow(nb::handle(reinterpret_cast<PyObject*>(type)).type()),
+          nb::borrow(type->tp_mro), nb::steal(PyType_GetName(type)),
+          nb::steal(PyType_GetQualName(type))};
+}
 
 }  // namespace
+
+Watch::Watch(nb::object is_as_it_was) : is_as_it_was_(std::move(is_as_it_was)) {}
 
 Watch::Dict& Watch::entry_for(PyObject* dict) {
   const auto [found, is_new] = dicts_by_address_.emplace(dict, dicts_.size());
@@ -61,6 +79,7 @@ PyObject* Watch::add_key(PyObject* dict, PyObject* key, bool is_read) {
   for (const Key& known : some) {
     if (known.key.ptr() == key) return known.value.ptr();
   }
+  if (some.empty()) some.reserve(kUsualKeys);
   some.push_back({nb::borrow(key), nb::borrow(PyDict_GetItem(dict, key)), is_read});
   return some.back().value.ptr();
 }
@@ -83,8 +102,30 @@ std::vector<nb::object> Watch::add_contents(PyObject* container, bool is_read) {
 }
 
 bool Watch::add_class(PyTypeObject* type) {
-  classes_.push_back({nb::borrow(reinterpret_cast<PyObject*>(type)), assign_version(type)});
+  classes_.push_back(
+      {nb::borrow(reinterpret_cast<PyObject*>(type)), assign_version(type), fields_of(type)});
+  for (PyObject* base : items_of_tuple(type->tp_mro)) {
+    auto* own = reinterpret_cast<PyTypeObject*>(base);
+    if (PyType_HasFeature(own, Py_TPFLAGS_IMMUTABLETYPE) != 0 || class_dicts_.count(base)) continue;
+    if (!(class_dicts_[base] = nb::steal(PyDict_Copy(own->tp_dict))).is_valid())
+      throw nb::python_error();
+  }
   return classes_.back().version != 0;
+}
+
+void Watch::add_descent(PyObject* type, PyObject* abstract) {
+  static const nb::handle kIsSubclass = lasting("builtins", "issubclass");
+  const std::array pair{type, abstract};
+  const auto is_it = [&](const Answer& known) {
+    return std::ranges::equal(items_of_tuple(known.args.ptr()), pair);
+  };
+  if (std::ranges::any_of(descents_, is_it)) return;
+  if (descents_.empty()) abstract_token_ = abstract_token();
+  const nb::object args = nb::make_tuple(nb::handle(type), nb::handle(abstract));
+  const nb::object result = nb::steal(PyObject_Call(kIsSubclass.ptr(), args.ptr(), nullptr));
+  if (!result.is_valid() && PyErr_ExceptionMatches(PyExc_Exception) == 0) throw nb::python_error();
+  PyErr_Clear();
+  descents_.push_back({nb::borrow(kIsSubclass), args, {}, result});
 }
 
 void Watch::add_instance(PyObject* object) {
@@ -149,6 +190,32 @@ bool Watch::Answer::holds() const {
   return !asking.has_missed && !result.is_valid();
 }
 
+// For when a version has changed, which any write to a class or to one of its bases does.
+bool Watch::classes_hold() {
+  for (const auto& [type, earlier] : class_dicts_) {
+    if (!nb::cast<bool>(is_as_it_was_(nb::handle(type), earlier))) return false;
+  }
+  const auto are_same = [](const nb::object& a, const nb::object& b) {
+    return is_same(a.ptr(), b.ptr());
+  };
+  return std::ranges::all_of(classes_, [&](Class& entry) {
+    auto* type = reinterpret_cast<PyTypeObject*>(entry.type.ptr());
+    const unsigned version = assign_version(type);
+    if (version == 0 || !std::ranges::equal(fields_of(type), entry.fields, are_same)) return false;
+    entry.version = version;
+    return true;
+  });
+}
+
+bool Watch::descents_hold() {
+  if (descents_.empty()) return true;
+  const nb::object token = abstract_token();
+  if (is_same(token.ptr(), abstract_token_.ptr())) return true;
+  if (!std::ranges::all_of(descents_, &Answer::holds)) return false;
+  abstract_token_ = token;
+  return true;
+}
+
 PyObject* Watch::difference() {
   for (std::size_t i = 0; i < dicts_.size(); ++i) {
     if (i + kLookAhead < dicts_.size()) __builtin_prefetch(dicts_[i + kLookAhead].version_at);
@@ -165,8 +232,9 @@ PyObject* Watch::difference() {
     if (!object.type().is(type) || (dict_at != nullptr && *dict_at != dict.ptr()))
       return object.ptr();
   }
-  for (const auto& [type, version] : classes_) {
-    if (reinterpret_cast<PyTypeObject*>(type.ptr())->tp_version_tag != version) return type.ptr();
+  for (const auto& [type, version, fields] : classes_) {
+    if (reinterpret_cast<PyTypeObject*>(type.ptr())->tp_version_tag != version && !classes_hold())
+      return type.ptr();
   }
   for (const auto& [function, code, defaults, keyword_defaults] : functions_) {
     PyObject* now = function.ptr();
@@ -183,7 +251,7 @@ PyObject* Watch::difference() {
   for (const Answer& answer : answers_) {
     if (!answer.holds()) return answer.callable.ptr();
   }
-  return nullptr;
+  return descents_hold() ? nullptr : PyTuple_GET_ITEM(descents_[0].args.ptr(), 1);
 }
 
 bool Watch::holds() { return difference() == nullptr; }
@@ -238,7 +306,13 @@ int Watch::traverse(PyObject* self, visitproc visit, void* arg) {
     each(entry.container);
     std::ranges::for_each(entry.items, each);
   }
-  for (const Class& entry : watch.classes_) each(entry.type);
+  for (const Class& entry : watch.classes_) {
+    each(entry.type);
+    std::ranges::for_each(entry.fields, each);
+  }
+  for (const auto& [type, earlier] : watch.class_dicts_) each(earlier);
+  each(watch.is_as_it_was_);
+  for (const auto& [a, b, c, d] : watch.descents_) each(a, b, c, d);
   for (const Instance& entry : watch.instances_) each(entry.object, entry.type, entry.dict);
   for (const auto& [a, b, c, d] : watch.functions_) each(a, b, c, d);
   for (const auto& [a, b, c, d] : watch.answers_) each(a, b, c, d);
@@ -246,7 +320,7 @@ int Watch::traverse(PyObject* self, visitproc visit, void* arg) {
 }
 
 int Watch::clear(PyObject* self) {
-  const Watch dropped = std::exchange(*nb::inst_ptr<Watch>(self), {});
+  const Watch dropped = std::exchange(*nb::inst_ptr<Watch>(self), Watch());
   return 0;
 }
 

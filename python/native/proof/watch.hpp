@@ -3,6 +3,7 @@
 #include <c10/util/flat_hash_map.h>
 #include <nanobind/nanobind.h>
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -15,6 +16,9 @@ namespace nb = nanobind;
 /// identity, and numbers and strings by value. It needs the GIL.
 class Watch {
  public:
+  /// `is_as_it_was` is given a class that has been written to, and a copy of its earlier dict.
+  explicit Watch(nb::object is_as_it_was = {});
+
   /// One key of a dict. Gives the value that it had when it was first added, or null if it was
   /// absent.
   PyObject* add_key(PyObject* dict, PyObject* key, bool is_read = true);
@@ -23,6 +27,8 @@ class Watch {
   std::vector<nb::object> add_contents(PyObject* container, bool is_read = true);
   /// Every attribute of a class and of its bases. False if Python cannot tell when they change.
   bool add_class(PyTypeObject* type);
+  /// Whether `type` counts as a subclass of an abstract class, which a registration can change.
+  void add_descent(PyObject* type, PyObject* abstract);
   /// An object's class, and which dict it has.
   void add_instance(PyObject* object);
   /// A function's code and default arguments.
@@ -73,6 +79,8 @@ class Watch {
   struct Class {
     nb::object type;
     unsigned version = 0;
+    /// What a class has outside its dict: its own class, its bases in order, and its names.
+    std::array<nb::object, 4> fields;
   };
   struct Instance {
     nb::object object;
@@ -96,6 +104,8 @@ class Watch {
   };
 
   Dict& entry_for(PyObject* dict);
+  bool classes_hold();
+  bool descents_hold();
   /// What has changed, or null.
   PyObject* difference();
 
@@ -103,6 +113,12 @@ class Watch {
   ska::flat_hash_map<PyObject*, std::size_t> dicts_by_address_;
   std::vector<Contents> contents_;
   std::vector<Class> classes_;
+  /// Each of those and of their bases, with a copy of its dict.
+  ska::flat_hash_map<PyObject*, nb::object> class_dicts_;
+  nb::object is_as_it_was_;
+  std::vector<Answer> descents_;
+  /// It changes with each registration.
+  nb::object abstract_token_;
   std::vector<Instance> instances_;
   std::vector<Function> functions_;
   std::vector<Answer> answers_;

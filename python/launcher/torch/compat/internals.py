@@ -2,8 +2,9 @@
 
 import functools
 import importlib
+import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -284,6 +285,20 @@ def module_tagging_code() -> tuple[list[CodeType], list[CodeType]] | None:
         )
     )
     return [tracker.tag.__code__, *callbacks], callers
+
+
+def without_tagging(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of nn.Module, as they were before that."""
+    _, callers = module_tagging_code() or ([], [])
+    plain = {name: it for name, it in attributes.items() if name != "___needs_generation_tag_patch"}
+    for name, it in plain.items():
+        if (
+            isinstance(it, FunctionType)
+            and it.__code__ in callers
+            and len(it.__closure__ or ()) == 1
+        ):
+            plain[name] = inspect.getclosurevars(it).nonlocals.popitem()[1]
+    return plain
 
 
 _STEP_FUNCTIONS = tuple(

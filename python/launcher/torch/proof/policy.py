@@ -3,7 +3,6 @@
 The extension asks, as it follows a call. Whatever is not named here rules a replay out.
 """
 
-import abc
 import collections
 import contextvars
 import enum
@@ -75,6 +74,9 @@ class Verdict(enum.IntEnum):
     READS_NUMBER = 15
     #: It is pure in a function of Role.BACKWARD, which lends the pass's threads its context.
     STARTS_BACKWARD = 16
+    #: These two are pure, but for what has been registered with an abstract class.
+    TESTS_INSTANCE = 17
+    TESTS_SUBCLASS = 18
 
 
 class Role(enum.IntEnum):
@@ -98,10 +100,10 @@ class Role(enum.IntEnum):
     BACKWARD = 9
     #: It is trusted, but the Python that it calls is not.
     PASSES_ON = 10
+    #: It is followed. It asks for the recursion limit, which Inductor raises, only to end a cycle.
+    UNWRAPS = 11
 
 
-#: isinstance() depends on the classes that have been registered with abstract ones.
-ALWAYS_ASKED = (abc.get_cache_token,)
 #: The code that has each role beside USERS and OURS.
 ROLES: dict[types.CodeType, Role] = {
     **dict.fromkeys(internals.TRUSTED_CODE, Role.TRUSTED),
@@ -109,6 +111,7 @@ ROLES: dict[types.CodeType, Role] = {
     internals.KERNEL_CODE: Role.KERNEL,
     internals.BACKWARD_CODE: Role.BACKWARD,
     inspect.get_annotations.__code__: Role.ANNOTATIONS,
+    inspect.unwrap.__code__: Role.UNWRAPS,
     internals.MODULE_CALL: Role.MODULE_CALL,
     internals.MODULE_GETATTR: Role.MODULE_GETATTR,
 }
@@ -198,8 +201,8 @@ _BY_NAME = {
     ("builtins", "hash"): Verdict.TAKES_IDENTITY,
     ("_functools", "reduce"): Verdict.CALLS_ARGUMENTS,
     ("_operator", "call"): Verdict.IMPURE,
-    ("_abc", "_abc_instancecheck"): Verdict.PURE,
-    ("_abc", "_abc_subclasscheck"): Verdict.PURE,
+    ("_abc", "_abc_instancecheck"): Verdict.TESTS_INSTANCE,
+    ("_abc", "_abc_subclasscheck"): Verdict.TESTS_SUBCLASS,
     ("_collections", "_count_elements"): Verdict.PURE,
     ("_typing", "_idfunc"): Verdict.PURE,
     **dict.fromkeys(internals.CONTEXT_FUNCTIONS, Verdict.STARTS_BACKWARD),
@@ -262,6 +265,14 @@ def is_opaque(thing: object) -> bool:
     return (
         nature_of(typing.cast(typing.Hashable, _native.native_base(type(thing)))) is Nature.OPAQUE
     )
+
+
+def is_as_it_was(kind: type, earlier: dict[str, object]) -> bool:
+    """Whether a class does what it did when its dict was that."""
+    now = type.__dict__["__dict__"].__get__(kind)
+    if kind is Module:
+        now, earlier = internals.without_tagging(now), internals.without_tagging(earlier)
+    return list(now) == list(earlier) and all(map(operator.is_, now.values(), earlier.values()))
 
 
 def role_of(code: types.CodeType) -> Role:

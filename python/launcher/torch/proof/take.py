@@ -60,7 +60,7 @@ class Take:
 
     def __init__(self, function: Callable[..., Any], call: Call, mutables: Mutables) -> None:
         self.call = call
-        self.watch = _native.Watch()
+        self.watch = _native.Watch(policy.is_as_it_was)
         self._writer = Writer(call)
         self._changes = Changes(mutables)
         self.follower = _native.Follower(

@@ -115,7 +115,7 @@ class Nest:
         tokens = self.tokens
         # A graph from torch.compile takes every parameter as an argument.
         if len(values) > _FEW_VALUES and _PLAIN_TENSORS.issuperset(map(type, values)):
-            tokens += [Tensor] * len(values)
+            tokens += "tensors", len(values)
             self.tensors += values
             return
         for value in values:
