@@ -51,6 +51,8 @@ std::size_t allocated_bytes(c10::DeviceIndex device);
 
 /// Enqueues copies within the device on the current stream, in few launches.
 void copy_many(c10::DeviceIndex device, std::span<const Copy> copies);
+/// The same in one launch, within the limits, for copies that may depend on each other.
+void copy_in_turn(c10::DeviceIndex device, std::span<const Copy> copies);
 
 /// Has the current stream write up to kMostWords words to the device's memory.
 void write_words(c10::DeviceIndex device, void* to, std::span<const std::uint64_t> words);

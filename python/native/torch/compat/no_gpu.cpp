@@ -37,6 +37,7 @@ void update(c10::DeviceIndex /*device*/, at::ScalarType /*dtype*/, const UpdateR
 }
 c10::Allocator* allocator() { refuse(); }
 std::size_t allocated_bytes(c10::DeviceIndex /*device*/) { refuse(); }
+void copy_in_turn(c10::DeviceIndex /*device*/, std::span<const Copy> /*copies*/) { refuse(); }
 void copy_many(c10::DeviceIndex /*device*/, std::span<const Copy> /*copies*/) { refuse(); }
 bool adds_bias_apart(std::span<const c10::IValue> /*arguments*/) { refuse(); }
 Draws exchange_draws(c10::DeviceIndex /*device*/, Draws /*draws*/) { refuse(); }

@@ -3,6 +3,7 @@
 #include <ATen/Context.h>
 #include <c10/core/DefaultDtype.h>
 #include <c10/core/GradMode.h>
+#include <c10/core/impl/COWDeleter.h>
 #include <c10/core/impl/TorchDispatchModeTLS.h>
 #include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/anomaly_mode.h>
@@ -124,7 +125,12 @@ bool is_plain(const at::Tensor& tensor) {
                                               DispatchKey::Negative};
   const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
   return (impl.key_set().raw_repr() & ~kUsual.raw_repr()) == 0 && impl.has_storage() &&
-         (impl.is_cpu() || gpu::is_built());
+         (impl.is_cpu() || gpu::is_built()) && !is_copied_on_write(impl.unsafe_storage());
+}
+
+bool is_copied_on_write(const c10::Storage& storage) {
+  return storage.unsafeGetStorageImpl()->_mutable_data_ptr_no_checks().get_deleter() ==
+         c10::impl::cow::cow_deleter;
 }
 
 Modes Modes::current() {

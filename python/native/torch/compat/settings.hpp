@@ -24,6 +24,8 @@ bool is_being_inspected();
 
 /// Whether a tensor is dense, ordinary, and on the CPU or a GPU that this build can use.
 bool is_plain(const at::Tensor& tensor);
+/// Such a storage shares its bytes with a lazy clone, and is not ordinary.
+bool is_copied_on_write(const c10::Storage& storage);
 
 /// A thread's modes that act above the kernels.
 struct Modes {

@@ -6,7 +6,6 @@
 
 #include "launcher/error.hpp"
 #include "torch/operators/exposure.hpp"
-#include "torch/run/copies.hpp"
 
 namespace launcher::pytorch {
 namespace {
@@ -65,30 +64,6 @@ void Deferred::take(const Traits& op, const Outcome& known, Stack& stack, bool i
     if (!is_number) inputs.push_back({position, tensor.storage(), Layout::of(tensor)});
     put(values, position, is_number ? snapshot(tensor) : at::Tensor());
   });
-}
-
-bool Deferred::run_as_bytes() {
-  constexpr std::int64_t kMostBytes = 1 << 20;
-  static const Traits* const kCopy = &traits_of("aten::copy_", "");
-  static const Traits* const kClone = &traits_of("aten::clone", "");
-  const bool is_new = traits == kClone;
-  if ((!is_new && traits != kCopy) || inputs.size() != (is_new ? 1 : 2)) return false;
-  const Input& from = inputs.back();
-  const Layout& layout = is_new ? outcome->answers[0].layout : inputs[0].layout;
-  c10::Storage& to = is_new ? outputs[0] : inputs[0].storage;
-  const auto [start, end] = layout.extent();
-  // A bool's bytes other than 0 and 1 would be changed by the operator.
-  if (layout.dtype != from.layout.dtype || layout.sizes != from.layout.sizes ||
-      layout.dtype == at::kBool || !layout.is_row_major() || !from.layout.is_row_major() ||
-      to.device() != from.storage.device() || start == end || end - start > kMostBytes) {
-    return false;
-  }
-  if (is_new) to.set_data_ptr_noswap(to.allocator()->allocate(to.nbytes()));
-  Copies copies;
-  copies.add({bytes_of(to) + start, end - start, to.device()},
-             static_cast<const std::byte*>(from.storage.data()) + from.layout.extent().first);
-  copies.flush();
-  return true;
 }
 
 void Deferred::assemble() {

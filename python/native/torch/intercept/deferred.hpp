@@ -23,8 +23,6 @@ struct Deferred {
 
   /// Takes the arguments off the stack, and puts there results that have no memory yet.
   void take(const Traits& op, const Outcome& known, Stack& stack, bool is_on_gpu);
-  /// Runs it if it is a small copy of dense bytes, which takes half the time without the operator.
-  bool run_as_bytes();
   /// Puts the tensors back among the arguments. Call it under with_kernels_only().
   void assemble();
   /// Gives the outputs the memory of the operator's results, which have replaced the arguments.

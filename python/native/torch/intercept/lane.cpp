@@ -11,6 +11,7 @@
 #include "sync/spin.hpp"
 #include "torch/compat/gpu.hpp"
 #include "torch/intercept/bystanders.hpp"
+#include "torch/intercept/byte_operators.hpp"
 #include "torch/intercept/stretches.hpp"
 
 namespace launcher::pytorch {
@@ -204,7 +205,8 @@ std::size_t Lane::launch_from(std::size_t position) {
     }
     if (is_whole && !failure_)
       stretches->launch({calls.data(), calls.size()}, surroundings_.stream, launched);
-    for (; launched < calls.size() && !failure_; ++launched) launch(*calls[launched]);
+    while (launched < calls.size() && !failure_)
+      launched += launch(std::span(calls.data(), calls.size()).subspan(launched));
   } catch (...) {
     failure_text_ = calls[std::min(launched, calls.size() - 1)]->traits->full_name();
     try {
@@ -225,15 +227,18 @@ std::size_t Lane::launch_from(std::size_t position) {
   return calls.size();
 }
 
-void Lane::launch(Deferred& call) {
-  if (!call.run_as_bytes()) {
+std::size_t Lane::launch(std::span<Deferred* const> calls) {
+  std::size_t count = run_as_bytes(calls);
+  if (count == 0) {
+    Deferred& call = *calls[count++];
     with_kernels_only(call.state, [&] {
       call.assemble();
       call.traits->handle.callBoxed(call.values);
       call.deliver();
     });
   }
-  call.clear();
+  for (Deferred* call : calls.first(count)) call->clear();
+  return count;
 }
 
 }  // namespace launcher::pytorch

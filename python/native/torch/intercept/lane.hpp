@@ -66,7 +66,8 @@ class Lane {
   void wake();
   void serve();
   std::size_t launch_from(std::size_t position);
-  void launch(Deferred& call);
+  /// Launches at least the first, and says how many.
+  static std::size_t launch(std::span<Deferred* const> calls);
 
   std::vector<Deferred> ring_{kSlots};
   std::atomic<bool> is_taken_ = false;

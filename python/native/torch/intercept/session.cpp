@@ -156,8 +156,9 @@ void Session::finish(bool is_typical) {
   const auto [busy, waited] = Lane::get().take_times();
   tally_.launching = busy;
   tally_.waiting = waited;
-  // Of the worker's time, about a sixth is for rebuilding tensors, which eager does not do.
-  Clock::duration eager = (busy * 5 / 6) + (kEagerOperatorCost * tally_.in_parts);
+  // Of the worker's time, a sixth is for rebuilding tensors, which eager does not do. On some hosts
+  // as much again is lost to sharing them between two cores, and a doubtful call should be eager.
+  Clock::duration eager = (busy * 2 / 3) + (kEagerOperatorCost * tally_.in_parts);
   if (Stretches* stretches = habits_.stretches.get()) {
     eager += stretches->take_savings();
     tally_.in_stretches = std::exchange(stretches->replayed_operators, 0);

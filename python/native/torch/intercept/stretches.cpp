@@ -24,9 +24,10 @@ constexpr std::size_t kReplaysBeforeFusing = 64;
 constexpr int kMostBuilds = 4;
 constexpr std::size_t kMostGraphs = 512;
 constexpr std::size_t kMostKeys = 8192;
-// The arena, and again the graphs' temporaries, may each take this part of what PyTorch has held.
+// The arenas, and again the graphs' temporaries, may each take this part of what PyTorch has held.
 constexpr std::size_t kPeakBytesPerByte = 10;
 constexpr std::size_t kLeastAllowanceBytes = std::size_t{4} << 20U;
+constexpr std::size_t kFirstArenaBytes = std::size_t{1} << 20U;
 constexpr std::size_t kMostArenaBytes = std::size_t{64} << 20U;
 constexpr std::chrono::microseconds kTimeOfALaunch{4};
 
@@ -154,12 +155,12 @@ struct Stretches::Stretch {
 
 Stretches::Stretches(bool is_patient, Fusion fusion) : is_patient_(is_patient), fusion_(fusion) {}
 
-// The graphs wait for their last runs before the arena goes.
+// The graphs wait for their last runs before the arenas go.
 Stretches::~Stretches() { by_key_.clear(); }
 
 void Stretches::launch(Calls calls, std::optional<c10::Stream> stream, std::size_t& launched) {
   // On the CPU a replay saves no launches, and the arena is in use on one stream only.
-  if ((!stream && !is_patient_) || (arena_ && stream != stream_)) return;
+  if ((!stream && !is_patient_) || (!arenas_.empty() && stream != stream_)) return;
   stream_ = stream;
   const auto start = Clock::now();
   const Reading reading(calls);
@@ -182,7 +183,7 @@ void Stretches::launch(Calls calls, std::optional<c10::Stream> stream, std::size
     savings_ += std::max<Clock::duration>((kTimeOfALaunch * launched) - (Clock::now() - start), {});
     return;
   }
-  if (!arena_) measure_allowance();
+  if (arenas_.empty()) measure_allowance();
   const int enough = is_patient_ ? kPatientSightingsToBuild : kSightingsToBuild;
   if (++stretch->sightings >= enough && stretch->builds < kMostBuilds && built < kMostGraphs) {
     build(*stretch, calls, reading, launched);
@@ -192,7 +193,7 @@ void Stretches::launch(Calls calls, std::optional<c10::Stream> stream, std::size
 // PyTorch's own figure for its peak may date from other work.
 std::size_t Stretches::measure_allowance() {
   if (!stream_) return kMostArenaBytes;
-  const std::size_t own_bytes = (arena_ ? arena_.nbytes() : 0) + pool_->size_bytes();
+  const std::size_t own_bytes = arena_bytes_ + pool_->size_bytes();
   const std::size_t bytes = gpu::allocated_bytes(stream_->device_index());
   peak_bytes_ = std::max(peak_bytes_, bytes - std::min(own_bytes, bytes));
   return std::max(peak_bytes_ / kPeakBytesPerByte, kLeastAllowanceBytes);
@@ -234,7 +235,6 @@ void Stretches::build(Stretch& stretch, Calls calls, const Reading& reading,
   const int builds = std::exchange(stretch.builds, kMostBuilds);  // Unless this one succeeds.
   const c10::Device device = stream_ ? stream_->device() : c10::Device(c10::kCPU);
   const std::size_t allowance = measure_allowance();
-  const std::size_t arena_bytes = arena_ ? arena_.nbytes() : std::min(allowance, kMostArenaBytes);
   std::size_t used_bytes = 0;
   std::size_t made_bytes = 0;  // All of it is held at once while the calls are recorded.
   std::vector<std::optional<std::size_t>> offsets(reading.uses.size());
@@ -245,7 +245,13 @@ void Stretches::build(Stretch& stretch, Calls calls, const Reading& reading,
     if (use.is_made ? !stretch.parts[i].is_wanted : !use.is_copied()) continue;
     offsets[i] = std::exchange(used_bytes, used_bytes + aligned(use.size_bytes()));
   }
-  if (used_bytes >= arena_bytes || made_bytes > 2 * allowance) return;
+  const bool has_room = !arenas_.empty() && used_bytes < arenas_.back().nbytes();
+  // Each is at least twice the last, so all together stay within twice the allowance.
+  const std::size_t new_bytes =
+      std::min({std::max(2 * used_bytes, kFirstArenaBytes), allowance, kMostArenaBytes});
+  const bool may_add =
+      used_bytes < new_bytes && (arenas_.empty() || new_bytes >= 2 * arenas_.back().nbytes());
+  if ((!has_room && !may_add) || made_bytes > 2 * allowance) return;
 
   Recorder recorder;
   for (const Reading::Use& use : reading.uses) {
@@ -258,8 +264,11 @@ void Stretches::build(Stretch& stretch, Calls calls, const Reading& reading,
   if (recorder.refusal) return;
 
   try {
-    if (!arena_) arena_ = allocate_storage(static_cast<std::int64_t>(arena_bytes), device);
-    if (!stretch.settle(reading, offsets, bytes_of(arena_), recorder.regions)) return;
+    if (!has_room) {
+      arenas_.push_back(allocate_storage(static_cast<std::int64_t>(new_bytes), device));
+      arena_bytes_ += new_bytes;
+    }
+    if (!stretch.settle(reading, offsets, bytes_of(arenas_.back()), recorder.regions)) return;
     Placement placed = place(recorder.regions, std::move(recorder.steps), {});
     placed.trace.random_total = recorder.random_total;
     const auto is_plain_task = [](const Step& step) { return step.kind == StepKind::kDevice; };

@@ -14,7 +14,8 @@ namespace launcher::pytorch {
 /// One function's. While anything is queued it is the lane's worker's, and otherwise the caller's.
 ///
 /// A graph holds its addresses, so small operands are copied into an arena before it and out of
-/// that after it. All of a function's stretches share the arena, since they run on one stream.
+/// that after it. A function's stretches share arenas, since they run on one stream. A larger
+/// one is added when a stretch needs it.
 class Stretches {
  public:
   using Calls = std::span<Deferred* const>;
@@ -46,7 +47,8 @@ class Stretches {
   bool is_patient_;
   Fusion fusion_;
   std::optional<c10::Stream> stream_;
-  c10::Storage arena_;
+  std::vector<c10::Storage> arenas_;
+  std::size_t arena_bytes_ = 0;  // Of them all.
   std::shared_ptr<Pool> pool_ = std::make_shared<Pool>();
   std::size_t peak_bytes_ = 0;
   std::chrono::nanoseconds savings_{};

@@ -10,7 +10,6 @@ namespace launcher::pytorch {
 c10::Storage allocate_storage(std::int64_t size_bytes, c10::Device device);
 
 inline std::byte* bytes_of(const c10::Storage& storage) {
-  // Asking for a mutable pointer would make PyTorch copy a copy-on-write input.
   return static_cast<std::byte*>(const_cast<void*>(storage.data()));  // NOLINT(*-const-cast)
 }
 

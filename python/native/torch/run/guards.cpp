@@ -1,6 +1,7 @@
 #include "torch/run/guards.hpp"
 
 #include <c10/util/flat_hash_map.h>
+#include <torch/csrc/autograd/forward_grad.h>
 
 #include "torch/compat/keys.hpp"
 #include "torch/compat/settings.hpp"
@@ -10,10 +11,24 @@
 namespace launcher::pytorch {
 namespace {
 
-template <typename... Values>
-void append(std::string& key, Values... values) {
-  (key.append(reinterpret_cast<const char*>(&values), sizeof(values)), ...);
-}
+// Seven bits to a byte, since Python hashes all of a signature on every call.
+class Numbers {
+ public:
+  template <typename... Values>
+  void add(Values... values) {
+    (add_one(static_cast<std::uint64_t>(values)), ...);
+  }
+  void append_to(std::string& text) const { text.append(bytes_.data(), bytes_.size()); }
+
+ private:
+  void add_one(std::uint64_t value) {
+    constexpr std::uint64_t kMore = 0x80;
+    for (; value >= kMore; value >>= 7U) bytes_.push_back(static_cast<char>(value | kMore));
+    bytes_.push_back(static_cast<char>(value));
+  }
+
+  c10::SmallVector<char, 1024> bytes_;
+};
 
 std::int64_t address_of(const at::Tensor& tensor) {
   const void* start = tensor.storage().unsafeGetStorageImpl()->_mutable_data_ptr_no_checks().get();
@@ -35,28 +50,34 @@ void describe(const at::Tensor& tensor, const Visit& visit) {
 
 std::optional<std::string> signature(std::span<const at::Tensor> tensors) {
   if (flushes_denormals()) return std::nullopt;
-  std::string key = kernel_settings();
+  Numbers numbers;
   const Modes modes = Modes::current();
-  append(key, modes.grad, modes.cpu_dtype, modes.gpu_dtype, has_autocast_cache(),
-         c10::InferenceMode::is_enabled(),
-         (c10::impl::tls_local_dispatch_key_set().excluded_ - kOurKeys).raw_repr(),
-         gpu::is_started() ? gpu::callers_stream(-1).device_index() : c10::DeviceIndex{0});
+  numbers.add(modes.grad, modes.cpu_dtype, modes.gpu_dtype, has_autocast_cache(),
+              c10::InferenceMode::is_enabled(),
+              (c10::impl::tls_local_dispatch_key_set().excluded_ - kOurKeys).raw_repr(),
+              gpu::is_started() ? gpu::callers_stream(-1).device_index() : c10::DeviceIndex{0});
 
+  const bool may_have_tangents = torch::autograd::ForwardADLevel::try_get_by_idx(0) != nullptr;
   ska::flat_hash_map<const void*, std::size_t> first_with;
-  first_with.reserve(2 * tensors.size());
+  first_with.reserve(tensors.size());
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     fetch_ahead(tensors, i);
     const at::Tensor& tensor = tensors[i];
-    if (!is_plain(tensor) || tensor._fw_grad(0).defined()) return std::nullopt;
+    if (!is_plain(tensor) || (may_have_tangents && tensor._fw_grad(0).defined()))
+      return std::nullopt;
     const auto address = address_of(tensor);
     if (address == 0 && tensor.numel() != 0) return std::nullopt;
-    describe(tensor, [&](std::int64_t value) { append(key, value); });
-    const std::size_t same = first_with.emplace(tensor.unsafeGetTensorImpl(), i).first->second;
+    describe(tensor, [&](std::int64_t value) { numbers.add(value); });
     const std::size_t sharer = first_with.emplace(storage_of(tensor), i).first->second;
-    append(key, tensor.is_leaf(), tensor.storage().resizable(), same, sharer,
-           address - address_of(tensors[sharer]),
-           static_cast<char>(address % kAlignmentThatMatters));
+    numbers.add(tensor.is_leaf(), tensor.storage().resizable(), address % kAlignmentThatMatters,
+                i - sharer);
+    if (sharer == i) continue;
+    first_with.emplace(tensors[sharer].unsafeGetTensorImpl(), sharer);
+    numbers.add(first_with.emplace(tensor.unsafeGetTensorImpl(), i).first->second,
+                address - address_of(tensors[sharer]));
   }
+  std::string key = kernel_settings();
+  numbers.append_to(key);
   return key;
 }
 
@@ -73,7 +94,7 @@ bool TensorGuards::hold() const {
   for (std::size_t i = 0; i < tensors_.size(); ++i) {
     fetch_ahead(tensors_, i);
     const at::Tensor& tensor = tensors_[i];
-    if (!same || !tensor.has_storage()) return false;
+    if (!same || !tensor.has_storage() || is_copied_on_write(tensor.storage())) return false;
     compare(address_of(tensor));
     describe(tensor, compare);
   }

@@ -21,26 +21,43 @@ struct Table {
 };
 
 template <typename Word>
+__device__ void move(const Copy& copy, std::size_t i) {
+  static_cast<Word*>(copy.to)[i] =
+      copy.from != nullptr ? static_cast<const Word*>(copy.from)[i] : Word{};
+}
+
+template <typename Word>
 __device__ void copy_as(const Copy& copy) {
   const std::size_t first = (blockIdx.x * kThreads) + threadIdx.x;
   const std::size_t words = copy.size_bytes / sizeof(Word);
-  for (std::size_t i = first; i < words; i += std::size_t{gridDim.x} * kThreads) {
-    static_cast<Word*>(copy.to)[i] = static_cast<const Word*>(copy.from)[i];
-  }
-  if (const std::size_t i = (words * sizeof(Word)) + first; i < copy.size_bytes) {
-    static_cast<char*>(copy.to)[i] = static_cast<const char*>(copy.from)[i];
+  for (std::size_t i = first; i < words; i += std::size_t{gridDim.x} * kThreads)
+    move<Word>(copy, i);
+  if (const std::size_t i = (words * sizeof(Word)) + first; i < copy.size_bytes)
+    move<char>(copy, i);
+}
+
+__device__ void copy_one(const Copy& copy) {
+  const auto bits =
+      reinterpret_cast<std::uintptr_t>(copy.to) | reinterpret_cast<std::uintptr_t>(copy.from);
+  if (bits % sizeof(uint4) == 0) {
+    copy_as<uint4>(copy);
+  } else if (bits % sizeof(unsigned) == 0) {
+    copy_as<unsigned>(copy);
+  } else {
+    copy_as<char>(copy);
   }
 }
 
 template <std::size_t Count>
 __global__ void copy_each(const __grid_constant__ Table<Count> table) {
-  const Copy& copy = table.copies[blockIdx.y];
-  const auto bits =
-      reinterpret_cast<std::uintptr_t>(copy.to) | reinterpret_cast<std::uintptr_t>(copy.from);
-  if (bits % sizeof(uint4) == 0) {
-    copy_as<uint4>(copy);
-  } else {
-    copy_as<char>(copy);
+  copy_one(table.copies[blockIdx.y]);
+}
+
+// It has one block.
+__global__ void copy_one_by_one(const __grid_constant__ Table<kMostInTurn> table, unsigned count) {
+  for (unsigned i = 0; i < count; ++i) {
+    copy_one(table.copies[i]);
+    __syncthreads();
   }
 }
 
@@ -52,7 +69,7 @@ cudaError_t enqueue_in_tables(std::span<const Copy> copies, cudaStream_t stream)
     unsigned count = 0;
     std::size_t blocks = 1;
     for (; next != copies.end() && count < Count && status == cudaSuccess; ++next) {
-      if (next->size_bytes > kMaxBatchedBytes) {
+      if (next->size_bytes > kMaxBatchedBytes && next->from != nullptr) {
         status = cudaMemcpyAsync(next->to, next->from, next->size_bytes, cudaMemcpyDefault, stream);
         continue;
       }
@@ -81,6 +98,13 @@ cudaError_t enqueue_words(void* to, std::span<const std::uint64_t> words, cudaSt
   std::ranges::copy(words, given.at);
   write_each<<<1, static_cast<unsigned>(words.size()), 0, stream>>>(static_cast<std::uint64_t*>(to),
                                                                     given);
+  return cudaGetLastError();
+}
+
+cudaError_t enqueue_in_turn(std::span<const Copy> copies, cudaStream_t stream) {
+  Table<kMostInTurn> table;
+  std::ranges::copy(copies, table.copies);
+  copy_one_by_one<<<1, kThreads, 0, stream>>>(table, static_cast<unsigned>(copies.size()));
   return cudaGetLastError();
 }
 

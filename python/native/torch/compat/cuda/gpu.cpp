@@ -181,6 +181,11 @@ void copy_many(c10::DeviceIndex device, std::span<const Copy> copies) {
   C10_CUDA_CHECK(enqueue_copies(copies, c10::cuda::getCurrentCUDAStream().stream()));
 }
 
+void copy_in_turn(c10::DeviceIndex device, std::span<const Copy> copies) {
+  const c10::cuda::CUDAGuard on_device(device);
+  C10_CUDA_CHECK(enqueue_in_turn(copies, c10::cuda::getCurrentCUDAStream().stream()));
+}
+
 void write_words(c10::DeviceIndex device, void* to, std::span<const std::uint64_t> words) {
   const c10::cuda::CUDAGuard on_device(device);
   C10_CUDA_CHECK(enqueue_words(to, words, c10::cuda::getCurrentCUDAStream().stream()));
