@@ -41,7 +41,7 @@ void Executor::require_own(const Program::Impl* program) const {
 bool Executor::fuse_ahead(const Program::Impl* program) {
   require_own(program);
   if (program->plan->has_every_pass()) return true;
-  lookahead_.build_soon(program->plan, tune::kEveryPass);
+  lookahead_.build_when_free(program->plan);
   return false;
 }
 

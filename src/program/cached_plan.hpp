@@ -54,6 +54,7 @@ class CachedPlan {
     std::atomic<Recall> recall = Recall::kNotBegun;
     std::atomic<bool> is_building = false;
     std::atomic<bool> is_awaited = false;
+    std::atomic<bool> is_queued = false;
   };
 
   /// Builds the form as written, and throws as that does.

@@ -8,6 +8,7 @@ using runtime::Pool;
 
 // The other chore threads stay free for what jobs wait for.
 constexpr int kMostBuilds = 2;
+constexpr std::size_t kMostWaiting = 128;
 // The run that starts the lookup, and the one that waits for it. Short runs would otherwise go by
 // in their hundreds while the stored form loads.
 constexpr std::uint64_t kAskingRun = 2;
@@ -74,9 +75,29 @@ void Lookahead::build_urgently(const Plan& plan) {
   services_.workers.post(Pool::kChores, [this, plan] { build_here(*plan); });
 }
 
-void Lookahead::build_soon(const Plan& plan, tune::PassSet asked) {
-  if (!take_turn(*plan)) return;
+bool Lookahead::build_soon(const Plan& plan, tune::PassSet asked) {
+  if (!take_turn(*plan)) return false;
   services_.workers.post(Pool::kChores, [this, plan, asked] { build_in_turn(*plan, asked); });
+  return true;
+}
+
+void Lookahead::build_when_free(const Plan& plan) {
+  {
+    const std::scoped_lock lock(mutex_);
+    if (waiting_.size() < kMostWaiting && !plan->progress().is_queued.exchange(true))
+      waiting_.push_back(plan);
+  }
+  start_waiting();
+}
+
+void Lookahead::start_waiting() {
+  std::vector<Plan> passed;  // Dropping one may unload kernels: not under the lock.
+  const std::scoped_lock lock(mutex_);
+  for (; !waiting_.empty() && !services_.stopping; waiting_.pop_front()) {
+    const Plan& plan = passed.emplace_back(waiting_.front().lock());
+    const bool is_wanted = plan && !plan->has_every_pass();
+    if (is_wanted && !build_soon(plan, tune::kEveryPass)) return;
+  }
 }
 
 bool Lookahead::take_turn(CachedPlan& plan) {
@@ -91,6 +112,7 @@ void Lookahead::build_in_turn(CachedPlan& plan, tune::PassSet asked) {
   plan.build(passes_, asked, services_.device, services_.stopping);
   --builds_;
   plan.progress().is_building = false;
+  start_waiting();
 }
 
 }  // namespace launcher::program

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <deque>
+#include <mutex>
+
 #include "program/cached_plan.hpp"
 #include "runtime/services.hpp"
 #include "tune/store.hpp"
@@ -26,13 +29,16 @@ class Lookahead {
   void build_here(CachedPlan& plan);
   /// Has that done, for a job that waits for it.
   void build_urgently(const Plan& plan);
-  /// Has a form built, unless too many are being built.
-  void build_soon(const Plan& plan, tune::PassSet asked);
+  /// Has a form built. False if too many are being built.
+  bool build_soon(const Plan& plan, tune::PassSet asked);
+  /// The same with every pass, but it waits for its turn, unless too many are waiting.
+  void build_when_free(const Plan& plan);
 
   [[nodiscard]] std::vector<std::string_view> pass_names() const;
 
  private:
   void recall(const Plan& plan, const Ask& ask);
+  void start_waiting();
   bool take_turn(CachedPlan& plan);
   void build_in_turn(CachedPlan& plan, tune::PassSet asked);
 
@@ -40,6 +46,8 @@ class Lookahead {
   std::span<const passes::Pass> passes_;
   tune::Store store_;
   std::atomic<int> builds_ = 0;
+  std::mutex mutex_;
+  std::deque<std::weak_ptr<CachedPlan>> waiting_;  // Under mutex_.
 };
 
 }  // namespace launcher::program

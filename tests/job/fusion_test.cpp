@@ -85,6 +85,20 @@ TEST_P(Fusing, ItCanBeCompiledAheadOfAnyRun) {
   EXPECT_EQ(result.output("total").at(0), 16);
 }
 
+TEST_P(Fusing, ProgramsThatAskAtOnceAreCompiledInTheirTurn) {
+  std::vector<Program> programs;
+  for (std::int64_t size = 1; size <= 24; ++size) {
+    Graph graph;
+    graph.output(graph.op("neg", {graph.op("relu", {graph.buffer({size}, Fill{2})})}));
+    programs.push_back(launcher().prepare(graph));
+  }
+  const auto is_ready = [&](const Program& program) { return launcher().fuse_ahead(program); };
+  EXPECT_EQ(std::ranges::count_if(programs, is_ready), 0);
+  ASSERT_TRUE(eventually([&] { return is_ready(programs.back()); }));
+  // One other may still be under way.
+  EXPECT_GE(std::ranges::count_if(programs, is_ready), 23);
+}
+
 TEST_P(Fusing, TurnedOffItIsNeverTried) {
   const Program program = launcher().prepare(chain());
   ASSERT_TRUE(

@@ -20,8 +20,8 @@ _MAX_VARIANTS = 6
 _MAX_SIGNATURES = 4096
 # Measuring the modes takes dozens of calls. With more signatures than this, each gets too few.
 _FEW_SIGNATURES = 2
-# For one of a few signatures, and for one of many. Compiling takes cores, and a second capture.
-_CALLS_BEFORE_FUSING = (4, 8)
+# Compiling takes cores, and the fused form a second capture.
+_CALLS_BEFORE_FUSING = 4
 # A first call often fills a cache, so a few attempts follow at once, and later ones less often.
 _FREE_ATTEMPTS = 3
 _LONGEST_WAIT_CALLS = 4096
@@ -33,7 +33,7 @@ _MOST_UNSTEADY_CALLS = 6
 _LEAST_REPEATS = 8
 _KEPT_FOR_LOADING_SECONDS = 0.05
 # Where a call of every signature takes less than this, recordings pay within a few seconds.
-_QUICK_ROUND_SECONDS = 1.0
+_QUICK_ROUND_SECONDS = 0.5
 # Calls of other signatures take eager's memory beside the pool's. This is the pool's share then.
 _SHARE_OF_PEAK = 1 / 3
 _SMALL_BYTES = 16 << 20
@@ -175,7 +175,7 @@ class Shelf:
         mode, fusion = family.options.mode, family.options.fusion
         is_of_many = self.has_many()
         is_as_asked = mode != "auto" or not (is_of_many or self._is_part)
-        fuses_after = 0 if is_as_asked else _CALLS_BEFORE_FUSING[is_of_many]
+        fuses_after = 0 if is_as_asked else _CALLS_BEFORE_FUSING
         try:
             recording.native.load(mode, fusion, fuses_after, is_of_many, family.pool)
             refusal = self._objection(recording)
