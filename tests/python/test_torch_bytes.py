@@ -84,3 +84,22 @@ def test_a_write_leaves_a_lazy_clone_alone(device, mode, is_argument, write):
             yield kept, twin
 
     assert_same_runs(program, calls=12, mode=mode)
+
+
+@pytest.mark.parametrize("change", ["result", "argument"])
+def test_a_change_through_data_beside_a_lazy_clone_gives_eagers_gradients(device, change):
+    def program(wrap):
+        model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Tanh()).to(device)
+        fast = wrap(model)
+        for call in itertools.count():
+            y = fast(x := torch.randn(5, 4, device=device))
+            twin = y.detach()
+            if call == 3 and change == "result":
+                twin = torch._lazy_clone(twin)
+                y.data.add_(1)
+            elif call == 3:
+                x.data = torch._lazy_clone(torch.ones_like(x))
+            y.sum().backward()
+            yield model[0].weight.grad, twin
+
+    assert assert_same_runs(program).stats.replayed >= 2

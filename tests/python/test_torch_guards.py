@@ -1,6 +1,7 @@
 """Guards outlast what changes nothing, and cover each use of a name that is looked at once."""
 
 import abc
+import collections.abc
 import subprocess
 import sys
 import threading
@@ -92,6 +93,52 @@ def test_only_a_registration_that_changes_an_answer_ends_a_recording(test):
     assert [fast(x).item() for _ in range(3)] == [1] * 3
 
 
+@pytest.mark.parametrize("kind", [collections.abc.Sequence, collections.abc.Mapping])
+def test_a_registration_that_changes_a_match_is_noticed(kind):
+    def program(wrap):
+        thing = type("Empty", (), {"__len__": lambda _: 0})()
+
+        @wrap
+        def function(x):
+            match thing:
+                case [] | {}:
+                    return x * 2
+            return x * 3
+
+        yield from (function(torch.ones(2)) for _ in range(3))
+        kind.register(type(thing))
+        yield from (function(torch.ones(2)) for _ in range(3))
+
+    assert assert_same_runs(program).stats.replayed >= 2
+
+
+def test_a_metaclass_is_asked_as_often_as_in_eager():
+    def program(wrap):
+        asked = []
+
+        class Meta(abc.ABCMeta):
+            def __subclasscheck__(cls, other):
+                return bool(asked.append(1))
+
+        wanted = Meta("Wanted", (), {})
+        function = wrap(lambda x: x + isinstance(x, wanted))
+        while True:
+            yield function(torch.ones(2)), len(asked)
+
+    assert_same_runs(program)
+
+
+def test_a_module_that_is_given_another_class_is_noticed():
+    def program(wrap):
+        settings = module_with(gain=2)
+        function = wrap(lambda x: x * settings.gain)
+        yield from (function(torch.ones(2)) for _ in range(3))
+        settings.__class__ = type("Other", (types.ModuleType,), {"gain": property(lambda _: 5)})
+        yield from (function(torch.ones(2)) for _ in range(3))
+
+    assert assert_same_runs(program).stats.replayed >= 2
+
+
 def test_recordings_outlast_the_first_compiled_function():
     script = """
 import inspect, sys, torch, torch._dynamo, launcher.torch
@@ -114,6 +161,7 @@ TWO_MODULES = {
     "a property": "sum(x * holder(i).module.gain for i in (0, 1))",
     "a global that is swapped": "read(x) + swapped(x)",
     "one swapped through the dict": "read(x) + swapped_in_dict(x)",
+    "swapped in bare globals": "bare_swapped(x)",
     "shared code": "read(x) + read_elsewhere(x)",
 }
 HELPERS = """
@@ -122,8 +170,8 @@ def read(x):
 
 def swapped(x):
     global a
-    kept, a = a, b
-    y, a = read(x), kept
+    kept, first, a = a, read(x), b
+    y, a = first + read(x), kept
     return y
 
 def swapped_in_dict(x):
@@ -146,6 +194,9 @@ def test_an_instruction_that_meets_two_modules_guards_both(case):
         )
         home.names = vars(home)
         home.read_elsewhere = types.FunctionType(home.read.__code__, {"a": home.b})
+        bare = {"a": home.a, "b": home.b}
+        bare["read"] = types.FunctionType(home.read.__code__, bare)
+        home.bare_swapped = types.FunctionType(home.swapped.__code__, bare)
         for module in (home.b, home.a, home.b):
             yield from (function(torch.ones(2)) for _ in range(4))
             module.gain += 1

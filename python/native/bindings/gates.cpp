@@ -103,12 +103,12 @@ void preserve(PyObject* object) {
   if (const c10::Storage storage = storage_in(object)) pytorch::Originals::preserve(storage);
 }
 
-bool is_plain_tensor(PyObject* object) {
-  return THPVariable_Check(object) && pytorch::is_plain(THPVariable_Unpack(object));
+bool is_dense_tensor(PyObject* object) {
+  return THPVariable_Check(object) && pytorch::is_dense(THPVariable_Unpack(object));
 }
 
 void note_alias(PyObject* alias, bool has_twin) {
-  if (is_plain_tensor(alias)) pytorch::Originals::note_alias(THPVariable_Unpack(alias), has_twin);
+  if (is_dense_tensor(alias)) pytorch::Originals::note_alias(THPVariable_Unpack(alias), has_twin);
 }
 
 void expose(PyObject* object) {
@@ -259,7 +259,7 @@ PyObject* get_data(PyObject* self, void* closure) noexcept {
 }
 
 int set_data(PyObject* self, PyObject* value, void* closure) noexcept {
-  if (value == nullptr || value == self || !is_plain_tensor(self) || !is_plain_tensor(value))
+  if (value == nullptr || value == self || !is_dense_tensor(self) || !is_dense_tensor(value))
     return usual_data.set(self, value, closure);
   try {
     const at::Tensor& taken = THPVariable_Unpack(value);

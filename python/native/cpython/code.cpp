@@ -246,6 +246,9 @@ Action Code::next_action(RunningFrame* frame) const {
       return {.kind = kImports, .name = name()};
     case MAKE_FUNCTION:
       return {kMakesFunction};
+    case MATCH_SEQUENCE:
+    case MATCH_MAPPING:
+      return {kMatchesKind};
 #ifdef CALL_KW
     case CALL_KW:
 #endif

@@ -20,7 +20,8 @@ struct Action {
     kUsesCell,         ///< `object`.
     kImports,          ///< `name`.
     kMakesFunction,
-    kCalls,  ///< `object`, with `arguments`.
+    kMatchesKind,  ///< It asks whether an object is a sequence, or a mapping.
+    kCalls,        ///< `object`, with `arguments`.
   };
 
   Kind kind = Kind::kNothing;

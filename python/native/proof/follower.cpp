@@ -323,6 +323,7 @@ void Follower::use_global(RunningFrame* frame, const Action& action) {
   PyObject* globals = globals_of(frame);
   const bool is_new = std::ranges::count(new_globals_, globals, &nb::object::ptr) != 0;
   if (action.writes) {
+    reach_.may_have_rebound = true;
     if (!is_new) reach_.write_key(globals, name, action.deletes);
   } else if ((is_new ? PyDict_GetItem(globals, name) : reach_.use_key(globals, name)) == nullptr) {
     reach_.use_key(builtins_of(frame), name);
@@ -353,6 +354,9 @@ void Follower::act(Frame& current, RunningFrame* frame, const Action& action) {
       break;
     case kUsesCell:
       reach_.use_cell(action);
+      break;
+    case kMatchesKind:
+      reach_.guard_registrations();
       break;
     case kImports:
       watch_.add_key(PyImport_GetModuleDict(), action.name);

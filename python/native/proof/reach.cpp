@@ -175,8 +175,9 @@ void Reach::guard(PyObject* object, std::vector<nb::object>& found) {
   const Nature nature = nature_of(type);
   // A weak reference is equal to any other to the same object, which tells arguments apart.
   if (PyWeakref_CheckRef(object)) weakly_reached_.insert(referent_of(object));
-  if (PyType_HasFeature(type, Py_TPFLAGS_IMMUTABLETYPE) == 0 && nature != Nature::kTensor &&
-      nature != Nature::kOpaque) {
+  const bool may_change_class =
+      PyType_HasFeature(type, Py_TPFLAGS_IMMUTABLETYPE) == 0 || PyModule_Check(object);
+  if (may_change_class && nature != Nature::kTensor && nature != Nature::kOpaque) {
     watch_.add_instance(object);
   }
   switch (nature) {

@@ -73,6 +73,8 @@ class Reach {
 
   void enter(PyObject* function);
   void guard_class(PyTypeObject* type);
+  /// No class is to be registered with any abstract one.
+  void guard_registrations();
   /// Gives the value, or null.
   PyObject* use_key(PyObject* dict, PyObject* key);
   void write_key(PyObject* dict, PyObject* key, bool deletes);
@@ -117,6 +119,7 @@ class Reach {
   PyObject* own_attributes(PyObject* object);
   [[nodiscard]] bool sets_plainly(PyTypeObject* type) const;
   nb::object question_of(const Action& action);
+  void guard_subclass_test(PyObject* abstract, PyObject* type);
   void guard_instance_test(PyObject* abstract, PyObject* instance);
   void check_arguments(PyObject* callable, Verdict verdict, Arguments arguments);
 

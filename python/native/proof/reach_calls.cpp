@@ -35,6 +35,21 @@ void Reach::require_pure(PyObject* callable) {
   if (verdict != Verdict::kPure && verdict != Verdict::kTakesOne) refuse(native.ptr());
 }
 
+void Reach::guard_registrations() {
+  std::vector<nb::object> unused;
+  guard_answer(nb::module_::import_("abc").attr("get_cache_token"), nb::tuple(), unused);
+}
+
+// Asking again must run no code of the user's, whose answers Python would not have kept.
+void Reach::guard_subclass_test(PyObject* abstract, PyObject* type) {
+  static PyObject* const kCheck = PyUnicode_InternFromString("__subclasscheck__");
+  if (policy_.attr("SUBCLASS_CHECK").is(find_in_class(Py_TYPE(abstract), kCheck))) {
+    watch_.add_descent(type, abstract);
+  } else {
+    guard_registrations();
+  }
+}
+
 // The test goes by what the instance gives as its __class__, which a proxy makes up.
 void Reach::guard_instance_test(PyObject* abstract, PyObject* instance) {
   static PyObject* const kClass = PyUnicode_InternFromString("__class__");
@@ -43,11 +58,10 @@ void Reach::guard_instance_test(PyObject* abstract, PyObject* instance) {
   if (find_in_class(type, kClass) == find_in_class(&PyBaseObject_Type, kClass) &&
       Py_IS_TYPE(find_in_class(type, kGetattribute), &PyWrapperDescr_Type) &&
       !PyWeakref_CheckProxy(instance)) {
-    watch_.add_descent(nb::handle(instance).type().ptr(), abstract);
-    return;
+    guard_subclass_test(abstract, nb::handle(instance).type().ptr());
+  } else {
+    guard_registrations();
   }
-  std::vector<nb::object> unused;
-  guard_answer(nb::module_::import_("abc").attr("get_cache_token"), nb::tuple(), unused);
 }
 
 void Reach::check_arguments(PyObject* callable, Verdict verdict, Arguments arguments) {
@@ -97,7 +111,7 @@ void Reach::check_arguments(PyObject* callable, Verdict verdict, Arguments argum
       break;
     case Verdict::kTestsSubclass:
       require(arguments.size() == 2);
-      if (PyType_Check(arguments[1])) watch_.add_descent(arguments[1], arguments[0]);
+      if (PyType_Check(arguments[1])) guard_subclass_test(arguments[0], arguments[1]);
       break;
     case Verdict::kTakesOne:
       require(arguments.size() == 1);

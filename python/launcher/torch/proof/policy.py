@@ -3,6 +3,7 @@
 The extension asks, as it follows a call. Whatever is not named here rules a replay out.
 """
 
+import abc
 import collections
 import contextvars
 import enum
@@ -130,6 +131,7 @@ SPECIAL_METHODS = tuple(
     )
 )
 
+SUBCLASS_CHECK = abc.ABCMeta.__subclasscheck__
 MODULE_SETATTR = Module.__setattr__
 kernels_beside = internals.kernels_beside
 

@@ -56,7 +56,9 @@ c10::Storage copy_extent(const c10::Storage& storage, const Layout& layout, Copi
 void write_extent(const c10::Storage& storage, const Layout& layout, const c10::Storage& from) {
   const auto [first, last] = layout.extent();
   Copies copies;
-  copies.add({bytes_of(storage) + first, last - first, storage.device()}, from.data());
+  // Unlike bytes_of(), this parts it from any lazy clone.
+  auto* bytes = static_cast<std::byte*>(storage.mutable_data());
+  copies.add({bytes + first, last - first, storage.device()}, from.data());
   copies.flush();
 }
 

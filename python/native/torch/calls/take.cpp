@@ -41,7 +41,9 @@ void Take::add_external(const at::Tensor& tensor) {
 
 void Take::add_variable(const at::Tensor& tensor) {
   if (!is_plain(tensor) || tensor._fw_grad(0).defined()) {
-    refuse("reaches a tensor that is not dense and ordinary");
+    refuse(is_dense(tensor) && !is_plain(tensor)
+               ? "reaches a tensor that has been cloned lazily"
+               : "reaches a tensor that is not dense and ordinary");
     return;
   }
   const auto slot = recorder_.regions.known(storage_of(tensor));

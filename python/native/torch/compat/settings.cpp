@@ -113,7 +113,7 @@ bool is_being_inspected() {
          torch::profiler::impl::profilerEnabled() || torch::autograd::AnomalyMode::is_enabled();
 }
 
-bool is_plain(const at::Tensor& tensor) {
+bool is_dense(const at::Tensor& tensor) {
   constexpr auto kUsual = c10::DispatchKeySet{DispatchKey::CPU,
                                               DispatchKey::CUDA,
                                               DispatchKey::AutogradCPU,
@@ -125,7 +125,11 @@ bool is_plain(const at::Tensor& tensor) {
                                               DispatchKey::Negative};
   const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
   return (impl.key_set().raw_repr() & ~kUsual.raw_repr()) == 0 && impl.has_storage() &&
-         (impl.is_cpu() || gpu::is_built()) && !is_copied_on_write(impl.unsafe_storage());
+         (impl.is_cpu() || gpu::is_built());
+}
+
+bool is_plain(const at::Tensor& tensor) {
+  return is_dense(tensor) && !is_copied_on_write(tensor.unsafeGetTensorImpl()->unsafe_storage());
 }
 
 bool is_copied_on_write(const c10::Storage& storage) {

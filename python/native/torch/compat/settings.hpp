@@ -22,9 +22,10 @@ bool flushes_denormals();
 /// functorch or a dispatch mode.
 bool is_being_inspected();
 
-/// Whether a tensor is dense, ordinary, and on the CPU or a GPU that this build can use.
+/// Whether a tensor has strides and a storage, on the CPU or a GPU that this build can use.
+bool is_dense(const at::Tensor& tensor);
+/// Whether it also has its bytes to itself, and shares them with no lazy clone.
 bool is_plain(const at::Tensor& tensor);
-/// Such a storage shares its bytes with a lazy clone, and is not ordinary.
 bool is_copied_on_write(const c10::Storage& storage);
 
 /// A thread's modes that act above the kernels.

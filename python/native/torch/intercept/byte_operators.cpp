@@ -114,7 +114,7 @@ std::size_t run_as_bytes(std::span<Deferred* const> calls) {
     // Each call keeps its memory until all are launched, so there must not be many.
     while (count < std::min(calls.size(), gpu::kMostInTurn) && add_to(copies, *calls[count]))
       ++count;
-  } catch (const c10::OutOfMemoryError&) {
+  } catch (const std::exception&) {
     if (count == 0) throw;  // Or else that call is tried again, when it is the first.
   }
   copies.flush();
