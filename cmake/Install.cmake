@@ -37,7 +37,7 @@ install(DIRECTORY examples TYPE DOC USE_SOURCE_PERMISSIONS PATTERN __pycache__ E
 
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_CONTACT "The launcher maintainers")
-set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "Runs a DAG of GPU tasks as fast as its edges allow")
+set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "Makes small GPU work fast")
 set(CPACK_PACKAGE_DESCRIPTION "A daemon, its command line and a C++20 library.")
 set(CPACK_STRIP_FILES ON)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)

@@ -22,7 +22,7 @@
 
 namespace launcher {
 
-/// For example "0.1.0".
+/// As MAJOR.MINOR.PATCH.
 std::string_view version() noexcept;
 
 inline constexpr int kMaxThreads = 64;

@@ -1,4 +1,4 @@
-"""Runs the independent parts of a GPU workload at once. See docs/python.md."""
+"""Makes small GPU work fast. See docs/python.md."""
 
 from launcher._client import Client, Prepared, Shared
 from launcher._core import version as _version
