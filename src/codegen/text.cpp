@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <utility>
+
 namespace launcher::codegen {
 
 std::string struct_name(std::string_view op) {
@@ -22,7 +24,7 @@ Text::Text(const Kernel& kernel, std::size_t copies) : kernel_(kernel), copies_(
 }
 
 std::string Text::size(std::int64_t value) const {
-  if (value <= 1 || value > UINT32_MAX || sizes_.size() == most_sizes_)
+  if (value <= 1 || !std::in_range<std::uint32_t>(value) || sizes_.size() == most_sizes_)
     return fmt::format("{}U", value);
   sizes_.push_back(static_cast<std::uint32_t>(value));
   return fmt::format("a.sizes[{}]", sizes_.size() - 1);

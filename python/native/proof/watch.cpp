@@ -107,8 +107,9 @@ bool Watch::add_class(PyTypeObject* type) {
   for (PyObject* base : items_of_tuple(type->tp_mro)) {
     auto* own = reinterpret_cast<PyTypeObject*>(base);
     if (PyType_HasFeature(own, Py_TPFLAGS_IMMUTABLETYPE) != 0 || class_dicts_.count(base)) continue;
-    if (!(class_dicts_[base] = nb::steal(PyDict_Copy(own->tp_dict))).is_valid())
-      throw nb::python_error();
+    const nb::object copy = nb::steal(PyDict_Copy(own->tp_dict));
+    if (!copy.is_valid()) throw nb::python_error();
+    class_dicts_.emplace(base, copy);
   }
   return classes_.back().version != 0;
 }
