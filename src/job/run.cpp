@@ -219,12 +219,19 @@ Async Run::launch(JobResult& result) {
     co_await leave_caller();
     co_await tracer->start(calibration_, streams_.front());
   }
-  // Time spent behind the caller's own work says nothing about the variant on trial.
+  // Time spent behind the caller's own work says nothing about the variant on trial. It is counted
+  // up to the last poll that found that work open, since the next may come late.
   std::shared_ptr<Clock::time_point> ready;
   if (approach_.is_timed() && request_.after != nullptr) {
-    ready = std::make_shared<Clock::time_point>();
-    completion().watch(request_.after, Completion::Urgency::kUrgent,
-                       [ready](const auto& /*fault*/) { *ready = Clock::now(); });
+    ready = std::make_shared<Clock::time_point>(Clock::now());
+    const auto is_over = [ready, after = request_.after, job = request_.job] {
+      const Clock::time_point now = Clock::now();
+      const bool is_done = after->done();
+      if (!is_done) *ready = now;
+      return is_done;
+    };
+    const auto gate = std::make_shared<Gate>(is_over, *request_.job);
+    completion().watch(gate.get(), Completion::Urgency::kUrgent, [gate](const auto& /*fault*/) {});
   }
   const bool brief = schedule_->is_brief && services_.device.info().warnings.empty();
   const bool launch_here =

@@ -9,6 +9,8 @@ namespace {
 
 // A form that is this far behind in the other's best variant is not tried in the rest.
 constexpr double kOutOfReach = 1.1;
+// Where times never hold still, the search must still end.
+constexpr int kMostDoubts = 2;
 
 }  // namespace
 
@@ -61,6 +63,10 @@ Tuner::Choice Tuner::search_forms(bool can_replay) {
   for (PassSet asked = *whole; asked != kAsWritten;) {
     const std::optional<PassSet> form = form_for(asked);
     if (!form) {
+      if (score(best) < plain_us) {
+        plain.form = best;
+        plain.variant = searches_[best].nearest(plain.variant);
+      }
       plain.wanted = asked;
       return plain;
     }
@@ -85,6 +91,8 @@ Tuner::Choice Tuner::search_forms(bool can_replay) {
   }
   if (!kept_) kept_ = kAsWritten;
   has_news_ = has_news_ || *whole != kAsWritten;
+  // Compiling took long, and other work on the device may have come or gone since the first times.
+  if (*whole != kAsWritten && doubts_++ < kMostDoubts) searches_[*kept_].doubt();
   return within(*kept_, can_replay);
 }
 

@@ -50,7 +50,7 @@ class Tuner {
   [[nodiscard]] std::optional<PassSet> form_for(PassSet asked) const;
   void rule_out(PassSet form, VariantSet variants) { searches_[form].rule_out(variants); }
 
-  /// Asking again changes nothing. Until the form that it needs is added, it is the one as written.
+  /// Asking again changes nothing. Until the form that it needs is added, it is the best so far.
   Choice next(Fusion fusion, bool can_replay);
   void report(const Choice& choice, double elapsed_us);
   /// For a run that was cancelled after that long. A trial that was behind by then has lost, or a
@@ -77,6 +77,7 @@ class Tuner {
   std::map<PassSet, VariantSearch> searches_;  // By form.
   std::map<PassSet, PassSet> forms_;           // By the passes asked for.
   std::optional<PassSet> kept_;
+  int doubts_ = 0;
   bool has_given_up_ = false;
   bool has_settled_ = false;
   bool has_recalled_ = false;

@@ -116,6 +116,10 @@ std::vector<Trial> VariantSearch::trials() const {
 void VariantSearch::recall(Times times_us) {
   times_us_ = std::move(times_us);
   has_run_ = true;
+  doubt();
+}
+
+void VariantSearch::doubt() {
   checks_left_ = kMostChecks;
   choices_ = {};
 }

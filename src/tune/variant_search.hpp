@@ -22,7 +22,7 @@ inline constexpr std::size_t kMostRuns = 8;
 enum class Purpose : std::uint8_t {
   kSettled,
   kTrial,  ///< Its time is wanted.
-  kCheck,  ///< It is the fastest by stored times, and its own is to bear those out.
+  kCheck,  ///< It is the fastest by earlier times, and its own is to bear those out.
 };
 
 /// Finds the fastest variant for one form of a graph. The first run takes kThreads. Then each
@@ -52,6 +52,8 @@ class VariantSearch {
   [[nodiscard]] const Times& times() const noexcept { return times_us_; }
   /// Takes another process's times in place of its own. They are checked before they are trusted.
   void recall(Times times_us);
+  /// Has its own times checked in the same way.
+  void doubt();
   /// Takes the time of a kCheck run. False once several have not matched.
   bool check(Variant variant, double elapsed_us);
   void forget();

@@ -111,6 +111,36 @@ TEST(Tuner, FindsTheWinningFormsOwnBestVariant) {
   EXPECT_EQ(choice.variant, Variant::kSerial);
 }
 
+TEST(Tuner, RunsTheBestFormSoFarWhileTheNextIsBuilt) {
+  Tuner tuner({});
+  tuner.add_form(tune::kEveryPass, 0b11, {});
+  Tuner::Choice choice = tuner.next(Fusion::kAuto, true);
+  for (int run = 0; run < 100 && !choice.wanted; ++run) {
+    tuner.report(choice, mixed_us(choice.form, choice.variant, run));
+    choice = tuner.next(Fusion::kAuto, true);
+  }
+  EXPECT_EQ(choice.wanted, 0b10U);
+  EXPECT_EQ(choice.form, 0b11U);
+  EXPECT_EQ(choice.variant, Variant::kReplay);
+  EXPECT_FALSE(choice.settled);
+}
+
+TEST(Tuner, SearchesAgainIfItsFirstTimesNoLongerHold) {
+  bool has_compiled = false;
+  Bench bench{[&](PassSet form, Variant variant, int run) {
+                has_compiled |= form != tune::kAsWritten;
+                return mixed_us(form, variant, run) / (has_compiled ? 1 : 4);
+              },
+              1};
+  EXPECT_EQ(bench.settle().form, 1U);
+}
+
+TEST(Tuner, SettlesThoughTimesNeverHoldStill) {
+  double time_us = 100;
+  Bench bench{[&](PassSet, Variant, int) { return time_us *= 1.3; }, 1};
+  EXPECT_TRUE(bench.settle().settled);
+}
+
 TEST(Tuner, SettlesWithoutReplayForAddressesThatNeverRecur) {
   Tuner tuner({});
   const Tuner::Choice choice = Bench{mixed_us, 1}.settle(tuner, Fusion::kAuto, false);

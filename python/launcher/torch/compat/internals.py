@@ -297,7 +297,7 @@ def without_tagging(attributes: Mapping[str, Any]) -> dict[str, Any]:
             and it.__code__ in callers
             and len(it.__closure__ or ()) == 1
         ):
-            plain[name] = inspect.getclosurevars(it).nonlocals.popitem()[1]
+            (plain[name],) = inspect.getclosurevars(it).nonlocals.values()
     return plain
 
 
