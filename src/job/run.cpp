@@ -74,7 +74,7 @@ Async Run::carry_out(JobResult& result) {
     threw = true;
     if (hooks != nullptr && hooks->on_abort) hooks->on_abort(error);
   }
-  if (result.error && is_form_open() && approach_.is_rewritten() && !result.settled) {
+  if (result.error && is_form_open() && approach_.is_rewritten() && approach_.is_timed()) {
     plan_.with_tuner(std::mem_fn(&tune::Tuner::give_up_forms));
   }
   if (threw && !streams_.empty()) {  // Contents or outputs may still be on their way.

@@ -9,8 +9,6 @@ namespace {
 
 // A form that is this far behind in the other's best variant is not tried in the rest.
 constexpr double kOutOfReach = 1.1;
-// Where times never hold still, the search must still end.
-constexpr int kMostDoubts = 2;
 
 }  // namespace
 
@@ -36,10 +34,14 @@ Tuner::Choice Tuner::within(PassSet form, bool can_replay) {
 }
 
 Tuner::Choice Tuner::next(Fusion fusion, bool can_replay) {
-  if (fusion == Fusion::kOff) return within(kAsWritten, can_replay);
   if (fusion == Fusion::kAuto && !kept_) return search_forms(can_replay);
-  const PassSet asked = fusion == Fusion::kOn ? kEveryPass : *kept_;
-  if (const auto form = form_for(asked)) return within(*form, can_replay);
+  PassSet asked = kAsWritten;
+  if (fusion != Fusion::kOff) asked = fusion == Fusion::kOn ? kEveryPass : *kept_;
+  if (const auto form = form_for(asked)) {
+    const Choice choice = within(*form, can_replay);
+    if (choice.settled) doubts_left_ = 0;  // It must stand for callers with another `fusion` too.
+    return choice;
+  }
   Choice meanwhile = within(kAsWritten, can_replay);
   meanwhile.settled = false;
   meanwhile.wanted = asked;
@@ -84,6 +86,12 @@ Tuner::Choice Tuner::search_forms(bool can_replay) {
     asked = best & ~left_out;
   }
 
+  // Compiling took long, and other work on the device may have come or gone since the first times.
+  if (*whole != kAsWritten && doubts_left_ > 0 && !std::exchange(has_doubted_, true)) {
+    --doubts_left_;
+    searches_[kAsWritten].doubt();
+    return within(kAsWritten, can_replay);
+  }
   if (score(best) <= plain_us * kOutOfReach) {
     const Choice tuned = within(best, can_replay);
     if (!tuned.settled) return tuned;
@@ -91,8 +99,6 @@ Tuner::Choice Tuner::search_forms(bool can_replay) {
   }
   if (!kept_) kept_ = kAsWritten;
   has_news_ = has_news_ || *whole != kAsWritten;
-  // Compiling took long, and other work on the device may have come or gone since the first times.
-  if (*whole != kAsWritten && doubts_++ < kMostDoubts) searches_[*kept_].doubt();
   return within(*kept_, can_replay);
 }
 
@@ -120,6 +126,7 @@ void Tuner::report(const Choice& choice, double elapsed_us) {
 
 void Tuner::forget() {
   for (auto& entry : searches_) entry.second.forget();
+  has_doubted_ = false;
   if (!has_given_up_) kept_.reset();
 }
 

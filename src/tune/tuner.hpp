@@ -77,7 +77,8 @@ class Tuner {
   std::map<PassSet, VariantSearch> searches_;  // By form.
   std::map<PassSet, PassSet> forms_;           // By the passes asked for.
   std::optional<PassSet> kept_;
-  int doubts_ = 0;
+  int doubts_left_ = 2;  // Where times never hold still, the search must still end.
+  bool has_doubted_ = false;
   bool has_given_up_ = false;
   bool has_settled_ = false;
   bool has_recalled_ = false;

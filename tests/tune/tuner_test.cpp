@@ -135,6 +135,29 @@ TEST(Tuner, SearchesAgainIfItsFirstTimesNoLongerHold) {
   EXPECT_EQ(bench.settle().form, 1U);
 }
 
+TEST(Tuner, DoesNotKeepAFormThatOnlyBeatTimesFromABusyDevice) {
+  bool has_compiled = false;
+  Bench bench{[&](PassSet form, Variant variant, int run) {
+                has_compiled |= form != tune::kAsWritten;
+                return mixed_us(form, variant, run) * (has_compiled ? 1 : 4);
+              },
+              0b100};
+  EXPECT_EQ(bench.settle().form, tune::kAsWritten);
+}
+
+TEST(Tuner, AChoiceWithoutFusionStandsWhileTheFormsAreSearched) {
+  Tuner tuner({});
+  const Variant chosen = Bench{mixed_us, 1}.settle(tuner, Fusion::kOff).variant;
+  Bench{[&](PassSet form, Variant variant, int run) {
+          const Tuner::Choice unfused = tuner.next(Fusion::kOff, true);
+          EXPECT_TRUE(unfused.settled);
+          EXPECT_EQ(unfused.variant, chosen);
+          return mixed_us(form, variant, run) * 4;
+        },
+        1}
+      .settle(tuner);
+}
+
 TEST(Tuner, SettlesThoughTimesNeverHoldStill) {
   double time_us = 100;
   Bench bench{[&](PassSet, Variant, int) { return time_us *= 1.3; }, 1};
