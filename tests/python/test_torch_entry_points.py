@@ -149,6 +149,16 @@ def test_parallel_names_a_missing_lambda():
         parallel(torch.ones(1))
 
 
+@pytest.mark.filterwarnings("ignore:.*global hooks")
+def test_the_compile_backend_calls_no_hook_for_its_graph():
+    model, x = nn.Linear(2, 2), torch.ones(2)
+    torch.compiler.reset()
+    compiled = torch.compile(lambda x: model(x), backend=compile_graph)
+    with nn.modules.module.register_module_forward_hook(lambda module, args, y: y * 0.5):
+        for _ in range(3):
+            assert_close(compiled(x), model(x))
+
+
 def test_the_compile_backend_with_breaks_and_dynamic_shapes(device):
     class Broken(Towers):
         def forward(self, x):

@@ -7,6 +7,7 @@ from torch.fx import GraphModule
 
 from launcher.torch.calls.options import Options
 from launcher.torch.calls.runner import Runner
+from launcher.torch.compat.internals import forward_of
 
 
 def compile_graph(
@@ -21,7 +22,6 @@ def compile_graph(
         raise ValueError(
             f'unknown option {min(unknown)!r}; the launcher backend takes "fusion" and "check"'
         )
-    graph.recompile()
     chosen = Options("auto" if mode == "default" else mode, **(options or {}))
-    runner = Runner(graph.forward, "a graph from torch.compile", chosen)
+    runner = Runner(forward_of(graph), "a graph from torch.compile", chosen)
     return lambda *args: runner.call(args, {})

@@ -219,6 +219,13 @@ def operator_names() -> frozenset[str]:
     return frozenset(name[6:].partition(".")[0] for name in names if name.startswith("aten::"))
 
 
+def forward_of(graph: torch.fx.GraphModule) -> Callable[..., Any]:
+    """Until a lazy graph's code is asked for, its `forward` calls the module, and so its hooks."""
+    graph.recompile()
+    _ = graph.code
+    return graph.forward
+
+
 def is_subclass(tensor: Tensor) -> bool:
     """Whether its class takes part in each operation, unlike that of a Parameter."""
     kind = type(tensor)
@@ -290,7 +297,8 @@ def module_tagging_code() -> tuple[list[CodeType], list[CodeType]] | None:
 def without_tagging(attributes: Mapping[str, Any]) -> dict[str, Any]:
     """Those of nn.Module, as they were before that."""
     _, callers = module_tagging_code() or ([], [])
-    plain = {name: it for name, it in attributes.items() if name != "___needs_generation_tag_patch"}
+    marks = ("___needs_generation_tag_patch", "___has_generation_tag_patch")  # Renamed in 2.15.
+    plain = {name: it for name, it in attributes.items() if name not in marks}
     for name, it in plain.items():
         if (
             isinstance(it, FunctionType)
