@@ -1,10 +1,12 @@
 """A wrapper passes for what it wraps, wherever a library may take it."""
 
+import contextlib
 import copy
 import gc
 import inspect
 import pickle
 import types
+import warnings
 import weakref
 
 import pytest
@@ -13,7 +15,8 @@ from torch import nn
 from torch.testing import assert_close
 from torch_support import Towers, queued
 
-from launcher.torch import ParallelModule, parallelize
+from launcher.torch import ParallelModule, enabled, parallel, parallelize
+from launcher.torch.calls.shelf import Shelf
 
 
 class Writer(Towers):
@@ -126,3 +129,57 @@ def test_a_dropped_wrapper_frees_its_model_without_the_collector(device, mode):
         assert weight() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("way", ["argument", "enabled", "parallel"])
+def test_no_cache_keeps_a_model_whose_class_holds_it(way):
+    def use():
+        layer, x = nn.utils.parametrizations.weight_norm(nn.Linear(4, 4)), torch.ones(4)
+        fast = parallelize(lambda layer: layer(x))
+        call = {"argument": lambda: fast(layer), "enabled": lambda: layer(x)}
+        with enabled() if way == "enabled" else contextlib.nullcontext():
+            for _ in range(6):
+                call.get(way, lambda: parallel(lambda: layer(x)))()
+        return weakref.ref(layer.bias)
+
+    bias = use()
+    gc.collect()
+    gc.collect()  # A recording's tensors go after the objects that hold them.
+    assert bias() is None
+
+
+@pytest.mark.parametrize("mode", ["auto", "live"])
+@pytest.mark.parametrize("around", [contextlib.nullcontext, torch.autograd.detect_anomaly])
+@pytest.mark.filterwarnings("ignore:Anomaly Detection")
+def test_a_warning_about_the_caller_names_the_caller(mode, around):
+    def old(x):
+        warnings.warn("old", DeprecationWarning, stacklevel=2)
+        return x + 1
+
+    def lines(function):
+        with around(), pytest.warns(DeprecationWarning) as seen:
+            for _ in range(4):
+                function(torch.ones(2))
+        return [(it.filename, it.lineno) for it in seen]
+
+    assert lines(parallelize(old, mode=mode)) == lines(old)
+
+
+def test_a_call_may_be_retried_after_an_interrupt_while_loading(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    model, x = Towers(), torch.ones(2, 16)
+    fast = parallelize(model)
+    fast(x)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Shelf, "_objection", interrupt)
+        fast(x)
+    assert_close(fast(x), model(x))
+    assert fast.stats.replayed == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_torchscript_takes_the_module():
+    model, x = nn.Linear(2, 2), torch.ones(2)
+    assert_close(torch.jit.script(parallelize(model))(x), model(x))

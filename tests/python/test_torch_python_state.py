@@ -346,3 +346,16 @@ def test_check_allows_a_write_to_a_parameter_before_a_step():
         step()
     assert weight.item() == -2
     assert step.stats.replayed
+
+
+def test_check_lets_a_function_catch_its_own_error():
+    @parallelize(check=True)
+    def look_up(table, index):
+        try:
+            return table[index] * 2
+        except IndexError:
+            return table[:1] - 1
+
+    for index, wanted in [(1, 2), (1, 2), (2, 4), (9, -1), (1, 2)]:
+        assert look_up(torch.arange(3.0), torch.tensor([index])).item() == wanted
+    assert look_up.stats.replayed

@@ -27,6 +27,11 @@ def can_unpack_tensors(file: str, /) -> bool:
 
 # Live calls.
 
+def call_eagerly(
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    """As in a live call, the function sees no frame of the wrapper's above its own."""
+
 def can_intercept() -> bool:
     """Whether a call may be anything but eager, on this thread and now."""
 

@@ -171,6 +171,13 @@ class Ambient {
                                               .samplingProb(1.0 / kOperatorsASample));
   }
 
+  Ambient(const Ambient&) = delete;
+  Ambient& operator=(const Ambient&) = delete;
+  // An interrupt may have kept Python from closing it.
+  ~Ambient() {
+    if (ambient == finder_.ptr()) close();
+  }
+
   void close() {
     if (!parts_) return;
     at::removeCallback(sampler_);

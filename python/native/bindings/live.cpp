@@ -11,6 +11,7 @@
 #include "bindings/hooks.hpp"
 #include "bindings/tensor_caster.hpp"
 #include "cpython/entries.hpp"
+#include "cpython/frames.hpp"
 #include "torch/calls/backward.hpp"
 #include "torch/intercept/stretches.hpp"
 
@@ -46,14 +47,18 @@ bool in_session(const Live& live, pytorch::Listener* listener, c10::function_ref
   return true;
 }
 
+nb::object call_eagerly(nb::handle function, const nb::tuple& args, const nb::dict& kwargs) {
+  nb::object result = nb::steal(call_as_caller(function.ptr(), args.ptr(), kwargs.ptr()));
+  if (!result.is_valid()) throw nb::python_error();
+  return result;
+}
+
 nb::tuple call(const Live& live, nb::handle function, const nb::tuple& args, const nb::dict& kwargs,
                Follower* follower, nb::handle parts, bool has_functions) {
   const WithParts with_parts(parts, has_functions);
   nb::object result;
-  const bool is_live = run_live(live, follower, [&] {
-    result = nb::steal(PyObject_Call(function.ptr(), args.ptr(), kwargs.ptr()));
-    if (!result.is_valid()) throw nb::python_error();
-  });
+  const bool is_live =
+      run_live(live, follower, [&] { result = call_eagerly(function, args, kwargs); });
   return nb::make_tuple(result, is_live);
 }
 
@@ -83,6 +88,7 @@ bool run_live(const Live& live, Follower* follower, c10::function_ref<void()> wo
 }
 
 void bind_live(nb::module_& module) {
+  module.def("call_eagerly", &call_eagerly);
   module.def("can_intercept", [] { return Session::is_possible() && !is_pool_open(); });
   module.def("is_recording", [] {
     return Session::current() != nullptr && Session::current()->listener() != nullptr;

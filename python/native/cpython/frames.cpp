@@ -35,16 +35,37 @@ std::span<PyObject* const> slots_of(RunningFrame* frame, int first, int count) {
 
 #endif
 
-}  // namespace
-
-RunningFrame* running_frame(PyFrameObject* frame) { return frame->f_frame; }
-
-RunningFrame* current_frame(PyThreadState* thread) {
+RunningFrame*& top_of(PyThreadState* thread) {
 #if PY_VERSION_HEX < 0x030D0000
   return thread->cframe->current_frame;
 #else
   return thread->current_frame;
 #endif
+}
+
+bool is_wrappers(RunningFrame* frame) {
+  // From 3.12 on, a frame with no code of its own marks each entry from native code.
+  if (frame->owner > FRAME_OWNED_BY_FRAME_OBJECT) return true;
+  static PyObject* const kKey = PyUnicode_InternFromString("__package__");
+  PyObject* package = PyDict_GetItem(globals_of(frame), kKey);
+  return package != nullptr && PyUnicode_Check(package) &&
+         PyUnicode_CompareWithASCIIString(package, "launcher.torch.calls") == 0;
+}
+
+}  // namespace
+
+RunningFrame* running_frame(PyFrameObject* frame) { return frame->f_frame; }
+RunningFrame* current_frame(PyThreadState* thread) { return top_of(thread); }
+
+PyObject* call_as_caller(PyObject* function, PyObject* args, PyObject* keywords) {
+  PyThreadState* thread = PyThreadState_Get();
+  RunningFrame* const own = top_of(thread);
+  RunningFrame* caller = own;
+  while (caller != nullptr && is_wrappers(caller)) caller = caller->previous;
+  if (caller != nullptr) top_of(thread) = caller;
+  PyObject* result = PyObject_Call(function, args, keywords);
+  top_of(thread) = own;
+  return result;
 }
 
 std::size_t position_of(RunningFrame* frame) {

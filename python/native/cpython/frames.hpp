@@ -26,5 +26,8 @@ PyObject* first_argument_of(RunningFrame* frame);
 std::span<PyObject* const> arguments_of(RunningFrame* frame);
 /// Likewise for its stack, which holds `depth` values. Python 3.11 knows that itself.
 std::span<PyObject* const> stack_of(RunningFrame* frame, int depth);
+/// Calls a function as the caller of the wrapper's code would: `stacklevel` and sys._getframe()
+/// pass over the innermost frames that are that code's.
+PyObject* call_as_caller(PyObject* function, PyObject* args, PyObject* keywords);
 
 }  // namespace launcher::python

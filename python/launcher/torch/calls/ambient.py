@@ -14,7 +14,7 @@ from torch.optim import Optimizer
 
 from launcher.torch import _native
 from launcher.torch.calls import forks
-from launcher.torch.calls.family import Family, Stats
+from launcher.torch.calls.family import Family, Stats, is_collection_asked_for
 from launcher.torch.calls.options import Fusion, Mode, Options
 from launcher.torch.calls.parts import Part, Parts, can_be_part
 from launcher.torch.calls.site import RUN, Errand
@@ -134,8 +134,7 @@ class Enabled:
             self._parts.release()
 
     def _on_collection(self, phase: str, facts: dict[str, int]) -> None:
-        is_asked_for = gc.get_count()[0] <= gc.get_threshold()[0] or not gc.isenabled()
-        if phase == "start" and facts["generation"] == 2 and is_asked_for:
+        if phase == "start" and facts["generation"] == 2 and is_collection_asked_for():
             self._release()
 
     def _close(self) -> None:

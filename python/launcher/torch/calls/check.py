@@ -1,5 +1,6 @@
 """check=True: answers a call from its recording, takes that back, and compares with eager."""
 
+import contextlib
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from launcher.torch.calls.recording import Recording
+from launcher.torch import _native
+from launcher.torch.calls.recording import OPERATOR_ERRORS, Recording
 from launcher.torch.calls.undo import SavedState, leaving_no_trace
 from launcher.torch.proof.mutables import Mutables
 from launcher.torch.proof.tree import Call, Nest
@@ -54,16 +56,21 @@ def checked_call(
     def split(result: object) -> tuple[list[object], list[Tensor]]:
         return _split([result, saved.now() if recording.recipe.has_effects else None], opened)
 
-    with leaving_no_trace(recording, written):
+    has_finished = False
+    # After an error the function decides, as it would without a check: it may catch its own.
+    with contextlib.suppress(*OPERATOR_ERRORS), leaving_no_trace(recording, written):
         got_outline, got_outputs = split(recording.finish(call, recording.start(call)))
         got_values = [tensor.clone() for tensor in written]
         got_grads = [None if owner.grad is None else owner.grad.clone() for owner in owners]
+        has_finished = True
     if recording.recipe.has_effects:
         saved.restore()
     for owner, grad in zip(owners, old_grads, strict=True):
         owner.grad = grad
 
-    result = function(*call.args, **call.kwargs)
+    result = _native.call_eagerly(function, call.args, call.kwargs)
+    if not has_finished:
+        return result
     outline, outputs = split(result)
     if got_outline != outline:
         raise MismatchError(f"the result or the state differs from eager, which gives {result!r}")

@@ -1,5 +1,6 @@
 """What a function shares with the inner calls that are replayed for it."""
 
+import gc
 import math
 import time
 from dataclasses import dataclass
@@ -64,6 +65,11 @@ class Budget:
         seconds = min(time.monotonic() - start, _MOST_SECONDS_A_CALL)
         self._seconds -= seconds
         return seconds
+
+
+def is_collection_asked_for() -> bool:
+    """As one starts: whether it comes from gc.collect(), with which people free a model."""
+    return gc.get_count()[0] <= gc.get_threshold()[0] or not gc.isenabled()
 
 
 class Family:

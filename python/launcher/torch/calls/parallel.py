@@ -2,7 +2,9 @@
 
 import dis
 import functools
+import gc
 import types
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from launcher.torch import _native
+from launcher.torch.calls.family import is_collection_asked_for
 from launcher.torch.calls.options import Fusion, Mode, Options
 from launcher.torch.calls.runner import Runner
 from launcher.torch.proof import policy
@@ -89,7 +92,26 @@ def _run_all(*branches: tuple[Any, ...]) -> tuple[Any, ...]:
 
 @functools.lru_cache(maxsize=_MAX_CALL_SITES)
 def _runner(site: tuple[int, ...], mode: Mode, fusion: Fusion, check: bool) -> Runner:
+    if _on_collection not in gc.callbacks:
+        gc.callbacks.append(_on_collection)
     return Runner(_run_all, "parallel()", Options(mode, fusion, check))
+
+
+# Those that may hold a model, and whether each has run since the last full collection.
+_holders: weakref.WeakKeyDictionary[Runner, bool] = weakref.WeakKeyDictionary()
+
+
+def _on_collection(phase: str, facts: dict[str, int]) -> None:
+    """There is no wrapper here whose end would free the models that recordings hold."""
+    if phase != "start" or facts["generation"] != 2:
+        return
+    is_asked_for = is_collection_asked_for()
+    for runner, has_run in list(_holders.items()):
+        if has_run and not is_asked_for:
+            _holders[runner] = False
+        else:
+            del _holders[runner]
+            runner.release()
 
 
 def parallel(
@@ -111,5 +133,7 @@ def parallel(
     site = tuple(
         id(thing) for thing in Nest(parts).objects if isinstance(thing, types.CodeType | nn.Module)
     )
-    results: tuple[Any, ...] = _runner(site, mode, fusion, check).call(parts, {})
+    runner = _runner(site, mode, fusion, check)
+    _holders[runner] = True
+    results: tuple[Any, ...] = runner.call(parts, {})
     return results

@@ -79,6 +79,11 @@ class Runner:
                 return explain.explain(self._name, made, self.function, call)
         return Explanation(self.describe(args, kwargs))
 
+    def release(self) -> None:
+        """Lets go of all that its calls have used."""
+        self._site.release()
+        self._parts.release()
+
     def _identify(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Call, Hashable]:
         return (Call((), {}), None) if self._is_only_live else self._site.identify(args, kwargs)
 
@@ -121,7 +126,7 @@ class Runner:
             forks.finish_rivals(None, [])
         if not (_native.can_intercept() and self._live.is_worth_a_call()):
             self.stats.eager += 1
-            return self.function(*args, **kwargs)
+            return _native.call_eagerly(self.function, args, kwargs)
         meet_new_packages()
         result, was_live = self._call_live(args, kwargs, None)
         self.stats.live += was_live

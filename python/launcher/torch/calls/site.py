@@ -11,7 +11,7 @@ from launcher.torch import _native
 from launcher.torch.calls import forks
 from launcher.torch.calls.check import checked_call
 from launcher.torch.calls.family import Family, Stats
-from launcher.torch.calls.recording import Recording
+from launcher.torch.calls.recording import OPERATOR_ERRORS, Recording
 from launcher.torch.calls.shelf import Shelf
 from launcher.torch.compat.internals import copy_of, must_run_python
 from launcher.torch.proof.mutables import Mutables
@@ -200,18 +200,17 @@ class Site:
         if found is None:
             self.has_had_no_key = key is None
             return RUN if key is None else self._miss(call, key)
-        is_checked = self._family.options.check
-        try:
-            if is_checked:
-                function = copy_of(self.function) if self._is_part else self.function
-                result = checked_call(function, call, found, self._mutables)
-            else:
+        if self._family.options.check:
+            function = copy_of(self.function) if self._is_part else self.function
+            result = checked_call(function, call, found, self._mutables)
+        else:
+            try:
                 result = found.finish(call, flight or found.start(call))
-        except (RuntimeError, IndexError, ValueError):
-            if found.native.writes or found.native.draws or is_checked:
-                raise
-            # It has had no effect, so its Python can raise the error where eager does, or catch it.
-            return RUN
+            except OPERATOR_ERRORS:
+                if found.native.writes or found.native.draws:
+                    raise
+                # It has had no effect, so its Python can raise it where eager does, or catch it.
+                return RUN
         self.stats.replayed += 1
         self._family.stats.parts += self._is_part and _native.is_in_session()
         return result

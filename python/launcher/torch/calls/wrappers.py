@@ -146,6 +146,10 @@ class ParallelModule(nn.Module):
     def __dir__(self) -> list[str]:
         return sorted({*dir(self._module), "describe", "explain", "fork", "stats"})
 
+    def __prepare_scriptable__(self) -> nn.Module:
+        """For torch.jit.script()."""
+        return self._module
+
     def __repr__(self) -> str:
         return f"parallelize({self._module!r})"
 

@@ -6,7 +6,7 @@ import enum
 import functools
 import itertools
 import weakref
-from collections.abc import Callable, Collection, Container, Iterable
+from collections.abc import Collection, Container, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,7 +61,14 @@ class Form(NamedTuple):
         return [] if self.base is object else list(self.base.__iter__(value))
 
 
-def _form_of(kind: Any) -> Form | None:
+def form_of(kind: type) -> Form | None:
+    # A class may hold a model, as that of a parametrized module does.
+    return _form_of(weakref.ref(kind))
+
+
+@functools.lru_cache(maxsize=4096)
+def _form_of(weak_kind: weakref.ref[type]) -> Form | None:
+    kind: Any = weak_kind()
     if kind in _SETTINGS:
         return Form(kind, False, True, _SETTINGS[kind])
     if kind.__module__ == "torch.return_types":
@@ -81,9 +88,6 @@ def _form_of(kind: Any) -> Form | None:
     is_record = dataclasses.is_dataclass(kind) and "__call__" not in dir(kind)
     is_data = kind is base or base is tuple or is_record or is_pytree(kind)
     return Form(base, kind.__dictoffset__ != 0, is_data)
-
-
-form_of: Callable[[type], Form | None] = functools.lru_cache(maxsize=4096)(_form_of)
 
 
 def attributes_of(value: object) -> dict[str, Any]:

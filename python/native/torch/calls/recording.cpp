@@ -20,6 +20,8 @@ void bump(const at::Tensor& tensor) {
 }  // namespace
 
 void Recording::load(const ProgramOptions& options) {
+  if (program) return;
+  if (!tape) throw Refusal("could not be loaded");
   const Pause pause(kReplay);
   const std::unique_ptr<Tape> recorded = std::move(tape);
   if (options.may_fuse(recorded->regions)) {

@@ -61,7 +61,7 @@ class Recording {
     std::optional<Origin> origin;
   };
 
-  /// Makes it ready to start. Throws a Refusal if it cannot run.
+  /// Makes it ready to start, unless it is. Throws a Refusal if it cannot run.
   void load(const ProgramOptions& options);
 
   /// Whether it stands for a call that has the recorded signature.
