@@ -180,6 +180,7 @@ def test_a_call_may_be_retried_after_an_interrupt_while_loading(monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this PyTorch has no TorchScript")
 def test_torchscript_takes_the_module():
     model, x = nn.Linear(2, 2), torch.ones(2)
     assert_close(torch.jit.script(parallelize(model))(x), model(x))
