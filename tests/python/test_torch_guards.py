@@ -43,18 +43,21 @@ def test_a_class_that_was_written_and_restored_keeps_its_recordings():
     assert (fast.stats.recorded, fast.stats.replayed) == (1, 3)
 
 
-@pytest.mark.parametrize("change", ["bases", "name", "base's attribute", "new method"])
+@pytest.mark.parametrize("change", ["bases", "name", "metaclass", "base's attribute", "new method"])
 def test_any_other_write_to_a_class_is_noticed(change):
     def program(wrap):
         first, second = (type("Base", (), {"gain": gain}) for gain in (2, 5))
-        kind = type("Kind", (first,), {})
+        maker, other = (type("Maker", (type,), {"scale": scale}) for scale in (1, 7))
+        kind = maker("Kind", (first,), {})
         thing = kind()
-        function = wrap(lambda x: x * thing.gain * len(repr(kind)) * bool(thing))
+        function = wrap(lambda x: x * thing.gain * len(repr(kind)) * bool(thing) * kind.scale)
         yield from (function(torch.ones(2)) for _ in range(3))
         if change == "bases":
             kind.__bases__ = (second,)
         elif change == "name":
             kind.__qualname__ = "Longer"
+        elif change == "metaclass":
+            kind.__class__ = other
         elif change == "base's attribute":
             first.gain = 3
         else:
@@ -133,7 +136,7 @@ def test_a_module_that_is_given_another_class_is_noticed():
         settings = module_with(gain=2)
         function = wrap(lambda x: x * settings.gain)
         yield from (function(torch.ones(2)) for _ in range(3))
-        settings.__class__ = type("Other", (types.ModuleType,), {"gain": property(lambda _: 5)})
+        settings.__class__ = type("Other", (types.ModuleType,), {"__getattribute__": lambda *_: 5})
         yield from (function(torch.ones(2)) for _ in range(3))
 
     assert assert_same_runs(program).stats.replayed >= 2

@@ -64,6 +64,15 @@ std::array<nb::object, 4> fields_of(PyTypeObject* type) {
           nb::steal(PyType_GetQualName(type))};
 }
 
+// From Python 3.13 on, setting a class's names or its metaclass leaves its version as it is.
+bool is_untouched(PyObject* type, unsigned version, const std::array<nb::object, 4>& fields) {
+  const auto* own = reinterpret_cast<PyHeapTypeObject*>(type);
+  if (own->ht_type.tp_version_tag != version) return false;
+  return (own->ht_type.tp_flags & Py_TPFLAGS_HEAPTYPE) == 0 ||
+         (nb::handle(type).type().is(fields[0]) && fields[2].is(own->ht_name) &&
+          fields[3].is(own->ht_qualname));
+}
+
 }  // namespace
 
 Watch::Watch(nb::object is_as_it_was) : is_as_it_was_(std::move(is_as_it_was)) {}
@@ -202,8 +211,10 @@ bool Watch::classes_hold() {
   return std::ranges::all_of(classes_, [&](Class& entry) {
     auto* type = reinterpret_cast<PyTypeObject*>(entry.type.ptr());
     const unsigned version = assign_version(type);
-    if (version == 0 || !std::ranges::equal(fields_of(type), entry.fields, are_same)) return false;
+    const auto fields = fields_of(type);
+    if (version == 0 || !std::ranges::equal(fields, entry.fields, are_same)) return false;
     entry.version = version;
+    entry.fields = fields;
     return true;
   });
 }
@@ -234,8 +245,7 @@ PyObject* Watch::difference() {
       return object.ptr();
   }
   for (const auto& [type, version, fields] : classes_) {
-    if (reinterpret_cast<PyTypeObject*>(type.ptr())->tp_version_tag != version && !classes_hold())
-      return type.ptr();
+    if (!is_untouched(type.ptr(), version, fields) && !classes_hold()) return type.ptr();
   }
   for (const auto& [function, code, defaults, keyword_defaults] : functions_) {
     PyObject* now = function.ptr();
