@@ -1,5 +1,6 @@
 """fork(), parallel(), torch.compile, other processes and DistributedDataParallel."""
 
+import datetime
 import functools
 import os
 import subprocess
@@ -147,6 +148,12 @@ def test_parallel_sees_the_globals_of_each_call():
 def test_parallel_names_a_missing_lambda():
     with pytest.raises(TypeError, match="takes functions"):
         parallel(torch.ones(1))
+
+
+def test_a_branch_may_call_native_code_that_imports():
+    day, x = datetime.date(2000, 1, 2), torch.ones(3)
+    for _ in range(3):
+        assert parallel(lambda: day.strftime("%d"), lambda: x.numpy().sum()) == ("02", 3)
 
 
 @pytest.mark.filterwarnings("ignore:.*global hooks")

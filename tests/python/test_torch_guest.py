@@ -5,6 +5,7 @@ import copy
 import gc
 import inspect
 import pickle
+import profile
 import types
 import warnings
 import weakref
@@ -184,3 +185,21 @@ def test_a_call_may_be_retried_after_an_interrupt_while_loading(monkeypatch):
 def test_torchscript_takes_the_module():
     model, x = nn.Linear(2, 2), torch.ones(2)
     assert_close(torch.jit.script(parallelize(model))(x), model(x))
+
+
+def test_the_profile_module_can_follow_a_live_call():
+    fast = parallelize(lambda x: x + 1, mode="live")
+    assert profile.Profile().runcall(fast, torch.ones(())).item() == 2
+
+
+def test_a_collection_inside_parallel_leaves_no_model_behind():
+    def use():
+        layer, x = nn.Linear(4, 4), torch.ones(4)
+        for _ in range(2):
+            parallel(lambda: (gc.collect(), layer(x)))
+        return weakref.ref(layer)
+
+    layer = use()
+    gc.collect()
+    gc.collect()
+    assert layer() is None

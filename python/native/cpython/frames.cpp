@@ -62,7 +62,8 @@ PyObject* call_as_caller(PyObject* function, PyObject* args, PyObject* keywords)
   RunningFrame* const own = top_of(thread);
   RunningFrame* caller = own;
   while (caller != nullptr && is_wrappers(caller)) caller = caller->previous;
-  if (caller != nullptr) top_of(thread) = caller;
+  // The `profile` module requires each frame's caller to be the one that it has seen start.
+  if (caller != nullptr && thread->c_profilefunc == nullptr) top_of(thread) = caller;
   PyObject* result = PyObject_Call(function, args, keywords);
   top_of(thread) = own;
   return result;

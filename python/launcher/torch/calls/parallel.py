@@ -1,5 +1,6 @@
 """parallel(): closures that are new on every call, recorded by their code."""
 
+import builtins
 import dis
 import functools
 import gc
@@ -72,7 +73,9 @@ def _make_function(
     keywords: Any,
 ) -> Any:
     closure = tuple(map(types.CellType, cells))
-    function = types.FunctionType(code, dict(named), None, defaults, closure)
+    # Native code that imports a module looks for this among its caller's globals.
+    namespace = {**named, "__builtins__": builtins}
+    function = types.FunctionType(code, namespace, None, defaults, closure)
     function.__kwdefaults__ = keywords
     return function
 
@@ -110,7 +113,7 @@ def _on_collection(phase: str, facts: dict[str, int]) -> None:
         if has_run and not is_asked_for:
             _holders[runner] = False
         else:
-            del _holders[runner]
+            _holders.pop(runner, None)
             runner.release()
 
 
@@ -134,6 +137,8 @@ def parallel(
         id(thing) for thing in Nest(parts).objects if isinstance(thing, types.CodeType | nn.Module)
     )
     runner = _runner(site, mode, fusion, check)
-    _holders[runner] = True
-    results: tuple[Any, ...] = runner.call(parts, {})
+    try:
+        results: tuple[Any, ...] = runner.call(parts, {})
+    finally:
+        _holders[runner] = True
     return results
