@@ -185,6 +185,8 @@ def test_a_call_may_be_retried_after_an_interrupt_while_loading(monkeypatch):
 def test_torchscript_takes_the_module():
     model, x = nn.Linear(2, 2), torch.ones(2)
     assert_close(torch.jit.script(parallelize(model))(x), model(x))
+    model.__prepare_scriptable__ = nn.Tanh
+    assert_close(torch.jit.script(parallelize(model))(x), x.tanh())
 
 
 def test_the_profile_module_can_follow_a_live_call():

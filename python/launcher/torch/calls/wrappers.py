@@ -147,8 +147,9 @@ class ParallelModule(nn.Module):
         return sorted({*dir(self._module), "describe", "explain", "fork", "stats"})
 
     def __prepare_scriptable__(self) -> nn.Module:
-        """For torch.jit.script()."""
-        return self._module
+        """For torch.jit.script(), which asks only once, so the module's own answer goes first."""
+        prepare = getattr(self._module, "__prepare_scriptable__", None)
+        return prepare() if prepare else self._module
 
     def __repr__(self) -> str:
         return f"parallelize({self._module!r})"
