@@ -1,6 +1,5 @@
 """check=True: answers a call from its recording, takes that back, and compares with eager."""
 
-import contextlib
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -56,20 +55,24 @@ def checked_call(
     def split(result: object) -> tuple[list[object], list[Tensor]]:
         return _split([result, saved.now() if recording.recipe.has_effects else None], opened)
 
-    has_finished = False
-    # After an error the function decides, as it would without a check: it may catch its own.
-    with contextlib.suppress(*OPERATOR_ERRORS), leaving_no_trace(recording, written):
-        got_outline, got_outputs = split(recording.finish(call, recording.start(call)))
-        got_values = [tensor.clone() for tensor in written]
-        got_grads = [None if owner.grad is None else owner.grad.clone() for owner in owners]
-        has_finished = True
+    with leaving_no_trace(recording, written):
+        try:
+            replayed = recording.finish(call, recording.start(call))
+        except OPERATOR_ERRORS:
+            # The function decides, as it would without a check: it may catch its own error.
+            got_outline = None
+        else:
+            got_outline, got_outputs = split(replayed)
+            del replayed  # It must not hold its memory during the eager call.
+            got_values = [tensor.clone() for tensor in written]
+            got_grads = [None if owner.grad is None else owner.grad.clone() for owner in owners]
     if recording.recipe.has_effects:
         saved.restore()
     for owner, grad in zip(owners, old_grads, strict=True):
         owner.grad = grad
 
     result = _native.call_eagerly(function, call.args, call.kwargs)
-    if not has_finished:
+    if got_outline is None:
         return result
     outline, outputs = split(result)
     if got_outline != outline:
