@@ -1,2 +1,5 @@
 launcher_layer(api job.cpp launcher.cpp plan.cpp)
 target_compile_definitions(launcher_api PRIVATE LAUNCHER_VERSION="${PROJECT_VERSION}")
+if(LAUNCHER_HAS_CUDA)
+  target_link_libraries(launcher_api PRIVATE CUDA::cudart)
+endif()

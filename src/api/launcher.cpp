@@ -12,6 +12,10 @@
 #include "passes/pipeline.hpp"
 #include "sync/cores.hpp"
 
+#if LAUNCHER_HAS_CUDA
+#include "ops/cuda/library.hpp"
+#endif
+
 namespace launcher {
 namespace {
 
@@ -28,6 +32,15 @@ LauncherOptions completed(LauncherOptions options) {
   }
   if (options.threads == 0) options.threads = std::min(usable_cores(), kMostThreadsByDefault);
   return options;
+}
+
+std::span<const passes::Pass> passes_for([[maybe_unused]] const device::Device& device) {
+#if LAUNCHER_HAS_CUDA
+  if (device.info().kind == DeviceKind::kCuda) {
+    return passes::for_architecture(ops::cuda::architecture_of(device.ordinal()));
+  }
+#endif
+  return passes::all();
 }
 
 tune::Store store_for(const LauncherOptions& options, const DeviceInfo& device) {
@@ -61,7 +74,7 @@ struct Launcher::Engine {
     ops::preload(device->info().kind);
     executor.emplace(*device, options,
                      job::Executor::Parts{{ops::write_contents, ops::enqueue_contents},
-                                          passes::all(),
+                                          passes_for(*device),
                                           store_for(options, device->info())});
   }
   Engine(const Engine&) = delete;

@@ -16,15 +16,30 @@ constexpr std::int64_t kMostThreads = 1024;
 constexpr std::int64_t kUsualValues = 4;
 // So many rows side by side fill a sector of the cache.
 constexpr std::int64_t kRowsTogether = 8;
+constexpr std::int64_t kMostValues = kLongestRowInBlock / kMostThreads;
+// No larger cluster is sure to fit on a card.
+constexpr std::int64_t kMostBlocks = 8;
+// A processor holds two such blocks, so one kernel can wait there while another runs.
+constexpr std::int64_t kClusterThreads = 512;
+constexpr std::int64_t kBlocksAtOnce = 264;
 
 std::int64_t ceil_to_power(std::int64_t count) {
   return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(count)));
 }
 
+// How many blocks share a row. Few long rows would otherwise leave most processors idle.
+std::int64_t blocks_for(std::int64_t length, std::int64_t rows) {
+  if (length <= kUsualValues * kMostThreads) return 1;
+  const auto to_hold = [&](std::int64_t each) { return ceil_to_power((length + each - 1) / each); };
+  std::int64_t blocks = std::min(to_hold(kUsualValues * kClusterThreads), kMostBlocks);
+  while (blocks > to_hold(kLongestRowInBlock) && blocks * rows > kBlocksAtOnce) blocks /= 2;
+  return blocks;
+}
+
 // Node i's values are w<i>: one for each of the thread's columns, or one for the whole row.
 class Writer {
  public:
-  Writer(const Kernel& kernel, std::size_t copies)
+  Writer(const Kernel& kernel, std::size_t copies, bool has_clusters)
       : kernel_(kernel),
         split_(kernel.shape.size() - kernel.reduced_dimensions),
         length_(kernel.row_length()),
@@ -37,16 +52,29 @@ class Writer {
     if (rows_first_) {
       rows_a_block_ = std::clamp(rows_a_block_, kRowsTogether, std::int64_t{32});
     }
+    if (has_clusters && !rows_first_) {
+      blocks_ = blocks_for(length_, rows_ * static_cast<std::int64_t>(copies));
+    }
+    if (blocks_ > 1) {
+      const bool is_light = length_ <= blocks_ * kClusterThreads * kMostValues / 2;
+      columns_ = blocks_ * (is_light ? kClusterThreads : kMostThreads);
+    }
     values_ = (length_ + columns_ - 1) / columns_;
   }
 
   Source write() && {
-    const auto threads = static_cast<int>(rows_a_block_ * columns_);
+    const auto threads = static_cast<int>(rows_a_block_ * columns_ / blocks_);
     text_.begin("rows.cuh", "unsigned rows");
-    text_.line("using Block = RowBlock<{}, {}, {}>;", rows_a_block_, columns_, rows_first_);
-    text_.begin_entry(threads);
+    if (blocks_ > 1) {
+      text_.line("using Block = RowCluster<{}, {}>;", blocks_, threads);
+    } else {
+      text_.line("using Block = RowBlock<{}, {}, {}>;", rows_a_block_, columns_, rows_first_);
+    }
+    text_.begin_entry(threads, blocks_ > 1 ? static_cast<int>(kMostThreads) / threads : 1,
+                      static_cast<int>(blocks_));
+    text_.line("  Block block;");
     // Threads past an end repeat the last row or column, and store nothing.
-    text_.line("  const unsigned own_row = blockIdx.x * {}U + Block::row();", rows_a_block_);
+    text_.line("  const unsigned own_row = Block::row();");
     text_.line("  const unsigned row = min(own_row, a.rows - 1);");
     text_.line("  const auto place = [](int j) {{ return j * {}U + Block::column(); }};", columns_);
     const std::string length = text_.size(length_);
@@ -59,7 +87,8 @@ class Writer {
     for (std::size_t i = 0; i < kernel_.nodes.size(); ++i) write_node(i);
     for (std::size_t i = 0; i < kernel_.stores.size(); ++i) write_store(i);
     text_.line("}}");
-    return text_.finish((rows_ + rows_a_block_ - 1) / rows_a_block_ * threads, threads, rows_);
+    return text_.finish((rows_ + rows_a_block_ - 1) / rows_a_block_ * blocks_ * threads, threads,
+                        rows_);
   }
 
  private:
@@ -124,7 +153,7 @@ class Writer {
       text_.line("  w{}[0] = {};", i, is_sum ? "0" : fmt::format("w{}[0]", node.inputs[0]));
       write_loop(true, fmt::format("if (is_own(j)) w{0}[0] = {1}::apply(w{0}[0], {2});", i, op,
                                    value(node.inputs[0])));
-      text_.line("  w{0}[0] = Block::combine<{1}>(w{0}[0]);", i, op);
+      text_.line("  w{0}[0] = block.combine<{1}>(w{0}[0]);", i, op);
       return;
     }
     std::string body;
@@ -156,6 +185,7 @@ class Writer {
   std::int64_t rows_;
   bool rows_first_;
   std::int64_t columns_ = 1;
+  std::int64_t blocks_ = 1;
   std::int64_t rows_a_block_ = 1;
   std::int64_t values_ = 1;
   std::vector<bool> varies_;
@@ -175,14 +205,17 @@ bool has_rows_side_by_side(const Kernel& kernel) {
   return votes > 0 && kernel.row_length() >= 4 * kUsualValues;
 }
 
-bool fits_in_registers(const Kernel& kernel) {
-  constexpr std::int64_t kMostValues = 32;
-  const std::int64_t threads = kMostThreads / (has_rows_side_by_side(kernel) ? kRowsTogether : 1);
-  return kernel.row_length() <= kMostValues * threads;
+RowRoom room_for_rows(const Kernel& kernel) {
+  const std::int64_t length = kernel.row_length();
+  if (has_rows_side_by_side(kernel)) {
+    return length <= kLongestRowInBlock / kRowsTogether ? RowRoom::kBlock : RowRoom::kNone;
+  }
+  if (length <= kLongestRowInBlock) return RowRoom::kBlock;
+  return length <= kLongestRowInBlock * kMostBlocks ? RowRoom::kCluster : RowRoom::kNone;
 }
 
-Source generate_rows(const Kernel& kernel, std::size_t copies) {
-  return Writer(kernel, copies).write();
+Source generate_rows(const Kernel& kernel, std::size_t copies, bool has_clusters) {
+  return Writer(kernel, copies, has_clusters).write();
 }
 
 }  // namespace launcher::codegen

@@ -175,10 +175,10 @@ class Writer : Text {
 
 }  // namespace
 
-Source generate_source(const Kernel& kernel, std::size_t copies, bool has_tensor_cores) {
-  if (kernel.reduced_dimensions != 0) return generate_rows(kernel, copies);
+Source generate_source(const Kernel& kernel, std::size_t copies, int architecture) {
+  if (kernel.reduced_dimensions != 0) return generate_rows(kernel, copies, architecture >= kHopper);
   if (!kernel.products) return Writer(kernel, copies).write();
-  const ProductShape shape(kernel, copies, has_tensor_cores);
+  const ProductShape shape(kernel, copies, architecture >= kAmpere);
   return generate_product(kernel, shape, best_tiling(shape));
 }
 

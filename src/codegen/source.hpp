@@ -8,6 +8,9 @@
 namespace launcher::codegen {
 
 inline constexpr const char* kEntry = "fused";
+/// The first architectures with tensor cores for every type, and with clusters of blocks.
+inline constexpr int kAmpere = 80;
+inline constexpr int kHopper = 90;
 
 /// What a kernel is told of its shape as it is launched.
 struct Measures {
@@ -27,14 +30,17 @@ struct Source {
   Measures measures;
 };
 /// With several `copies`, the second dimension of the grid chooses among their arguments.
-Source generate_source(const Kernel& kernel, std::size_t copies = 1, bool has_tensor_cores = true);
+Source generate_source(const Kernel& kernel, std::size_t copies = 1, int architecture = kHopper);
 Source generate_product(const Kernel& kernel, const ProductShape& shape, const Tiling& tiling);
-Source generate_rows(const Kernel& kernel, std::size_t copies);
+Source generate_rows(const Kernel& kernel, std::size_t copies, bool has_clusters);
+
+inline constexpr std::int64_t kLongestRowInBlock = 32768;
+/// The least whose registers hold a row. Without that the kernel cannot be generated.
+enum class RowRoom : std::uint8_t { kBlock, kCluster, kNone };
 
 // These two are for a kernel with rows.
 bool has_rows_side_by_side(const Kernel& kernel);
-/// Only then can it be generated.
-bool fits_in_registers(const Kernel& kernel);
+RowRoom room_for_rows(const Kernel& kernel);
 
 /// Its one parameter: for each kernel, each operand's address, each number, and the measures. It
 /// takes only as much as it needs.

@@ -49,10 +49,11 @@ void Text::begin(std::string_view header, std::string_view extent) {
   line("}};");
 }
 
-void Text::begin_entry(int threads, int least_blocks) {
+void Text::begin_entry(int threads, int least_blocks, int cluster_blocks) {
   if (copies_ > 1) line("struct All {{ Arguments each[{}]; }};", copies_);
-  line("extern \"C\" __global__ void __launch_bounds__({}{}) {}(const {}) {{", threads,
-       least_blocks > 1 ? fmt::format(", {}", least_blocks) : "", kEntry,
+  line("extern \"C\" __global__ void __launch_bounds__({}{}){} {}(const {}) {{", threads,
+       least_blocks > 1 ? fmt::format(", {}", least_blocks) : "",
+       cluster_blocks > 1 ? fmt::format(" __cluster_dims__({}, 1, 1)", cluster_blocks) : "", kEntry,
        copies_ > 1 ? "__grid_constant__ All all" : "Arguments a");
   if (copies_ > 1) line("  const Arguments& a = all.each[blockIdx.y];");
 }

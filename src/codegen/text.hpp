@@ -31,7 +31,7 @@ class Text {
   /// loads.
   void write_arithmetic();
   /// Opens the kernel's function, in which `a` are its Arguments.
-  void begin_entry(int threads, int least_blocks = 1);
+  void begin_entry(int threads, int least_blocks = 1, int cluster_blocks = 1);
   [[nodiscard]] Source finish(std::int64_t threads, int block_threads, std::int64_t extent);
 
   [[nodiscard]] std::string_view type(std::size_t k) const {

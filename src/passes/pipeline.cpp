@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "codegen/source.hpp"
 #include "graph/edges.hpp"
 #include "passes/rewrite.hpp"
 
@@ -41,6 +42,15 @@ std::span<const Pass> all() {
   };
   static_assert(kPasses.size() < 32, "a set of passes has a bit for each");
   return kPasses;
+}
+
+std::span<const Pass> for_architecture(int architecture) {
+  static const std::vector<Pass> kWithoutClusters = [] {
+    std::vector<Pass> passes(all().begin(), all().end());
+    std::erase_if(passes, [](const Pass& pass) { return pass.run == fuse_long_rows; });
+    return passes;
+  }();
+  return architecture >= codegen::kHopper ? all() : kWithoutClusters;
 }
 
 Rewritten run(std::span<const Pass> passes, std::uint32_t wanted, StructurePtr structure,

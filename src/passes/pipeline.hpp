@@ -9,6 +9,8 @@ namespace launcher::passes {
 
 /// Those of list.inc.
 std::span<const Pass> all();
+/// Those whose kernels a GPU of this compute capability can run.
+std::span<const Pass> for_architecture(int architecture);
 
 struct Rewritten {
   StructurePtr structure;

@@ -13,6 +13,7 @@
 #include "ops/files.hpp"
 #include "passes/fuse/fuse.hpp"
 #include "passes/fuse/groups.hpp"
+#include "passes/pipeline.hpp"
 #include "passes/random_moves.hpp"
 #include "passes/random_sums.hpp"
 #include "support/errors.hpp"
@@ -263,10 +264,29 @@ TEST(Source, OfProductsAndRowsCompilesForCardsBeforeHopperToo) {
     EXPECT_GE(kernels.size(), 2U);
     for (const auto& [dtype, kernel] : kernels) {
       for (const int architecture : {75, 80, 90}) {
-        const std::string source = codegen::generate_source(kernel, 1, architecture >= 80).text;
+        const std::string source = codegen::generate_source(kernel, 1, architecture).text;
         EXPECT_THAT(codegen::compile(source, architecture, disk::Cache({}, "fused")),
                     ::testing::StartsWith("\177ELF"));
       }
+    }
+  }
+}
+
+TEST(Source, OfLongRowsUsesClustersOnlyWhereTheCardHasThem) {
+  for (const std::int64_t length : {5000, 32768, 32769, 262144}) {
+    Graph graph;
+    graph.output(graph.op("softmax", {graph.op("neg", {graph.buffer({2, length}, Fill{1})})}));
+    for (const int architecture : {80, 90}) {
+      const passes::Rewritten result =
+          passes::run(passes::for_architecture(architecture), ~0U, graph::Access::structure(graph));
+      const bool is_fused = architecture == 90 || length <= 32768;
+      ASSERT_EQ(result.structure->tasks.size(), is_fused ? 1U : 2U) << length;
+      if (!is_fused) continue;
+      const codegen::Kernel& kernel = passes::kernels_of(*result.structure, 0)->front();
+      const std::string source = codegen::generate_source(kernel, 1, architecture).text;
+      EXPECT_EQ(source.find("RowCluster") != std::string::npos, architecture == 90);
+      EXPECT_THAT(codegen::compile(source, architecture, disk::Cache({}, "fused")),
+                  ::testing::StartsWith("\177ELF"));
     }
   }
 }

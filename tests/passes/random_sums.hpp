@@ -28,6 +28,7 @@ class RandomSums {
     live_.push_back(input({extent(), extent()}));
     if (seed % 4 == 0) add_recurrence();
     if (seed % 4 == 1) add_branches();
+    if (seed % 8 == 2) add_long_rows(seed % 16 == 2 ? 40'000 : 9'000);
     for (int i = 0; i < 4; ++i) live_.push_back(bounded(next(dice_.recent(live_))));
     for (const BufferId id : live_) {
       if (id == live_.back() || dice_.one_in(3)) graph.output(id);
@@ -102,6 +103,21 @@ class RandomSums {
       ends.emplace_back(bounded(graph.op("concat", {graph.op("sub", {y, top}), x})));
     }
     live_.push_back(graph.op("concat", ends));
+  }
+
+  // Three alike, which are launched together, and then changed in place.
+  void add_long_rows(std::int64_t least) {
+    const Shape shape{1 + dice_.below(3), least + dice_.below(1000)};
+    for (int branch = 0; branch < 3; ++branch) {
+      const BufferId x = graph.op("add", {input(shape), branch});
+      const BufferId total =
+          graph.op("sum", {graph.op("cast", {x}, {{"dtype", "float32"}})}, {{"axis", 1}});
+      const BufferId top = graph.op("max", {x}, {{"axis", 1}});
+      graph.add_op(
+          {.op = "sub", .in = {x, graph.view(top, 0, {{shape[0], 1}, dtype_})}, .out = {x}});
+      graph.output(total);
+      graph.output(x);
+    }
   }
 
   BufferId next(BufferId x) {

@@ -282,6 +282,48 @@ TEST_P(StridedSums, SoftmaxAndNorms) {
   }
 }
 
+TEST_P(StridedSums, LongRows) {
+  const std::vector<Shape> shapes{{1, 4097},    {16, 8192},  {70, 9001},  {150, 5000},
+                                  {3, 32768},   {2, 32769},  {1, 50'257}, {70, 33'000},
+                                  {2, 151'936}, {1, 262'144}};
+  for (unsigned seed = 0; seed < 2 * shapes.size() && !HasFailure(); ++seed) {
+    SCOPED_TRACE(fmt::format("seed {}", seed));
+    Case one(seed);
+    const Shape& shape = shapes[seed / 2];
+    // Its elements are neighbours, or a block would take several rows side by side.
+    const auto in_rows = [&](Strided flat) {
+      flat.type.shape = shape;
+      flat.strides = {flat.strides[0] * shape[1], flat.strides[0]};
+      return flat;
+    };
+    const Strided input = in_rows(one.input({shape[0] * shape[1]}));
+    const Strided output = in_rows(one.array({shape[0] * shape[1]}));
+    Values means;
+    Values variances;
+    Values totals;
+    for (std::int64_t row = 0; row < shape[0]; ++row) {
+      const Values values = one.row(input, {1}, {row, 0});
+      const double mean = means.emplace_back(mean_of(values));
+      double& variance = variances.emplace_back();
+      double& total = totals.emplace_back();
+      for (const double value : values) {
+        variance += (value - mean) * (value - mean) / static_cast<double>(shape[1]);
+        total += std::exp(value);
+      }
+    }
+    if (seed % 2 == 0) {
+      one.expect(launcher(), means::Reduction{Reduce::kLogSoftmax, input, {1}, output}, output,
+                 [&](const Point& at) { return one.at(input, at) - std::log(totals[at[0]]); });
+    } else {
+      one.expect(launcher(), means::Normalization{input, {1}, output, 0.01}, output,
+                 [&](const Point& at) {
+                   return (one.at(input, at) - means[at[0]]) / std::sqrt(variances[at[0]] + 0.01);
+                 });
+    }
+  }
+  EXPECT_EQ(Case::left_to_libraries, 0U);
+}
+
 using Norms = OnEachDevice;
 LAUNCHER_ON_EACH_DEVICE(Norms);
 

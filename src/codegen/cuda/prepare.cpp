@@ -56,9 +56,8 @@ class Modules {
 }  // namespace
 
 PreparedOp prepare_on_gpu(const std::shared_ptr<const Kernels>& kernels, PrepareContext& context) {
-  constexpr int kAmpere = 80;
   const Source source = generate_source(kernels->front(), kernels->size(),
-                                        ops::cuda::architecture_of(context.ordinal()) >= kAmpere);
+                                        ops::cuda::architecture_of(context.ordinal()));
   auto module = context.shared<Modules>()->find(source.text);
   const ops::cuda::Launch launch(module->load(source.text, context.ordinal()), source.threads,
                                  source.block_threads, kernels->size());

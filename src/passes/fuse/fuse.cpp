@@ -101,6 +101,10 @@ StructurePtr fuse_rows(const StructurePtr& input, const std::atomic<bool>* stop)
   return fuse_around(fuse::Around::kRows, input, stop);
 }
 
+StructurePtr fuse_long_rows(const StructurePtr& input, const std::atomic<bool>* stop) {
+  return fuse_around(fuse::Around::kLongRows, input, stop);
+}
+
 StructurePtr fuse_pointwise(const StructurePtr& input, const std::atomic<bool>* stop) {
   return fuse_around(fuse::Around::kNothing, input, stop);
 }

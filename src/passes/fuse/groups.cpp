@@ -106,8 +106,10 @@ class Grouper {
  private:
   [[nodiscard]] bool is_worth_it(const Kernel& kernel) const {
     if (kernel.products) return codegen::beats_library(kernel, around_ == Around::kConvolutions);
-    return around_ == Around::kNothing ||
-           (kernel.reduced_dimensions != 0 && codegen::fits_in_registers(kernel));
+    if (around_ == Around::kNothing) return true;
+    using enum codegen::RowRoom;
+    return kernel.reduced_dimensions != 0 &&
+           codegen::room_for_rows(kernel) == (around_ == Around::kLongRows ? kCluster : kBlock);
   }
 
   [[nodiscard]] bool is_free(std::uint32_t task) const {
@@ -251,13 +253,16 @@ class Grouper {
 
 std::vector<Group> find_groups(const graph::Structure& structure, const graph::Adjacency& edges,
                                const std::atomic<bool>* stop, Around around) {
-  constexpr std::array<bool (*)(const Formula&), 4> kCores{
+  constexpr std::array<bool (*)(const Formula&), 5> kCores{
       [](const Formula& formula) { return formula.core == Core::kNone; },
       [](const Formula& formula) {
         return formula.core == Core::kProduct && !formula.is_convolution;
       },
       [](const Formula& formula) { return formula.is_convolution; },
-      [](const Formula& formula) { return formula.has_rows(); }};
+      [](const Formula& formula) { return formula.has_rows(); },
+      [](const Formula& formula) {
+        return formula.has_rows() && formula.length > codegen::kLongestRowInBlock;
+      }};
   const auto is_core = kCores.at(static_cast<std::size_t>(around));
   auto mappings = find_mappings(structure, is_core);
   const auto has_core = [&](const auto& mapping) { return mapping && is_core(mapping->formula()); };

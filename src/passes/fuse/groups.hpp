@@ -7,7 +7,7 @@
 namespace launcher::passes::fuse {
 
 /// What each group is built around.
-enum class Around : std::uint8_t { kNothing, kProducts, kConvolutions, kRows };
+enum class Around : std::uint8_t { kNothing, kProducts, kConvolutions, kRows, kLongRows };
 
 /// Chooses which tasks share a kernel; `edges` gives each task's parents. With every group in the
 /// place of its last task, each edge still points to an earlier task or stays within a group.
