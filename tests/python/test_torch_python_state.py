@@ -358,4 +358,4 @@ def test_check_lets_a_function_catch_its_own_error():
 
     for index, wanted in [(1, 2), (1, 2), (2, 4), (9, -1), (1, 2)]:
         assert look_up(torch.arange(3.0), torch.tensor([index])).item() == wanted
-    assert look_up.stats.replayed
+    assert (look_up.stats.recorded, look_up.stats.replayed) == (1, 3)

@@ -6,9 +6,6 @@ from launcher.torch import _native
 from launcher.torch.proof.take import Proof
 from launcher.torch.proof.tree import Call
 
-#: What an operator raises when its values are at fault.
-OPERATOR_ERRORS = (RuntimeError, IndexError, ValueError)
-
 
 class Recording:
     __slots__ = (
