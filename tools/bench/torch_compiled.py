@@ -11,6 +11,7 @@ from torch_timing import (
     errors,
     in_turns_ms,
     median_ms,
+    queued_in_turns_ms,
     report,
     settle,
     settled_ms,
@@ -69,9 +70,11 @@ def compiled() -> Case:
         direct = settled_ms(fast, x)
         floor = torch.compile(lambda x: [t(x) for t in towers], backend=_doing_nothing)
         floor_ms = median_ms(lambda: floor(x))
+        queued = queued_in_turns_ms([ways[0], lambda: fast(x)])
     report("torch.compile, forward", ours, "reduce-overhead", theirs, 1)
     report("", ours, "parallelize", direct, 1 / 1.3)
     report("", ours, "Dynamo by itself", floor_ms, None)
+    report("  the same, with no wait", queued[0], "parallelize", queued[1], 1 / 1.3)
     ours = warmed_ms(lambda: train(towers, ways[0]))
     ours_gave = gradients(towers)
     theirs = median_ms(lambda: train(towers, ways[1]), 5)

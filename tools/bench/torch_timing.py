@@ -71,6 +71,13 @@ def in_turns_ms(ways: Sequence[Work], turns: int, runs: int) -> list[float]:
     return [statistics.median(column) for column in zip(*medians, strict=True)]
 
 
+def queued_in_turns_ms(ways: Sequence[Work]) -> list[float]:
+    """The same for calls that nothing waits for, so that each overlaps the one before it."""
+    calls = range(20)
+    batches = [lambda way=way: [way() for _ in calls] for way in ways]
+    return [ms / len(calls) for ms in in_turns_ms(batches, 5, 3)]
+
+
 def settle(work: Work, fast: Fast, *args: Any) -> None:
     """Repeats `work`, which calls `fast` with such arguments, until mode="auto" has chosen."""
     deadline = time.perf_counter() + _MAX_SETTLING_SECONDS

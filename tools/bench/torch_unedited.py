@@ -7,7 +7,16 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch_timing import Case, errors, graphed, in_turns_ms, report, settle, times_ms
+from torch_timing import (
+    Case,
+    errors,
+    graphed,
+    in_turns_ms,
+    queued_in_turns_ms,
+    report,
+    settle,
+    times_ms,
+)
 
 from launcher.torch import parallelize
 from launcher.torch.backend import compile_graph
@@ -44,7 +53,7 @@ def plain_optimizer() -> Case:
 
 
 def gpt2() -> Case:
-    """As transformers ships it, on 32 tokens. Without a wait, a call overlaps the one before it."""
+    """As transformers ships it, on 32 tokens."""
     from transformers import GPT2Config, GPT2LMHeadModel
 
     with torch.device("cuda"):
@@ -60,5 +69,5 @@ def gpt2() -> Case:
     ours, backend, by_hand = in_turns_ms([*ways[:2], graphed(ways[2])], 5, 15)
     report("GPT-2, forward", ours, "one-stream graph", by_hand, 1)
     report('  backend="launcher"', backend, "parallelize", ours, 1 / 1.3)
-    ours, backend = in_turns_ms([lambda w=way: [w() for _ in range(20)] for way in ways[:2]], 3, 3)
-    report("  the same, with no wait", backend / 20, "parallelize", ours / 20, 1 / 1.3)
+    ours, backend = queued_in_turns_ms(ways[:2])
+    report("  the same, with no wait", backend, "parallelize", ours, 1 / 1.3)
