@@ -106,12 +106,12 @@ def test_the_plan_shows_a_body_and_leaves_out_a_views_copy():
     flat = {"op": "reshape", "in": "x", "out": "flat", "shape": -1}
     body = [flat, {"op": "sum", "in": "flat", "out": "s"}]
     dag = {
-        "buffers": {"x": {"shape": [512, 512]}},
+        "buffers": {"x": {"shape": [1024, 512]}},
         "tasks": [{"op": "repeat", "times": 9, "tasks": body}],
     }
     plan = json.loads(ctl("plan", "-", "--json", text=json.dumps(dag).encode()).stdout)
     assert [task["op"] for task in plan["tasks"][0]["bodies"][0]["tasks"]] == ["reshape", "sum"]
-    assert plan["peak_bytes"] == 512 * 512 * 4 + 256
+    assert plan["peak_bytes"] == 1024 * 512 * 4 + 256
     assert b"body of repeat#0: 2 tasks" in ctl("plan", "-", text=json.dumps(dag).encode()).stdout
     drawing = ctl("plan", "-", "--dot", text=json.dumps(dag).encode()).stdout
     assert b"t0b0t0 -> t0b0t1;\n  }\n  t0 -> t0b0t0" in drawing
