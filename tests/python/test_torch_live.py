@@ -426,3 +426,20 @@ def test_attention_with_seeds_that_recur_is_right_in_stretches(device):
     for _ in range(12):
         assert_close(fast(x), step(x), rtol=1e-3, atol=1e-3)
     assert queued(fast, x)[1] > 0
+
+
+@pytest.mark.parametrize("how", ["replay", "live"])
+@pytest.mark.parametrize("name", ["masked_scatter", "masked_scatter_"])
+def test_a_mask_that_asks_for_too_much_raises_in_place(how, name):
+    before, after = torch.zeros(()), torch.zeros(())
+
+    @parallelize(mode=how)
+    def fast(mask):
+        before.add_(1)
+        with contextlib.suppress(RuntimeError):
+            getattr(torch.ones(2), name)(mask, torch.zeros(1))
+            after.add_(1)
+
+    for second in (False, False, False, True):
+        fast(torch.tensor([True, second]))
+    assert (before.item(), after.item()) == (4, 3)

@@ -169,9 +169,10 @@ void Traits::describe_aten() {
       name, {"mm", "addmm", "bmm", "baddbmm", "addbmm", "_addmm_activation", "mv", "addmv", "dot"});
   is_attention = mentions(name, {"attention"});
   only_reads_shape = is_shaped_like(name) && overload.empty();
-  checks_values = mentions(name, {"assert", "binary_cross_entropy", "multinomial", "poisson",
-                                  "gamma", "dirichlet", "binomial", "fractional"}) ||
-                  (is_random && mentions(overload, {"Tensor"})) || name == "bernoulli";
+  checks_values =
+      mentions(name, {"assert", "binary_cross_entropy", "multinomial", "poisson", "gamma",
+                      "dirichlet", "binomial", "fractional", "masked_scatter"}) ||
+      (is_random && mentions(overload, {"Tensor"})) || name == "bernoulli";
   resists_capture = mentions(name, {"_fft_", "_chunk_cat", "split_with_sizes_copy"});
   const std::string_view stem(name.data(), name.size() - (name.ends_with('_') ? 1 : 0));
   const bool has_free_numbers = is_elementwise(op, stem) || stem.starts_with("_foreach_");
