@@ -56,13 +56,13 @@ def test_a_step_is_pytorchs_to_the_bit(device, name, how, dtype):
     assert how == "live" or name in UNUSUAL or runs[0][2].stats.replayed >= 5
 
 
-def training(device, wrap, make=AdamW, inside=lambda optimizer: None):
+def training(device, wrap, make=AdamW, inside=lambda optimizer: None, set_to_none=True):
     model = Towers().to(device)
     average, optimizer = copy.deepcopy(model), make(model.parameters(), lr=0.01)
 
     @wrap
     def step(x):
-        optimizer.zero_grad()
+        optimizer.zero_grad(set_to_none)
         loss = model(x).square().mean()
         loss.backward()
         nn.utils.clip_grad_norm_(model.parameters(), 0.5)
@@ -82,9 +82,10 @@ def training(device, wrap, make=AdamW, inside=lambda optimizer: None):
 
 
 @pytest.mark.parametrize("check", [False, True])
-def test_a_whole_step_with_clipping_an_average_and_a_cycle(device, check):
+@pytest.mark.parametrize("set_to_none", [True, False])
+def test_a_whole_step_with_clipping_an_average_and_a_cycle(device, set_to_none, check):
     def program(wrap):
-        call, optimizer, _ = training(device, wrap)
+        call, optimizer, _ = training(device, wrap, set_to_none=set_to_none)
         scheduler = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.01, total_steps=20)
         while True:
             yield call()

@@ -168,13 +168,16 @@ def _lists_of(optimizer: Optimizer) -> tuple[list[Tensor], ...]:
 
 def _zero_grad(self: Optimizer, set_to_none: bool = True) -> None:
     """A guard on each whole group would fail whenever its learning rate changes."""
-    if not set_to_none:
-        _original_zero_grad(self, set_to_none)
+    owners = [it for parameters in _lists_of(self) for it in parameters if it.grad is not None]
+    if set_to_none:
+        for owner in owners:
+            owner.grad = None
         return
-    for parameters in _lists_of(self):
-        for parameter in parameters:
-            if parameter.grad is not None:
-                parameter.grad = None
+    grads: list[Any] = [owner.grad for owner in owners]
+    if any(type(grad) is not Tensor or grad.requires_grad or grad.is_sparse for grad in grads):
+        _original_zero_grad(self, False)
+    elif grads:
+        torch._foreach_zero_(grads)
 
 
 _stand_for_step(Adam)
