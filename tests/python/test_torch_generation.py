@@ -45,3 +45,22 @@ def test_generation_gives_eagers_tokens(pretrained, way):
         assert tokens[0] == tokens[1]
     report = fast.generate.describe(**inputs, **options)
     assert fast.stats.parts >= 10 and f"{type(model).__name__} has been replayed" in report, report
+
+
+@torch.no_grad()
+def test_decoding_into_a_static_cache(device):
+    config = transformers.LlamaConfig(
+        vocab_size=50,
+        hidden_size=32,
+        intermediate_size=64,
+        num_hidden_layers=2,
+        num_attention_heads=2,
+    )
+    model = transformers.LlamaForCausalLM(config).to(device).eval()
+    fast = parallelize(model)
+    ours, theirs = (transformers.StaticCache(config, max_cache_len=20) for _ in range(2))
+    for token in torch.randint(50, (20, 2, 1), device=device):
+        got, wanted = fast(token, past_key_values=ours), model(token, past_key_values=theirs)
+        torch.testing.assert_close(got.logits, wanted.logits, rtol=1e-4, atol=1e-4)
+    # On the CPU, an index out of range has to raise before any write that follows it.
+    assert device == "cpu" or fast.stats.replayed >= 10, fast.describe(token, past_key_values=ours)

@@ -160,3 +160,16 @@ def test_a_steady_length_after_many_odd_ones_is_replayed_at_once(device):
     for length in [*range(10, 300), *[4] * 4]:
         fast(torch.randn(length, 16, device=device))
     assert fast.stats.replayed == 2
+
+
+def test_a_steady_length_ends_a_spell_of_eager_calls():
+    fast, x = parallelize(noisy(Towers())), torch.randn(4, 16)
+    for length in range(10, 1000):
+        fast(torch.randn(length, 16))
+        if fast.stats.eager:
+            break
+    else:
+        pytest.skip("live calls never measured slower than eager ones here")
+    for _ in range(5):
+        fast(x)
+    assert fast.stats.parts

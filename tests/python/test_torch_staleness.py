@@ -23,6 +23,7 @@ from launcher.torch import (
     _native,
     parallelize,
 )
+from launcher.torch.calls.recording import Recording
 
 SCALE = 2.0
 
@@ -174,6 +175,15 @@ def test_an_arguments_own_attribute_is_noticed():
         if gain:
             x.gain = gain
         assert fast(x).item() == (gain or 1)
+
+
+def test_an_arguments_attribute_matters_only_if_it_is_read():
+    fast = parallelize(lambda x: x.neg())
+    for name, wanted in [("label", -1)] * 3 + [("neg", 7)] * 3:
+        x = torch.ones(())
+        setattr(x, name, lambda: torch.tensor(7.0))
+        assert fast(x).item() == wanted
+    assert fast.stats.replayed == 2
 
 
 def test_state_built_on_the_first_call_is_fine():
@@ -374,6 +384,19 @@ def test_check_catches_a_replay_that_differs(monkeypatch):
     settings.gain = 3.0
     with pytest.raises(MismatchError, match="output 0 differs"):
         fast(torch.ones(()))
+
+
+def test_check_catches_a_replay_that_raises_after_a_write(monkeypatch):
+    def fail(*_):
+        raise RuntimeError("a fault")
+
+    count = torch.zeros(())
+    fast = parallelize(lambda: count.add_(1) * 2, check=True)
+    assert [fast().item() for _ in range(2)] == [2, 4]
+    monkeypatch.setattr(Recording, "finish", fail)
+    with pytest.raises(MismatchError, match="a fault"):
+        fast()
+    assert count.item() == 3
 
 
 def test_nothing_outlives_the_function():

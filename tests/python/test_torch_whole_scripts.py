@@ -95,6 +95,14 @@ def test_enabled_finds_the_users_own_step(device):
     assert "step" in found.describe().splitlines()[0]
 
 
+def test_a_check_is_not_itself_taken_over():
+    model, x = Towers(), torch.randn(4, 16)
+    with enabled(mode="replay", check=True) as found:
+        for _ in range(60):
+            model(x)
+    assert found.stats.replayed == 58, found.describe()
+
+
 def test_nothing_is_taken_over_or_held_after_the_block():
     with enabled() as found:
         _, model = train("cpu", 5)

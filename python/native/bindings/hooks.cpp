@@ -1,6 +1,7 @@
 #include "bindings/hooks.hpp"
 
 #include <ATen/record_function.h>
+#include <c10/util/ScopeExit.h>
 #include <c10/util/flat_hash_map.h>
 
 #include "bindings/gates.hpp"
@@ -160,6 +161,13 @@ std::unique_ptr<at::ObserverContext> on_sampled_operator(const at::RecordFunctio
   return nullptr;
 }
 
+nb::object without_parts(const nb::callable& function, const nb::args& args) {
+  const WithParts none(nb::none(), false);
+  const auto restore =
+      c10::make_scope_exit([earlier = std::exchange(ambient, nullptr)] { ambient = earlier; });
+  return function(*args);
+}
+
 // Takes over this thread's calls for as long as it is open.
 class Ambient {
  public:
@@ -223,6 +231,7 @@ void bind_hooks(nb::module_& module) {
     hook(function);
     Hooks::get().substitutes[function.inc_ref().ptr()] = {std::move(other), is_for_live_calls};
   });
+  module.def("without_parts", &without_parts);
   module.def("is_in_session", [] { return Session::current() != nullptr; });
   nb::class_<Ambient>(module, "Ambient")
       .def(nb::init<nb::object, nb::handle>())

@@ -109,6 +109,7 @@ void bind_live(nb::module_& module) {
              return recording;
            })
       .def("is_worth_a_call", [](const Live& self) { return self.habits->is_worth_a_call(); })
+      .def("try_again", [](const Live& self) { self.habits->try_again(); })
       .def_prop_ro("has_given_up", [](const Live& self) { return self.habits->has_given_up(); })
       .def_prop_ro("last_call", [](const Live& self) { return describe(self.habits->last_call); })
       .def_prop_ro("last_backward",

@@ -44,7 +44,12 @@ nb::object signature(const nb::list& objects) {
   for (const nb::handle tensor : objects) {
     const PyTypeObject* type = Py_TYPE(tensor.ptr());
     key->append(reinterpret_cast<const char*>(&type), sizeof(void*));
-    key->push_back(has_attributes(tensor.ptr()) ? '1' : '0');
+    PyObject* own = attributes_of(tensor.ptr());
+    key->push_back(own != nullptr ? '1' : '0');
+    if (own == nullptr) continue;
+    std::size_t names = 0;
+    for (const auto& [name, value] : nb::borrow<nb::dict>(own)) names += nb::hash(name);
+    key->append(reinterpret_cast<const char*>(&names), sizeof names);
   }
   return nb::bytes(key->data(), key->size());
 }

@@ -20,9 +20,9 @@ PyObject** dict_slot(PyObject* object) {
   return slot;
 }
 
-bool has_attributes(PyObject* object) {
+PyObject* attributes_of(PyObject* object) {
   PyObject** slot = _PyObject_GetDictPtr(object);
-  return slot != nullptr && *slot != nullptr && PyDict_GET_SIZE(*slot) != 0;
+  return slot != nullptr && *slot != nullptr && PyDict_GET_SIZE(*slot) != 0 ? *slot : nullptr;
 }
 
 PyTypeObject* native_base(PyTypeObject* type) {

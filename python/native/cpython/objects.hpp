@@ -17,8 +17,8 @@ unsigned assign_version(PyTypeObject* type);
 PyObject* find_in_class(PyTypeObject* type, PyObject* name);
 /// Where the object's __dict__ is, which is made if need be; null if it has no place for one.
 PyObject** dict_slot(PyObject* object);
-/// Whether the object has any attribute of its own.
-bool has_attributes(PyObject* object);
+/// The object's __dict__, borrowed; null if it has no attribute of its own.
+PyObject* attributes_of(PyObject* object);
 /// The nearest class, of `type` and those that it is built on, that was not written in Python.
 PyTypeObject* native_base(PyTypeObject* type);
 /// What a weak reference refers to, borrowed; None if that is gone.

@@ -275,10 +275,6 @@ void Reach::use_class_attribute(PyObject* object, PyObject* attribute) {
 }
 
 PyObject* Reach::own_attributes(PyObject* object) {
-  // Whether an argument has any is part of the call's signature.
-  if (arguments_.count(object) && has_attributes(object)) {
-    throw Unproved("uses a tensor argument that has attributes of its own");
-  }
   if (!is_old(object)) return nullptr;
   keep(object);
   PyObject** dict = dict_slot(object);
@@ -316,6 +312,12 @@ void Reach::read_attribute(PyObject* object, PyObject* name) {
   }
   use_class_attribute(object, attribute);
   if (attribute != nullptr && is_field(attribute)) return;
+  // The names of an argument's own are part of the call's signature, but not their values.
+  if (PyObject* added = arguments_.count(object) ? attributes_of(object) : nullptr;
+      added != nullptr && PyDict_GetItem(added, name) != nullptr) {
+    throw Unproved(std::string("reads .") + nb::str(name).c_str() +
+                   ", which was set on a tensor argument");
+  }
   PyObject* own = own_attributes(object);
   if (own == nullptr) return;
   // A descriptor, or a method that finds attributes, may look at the value on its way.

@@ -8,10 +8,13 @@ import torch
 from torch import Tensor
 
 from launcher.torch import _native
-from launcher.torch.calls.recording import Recording
+from launcher.torch.calls.recording import OPERATOR_ERRORS, Recording
 from launcher.torch.calls.undo import SavedState, leaving_no_trace
 from launcher.torch.proof.mutables import Mutables
 from launcher.torch.proof.tree import Call, Nest
+
+#: The replay has raised an error and had no effect, so the call is still to be made.
+NOT_MADE = object()
 
 
 class MismatchError(AssertionError):
@@ -41,10 +44,10 @@ def _split(values: list[object], opened: set[type]) -> tuple[list[object], list[
     return exact, close
 
 
-def rehearse(
-    call: Call, recording: Recording, mutables: Mutables
-) -> Callable[[Callable[..., Any]], Any]:
-    """Replays the call and takes that back. What it gives makes the eager call, and compares."""
+def checked_call(
+    function: Callable[..., Any], call: Call, recording: Recording, mutables: Mutables
+) -> Any:
+    """Returns the eager result, and leaves the eager call's effects."""
     written = [tensor.data for tensor in recording.native.written_by(call.tensors)]
     written += [counter.data for prelude in recording.preludes for counter in prelude.counters]
     owners = recording.native.gradient_owners(call.tensors)
@@ -55,27 +58,31 @@ def rehearse(
     def split(result: object) -> tuple[list[object], list[Tensor]]:
         return _split([result, saved.now() if recording.recipe.has_effects else None], opened)
 
-    try:
-        with leaving_no_trace(recording, written):
-            got_outline, got_outputs = split(recording.finish(call, recording.start(call)))
+    failure = None
+    with leaving_no_trace(recording, written):
+        try:
+            replayed = recording.finish(call, recording.start(call))
+        except OPERATOR_ERRORS as error:
+            if recording.can_fail_safely:
+                return NOT_MADE
+            failure = repr(error)
+        else:
+            got_outline, got_outputs = split(replayed)
+            del replayed  # It must not hold its memory during the eager call.
             got_values = [tensor.clone() for tensor in written]
             got_grads = [None if owner.grad is None else owner.grad.clone() for owner in owners]
-    finally:
-        if recording.recipe.has_effects:
-            saved.restore()
-        for owner, grad in zip(owners, old_grads, strict=True):
-            owner.grad = grad
+    if recording.recipe.has_effects:
+        saved.restore()
+    for owner, grad in zip(owners, old_grads, strict=True):
+        owner.grad = grad
 
-    def call_and_compare(function: Callable[..., Any]) -> Any:
-        result = _native.call_eagerly(function, call.args, call.kwargs)
-        outline, outputs = split(result)
-        if got_outline != outline:
-            raise MismatchError(
-                f"the result or the state differs from eager, which gives {result!r}"
-            )
-        _compare("output", got_outputs, outputs)
-        _compare("gradient", got_grads, [owner.grad for owner in owners])
-        _compare("updated tensor", got_values, written)
-        return result
-
-    return call_and_compare
+    result = _native.call_eagerly(function, call.args, call.kwargs)
+    if failure:
+        raise MismatchError(f"the replay raises {failure}, and eager does not")
+    outline, outputs = split(result)
+    if got_outline != outline:
+        raise MismatchError(f"the result or the state differs from eager, which gives {result!r}")
+    _compare("output", got_outputs, outputs)
+    _compare("gradient", got_grads, [owner.grad for owner in owners])
+    _compare("updated tensor", got_values, written)
+    return result

@@ -6,6 +6,9 @@ from launcher.torch import _native
 from launcher.torch.proof.take import Proof
 from launcher.torch.proof.tree import Call
 
+#: What an operator raises when its values are at fault.
+OPERATOR_ERRORS = (RuntimeError, IndexError, ValueError)
+
 
 class Recording:
     __slots__ = (
@@ -37,6 +40,11 @@ class Recording:
         #: How many more calls have read other values than it did, than the same.
         self.failed_checks = 0
         self.last_used = 0
+
+    @property
+    def can_fail_safely(self) -> bool:
+        """Whether, after an error in a replay, the Python can run, and raise or catch it."""
+        return not (self.native.writes or self.native.draws)
 
     def admits(self, call: Call) -> bool:
         return (

@@ -1,7 +1,7 @@
 """Makes the calls of one wrapped function."""
 
 import warnings
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import torch
@@ -24,6 +24,24 @@ class EagerFallbackWarning(UserWarning):
     """None of a call's operators could be taken over, so it ran as ordinary PyTorch code."""
 
 
+class _Repeats:
+    """Notices that shapes have begun to repeat. Each time it asks for one repeat more."""
+
+    def __init__(self) -> None:
+        self._signature: bytes | None = None
+        self._count = 0
+        self._enough = 1
+
+    def are_enough(self, arguments: Iterable[object]) -> bool:
+        signature = _native.signature([it for it in arguments if type(it) is torch.Tensor])
+        self._count = self._count + 1 if signature == self._signature else 0
+        self._signature = signature
+        if self._count != self._enough:
+            return False
+        self._count = self._enough = self._enough + 1
+        return True
+
+
 class Runner:
     """All that is kept for one function. Any thread may call it."""
 
@@ -38,6 +56,7 @@ class Runner:
         self._parts = Parts(Family(options, self.stats))
         self._site = Site(function, self._parts.family, InnerCalls(self._parts))
         self._live = self._site.live
+        self._repeats = _Repeats()
         self._may_warn = True
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -124,7 +143,7 @@ class Runner:
     def _run_python(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if forks.are_open():
             forks.finish_rivals(None, [])
-        if not (_native.can_intercept() and self._live.is_worth_a_call()):
+        if not (_native.can_intercept() and self._is_worth_a_call(args, kwargs)):
             self.stats.eager += 1
             return _native.call_eagerly(self.function, args, kwargs)
         meet_new_packages()
@@ -134,6 +153,15 @@ class Runner:
         if self._may_warn and (self._is_only_live or self._site.has_had_no_key):
             self._warn_if_idle()
         return result
+
+    def _is_worth_a_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        if self._live.is_worth_a_call():
+            return True
+        # Live calls have lost on other shapes. On a steady one, parts may be replayed.
+        if not (self._parts.table and self._repeats.are_enough((*args, *kwargs.values()))):
+            return False
+        self._live.try_again()
+        return True
 
     def _warn_if_idle(self) -> None:
         tally = self._live.last_call

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, Protocol
 
 from launcher.torch import _native
 from launcher.torch.calls import forks
-from launcher.torch.calls.check import rehearse
+from launcher.torch.calls.check import NOT_MADE, checked_call
 from launcher.torch.calls.family import Family, Stats
-from launcher.torch.calls.recording import Recording
+from launcher.torch.calls.recording import OPERATOR_ERRORS, Recording
 from launcher.torch.calls.shelf import Shelf
 from launcher.torch.compat.internals import copy_of, must_run_python
 from launcher.torch.proof.mutables import Mutables
@@ -29,8 +29,6 @@ _MOST_FAILED_CHECKS = 8
 _CHANGES_BEFORE_PARTS = 4
 # A part whose operators are larger than this gains nothing, and costs memory.
 _MOST_BYTES_AN_OPERATOR = 2 << 20
-# What an operator raises when its values are at fault.
-_OPERATOR_ERRORS = (RuntimeError, IndexError, ValueError)
 
 _BYPASSED = Refusal(
     "needs eager's own graph: its results are differentiated twice, apart from each other, for "
@@ -202,19 +200,18 @@ class Site:
         if found is None:
             self.has_had_no_key = key is None
             return RUN if key is None else self._miss(call, key)
-        check = None
-        try:
-            if self._family.options.check:
-                check = rehearse(call, found, self._mutables)
-            else:
+        if self._family.options.check:
+            function = copy_of(self.function) if self._is_part else self.function
+            result = _native.without_parts(checked_call, function, call, found, self._mutables)
+            if result is NOT_MADE:
+                return RUN
+        else:
+            try:
                 result = found.finish(call, flight or found.start(call))
-        except _OPERATOR_ERRORS:
-            if found.native.writes or found.native.draws:
+            except OPERATOR_ERRORS:
+                if found.can_fail_safely:
+                    return RUN
                 raise
-            # It has had no effect, so its Python can raise it where eager does, or catch it.
-            return RUN
-        if check:
-            result = check(copy_of(self.function) if self._is_part else self.function)
         self.stats.replayed += 1
         self._family.stats.parts += self._is_part and _native.is_in_session()
         return result

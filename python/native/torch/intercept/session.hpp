@@ -45,6 +45,7 @@ class Habits {
   /// `gain` is how much longer eager would have taken.
   void report(Clock::duration gain);
   [[nodiscard]] bool has_given_up() const noexcept { return rest_calls_ != 0; }
+  void try_again() noexcept { rest_calls_ = 0; }
 
   /// Whether kernels of ours may stand for PyTorch's.
   bool may_fuse;
