@@ -1,6 +1,7 @@
 """enabled() and python -m launcher.torch."""
 
 import gc
+import re
 import subprocess
 import sys
 import weakref
@@ -93,6 +94,23 @@ def test_enabled_finds_the_users_own_step(device):
         losses, _ = train(device)
     assert_close(losses, train(device)[0], rtol=1e-3, atol=1e-4)
     assert "step" in found.describe().splitlines()[0]
+
+
+def test_the_summary_keeps_the_cause_when_the_model_is_gone():
+    class Talker(Towers):
+        def forward(self, x):
+            print(end="")
+            return super().forward(x)
+
+    with enabled() as found:
+        model = Talker()
+        for _ in range(60):
+            model(torch.randn(4, 16))
+        del model
+        gc.collect()
+    text = found.describe()
+    assert re.search(r"Talker: at \S+:\d+ it uses print", text), text
+    assert (f"eager: {found.stats.eager} calls" in text) == (found.stats.eager > 0)
 
 
 def test_a_check_is_not_itself_taken_over():

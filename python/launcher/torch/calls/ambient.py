@@ -82,9 +82,8 @@ class Enabled:
         """Of all the calls that it has found."""
         if self._closed_summary:
             return self._closed_summary[0]
-        every = [part.stats for part in self._parts.table.values()] + [self._parts.departed]
         total = Stats(parts=self._parts.family.stats.parts)
-        for stats in every:
+        for stats in self._parts.account().stats.values():
             total.add(stats)
         return total
 
@@ -92,7 +91,7 @@ class Enabled:
         """What was replayed, what ran live, and which lines cost the most."""
         if self._closed_summary:
             return self._closed_summary[1]
-        return summarize(self.stats, list(self._parts.table.values()), self._eager_lines)
+        return summarize(self._parts.account(), self._eager_lines)
 
     def meet(self, function: Any, owner: object) -> Part | None:
         """The extension calls it, for a hooked method that is called outside any live call."""

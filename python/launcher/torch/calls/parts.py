@@ -1,7 +1,9 @@
 """Finds the largest calls inside a live one that can be replayed by themselves."""
 
+import copy
 import inspect
 import weakref
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -41,6 +43,24 @@ class Part(Site):
             self.name = f"{kind}.{function.__name__}"
 
 
+class Account:
+    """What became of some parts' calls. It holds none of them, so it may outlive their models."""
+
+    def __init__(self) -> None:
+        self.stats: defaultdict[str, Stats] = defaultdict(Stats)
+        #: The operators that each refusal has left unreplayed.
+        self.costs: Counter[str] = Counter()
+
+    def add(self, part: Part) -> None:
+        self.stats[part.name].add(part.stats)
+        if refusal := part.shelf.last_refusal:
+            tally = part.live.last_call
+            operators = tally["deferred"] + sum(tally["barriers"].values())
+            self.costs[f"{part.name}: {refusal}"] += operators * (
+                part.stats.live + part.stats.eager
+            )
+
+
 class Parts:
     """All those of one family."""
 
@@ -50,8 +70,7 @@ class Parts:
         self.table: dict[int, Part] = {}
         #: Whether any is a function that Python calls directly.
         self.has_functions = False
-        #: Of those that have been removed.
-        self.departed = Stats()
+        self._departed = Account()
         self._make = make
         self._owners: dict[int, weakref.ref[Any]] = {}
 
@@ -79,8 +98,15 @@ class Parts:
     def remove(self, key: int) -> None:
         self._owners.pop(key, None)
         if (part := self.table.pop(key, None)) is not None:
-            self.departed.add(part.stats)
+            self._departed.add(part)
             part.inside.close()
+
+    def account(self) -> Account:
+        """For all that there have been."""
+        account = copy.deepcopy(self._departed)
+        for part in list(self.table.values()):
+            account.add(part)
+        return account
 
     def release(self) -> None:
         """Drops every recording, and each part whose function has variables of the user's."""

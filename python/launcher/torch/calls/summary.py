@@ -4,8 +4,7 @@ import collections
 from collections.abc import Iterable, Mapping, Sequence
 
 from launcher.torch import _native
-from launcher.torch.calls.family import Stats
-from launcher.torch.calls.parts import Part
+from launcher.torch.calls.parts import Account, Part
 
 _MAX_NAMES = 4
 _MAX_LINES = 3
@@ -34,27 +33,21 @@ def describe_parts(parts: Sequence[Part]) -> list[str]:
     return ["inside it:", *lines] if lines else []
 
 
-def summarize(stats: Stats, parts: Sequence[Part], eager_lines: Mapping[str, int]) -> str:
+def summarize(account: Account, eager_lines: Mapping[str, int]) -> str:
     """`eager_lines` has the count of samples for each of the user's lines."""
-
-    def names(counts: Iterable[tuple[str, int]]) -> str:
-        listed = ", ".join(f"{name} {count}" for name, count in _commonest(counts, _MAX_NAMES))
-        return f" ({listed})" if listed else ""
-
-    lines = [
-        f"replayed: {stats.replayed} calls" + names((it.name, it.stats.replayed) for it in parts),
-        f"live: {stats.live} calls" + names((it.name, it.stats.live) for it in parts),
-    ]
+    lines = []
+    for way, note in (("replayed", ""), ("live", ""), ("eager", ", where that measured faster")):
+        counts = {name: getattr(stats, way) for name, stats in account.stats.items()}
+        names = ", ".join(f"{name} {n}" for name, n in _commonest(counts.items(), _MAX_NAMES))
+        if names:
+            lines.append(f"{way}: {sum(counts.values())} calls ({names}){note}")
+        elif not note:
+            lines.append(f"{way}: 0 calls")
     costs = [
-        (f"{line} runs outside any call that was found", count * _native.OPERATORS_A_SAMPLE)
+        (f"{line} runs eagerly", count * _native.OPERATORS_A_SAMPLE)
         for line, count in eager_lines.items()
     ]
-    for part in parts:
-        if refusal := part.shelf.last_refusal:
-            tally = part.live.last_call
-            operators = tally["deferred"] + sum(tally["barriers"].values())
-            costs.append((f"{part.name}: {refusal}", operators * part.stats.live))
-    if costliest := _commonest(costs, _MAX_LINES):
+    if costliest := _commonest([*costs, *account.costs.items()], _MAX_LINES):
         lines.append("what cost the most, by the operators that were not replayed:")
         lines += [f"  {count:>9,}  {text}" for text, count in costliest]
     return "\n".join(lines)

@@ -226,8 +226,9 @@ def parallelize(
 
     The result does all that the function does. Its Python is skipped only where that is proved to
     change nothing, and never with mode="live". With `check`, each replayed call is also run
-    eagerly, and a difference raises MismatchError. `fusion` says whether connected pointwise
-    operators run as one kernel: with "auto", if the mode is "auto" too and that measures faster.
+    eagerly, and a difference raises MismatchError. `fusion` says whether kernels of ours, which may
+    round differently, stand for pointwise operators and small products and reductions: with
+    "auto", if the mode is "auto" too and that measures faster.
     """
     options = Options(mode, fusion, check)
     if function is None:
