@@ -1,5 +1,7 @@
 #include "tools/cli/console.hpp"
 
+#include <sys/ioctl.h>
+
 #include <cstdio>
 
 #include "launcher/text.hpp"
@@ -27,6 +29,11 @@ void print_line(std::string_view line) {
 }
 
 bool flush_output() { return std::fflush(stdout) == 0 && std::ferror(stdout) == 0; }
+
+int terminal_columns(int descriptor, int usual) {
+  winsize size{};
+  return ::ioctl(descriptor, TIOCGWINSZ, &size) == 0 && size.ws_col != 0 ? size.ws_col : usual;
+}
 
 void print_error(std::string_view message) { print_message("error: ", message); }
 void print_warning(std::string_view message) { print_message("warning: ", message); }

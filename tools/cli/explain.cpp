@@ -1,7 +1,6 @@
 #include "launcher/explain.hpp"
 
 #include <fmt/core.h>
-#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <cstring>
@@ -19,12 +18,7 @@
 namespace launcher::cli {
 namespace {
 
-int terminal_columns() {
-  constexpr int kUsualColumns = 100;
-  winsize size{};
-  return ::ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col != 0 ? size.ws_col
-                                                                            : kUsualColumns;
-}
+constexpr int kUsualColumns = 100;
 
 std::vector<BufferId> externals_of(const Graph& graph) {
   std::vector<BufferId> externals;
@@ -107,7 +101,8 @@ ExitStatus explain(const ControlArguments& arguments) {
   const Timeline& timeline = explanation.evidence.chosen.timeline;
   print(arguments.json
             ? report_json(explanation)
-            : report_text(explanation) + '\n' + timeline_text(timeline, terminal_columns()));
+            : report_text(explanation) + '\n' +
+                  timeline_text(timeline, terminal_columns(STDOUT_FILENO, kUsualColumns)));
   if (!arguments.trace.empty()) save_text(arguments.trace, chrome_trace(timeline));
   if (!arguments.svg.empty()) save_text(arguments.svg, timeline_svg(timeline));
   if (!arguments.evidence.empty()) save_evidence(arguments.evidence, explanation.evidence);

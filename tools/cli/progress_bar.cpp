@@ -1,7 +1,6 @@
 #include "tools/cli/progress_bar.hpp"
 
 #include <fmt/core.h>
-#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -18,14 +17,8 @@ namespace {
 constexpr std::chrono::milliseconds kFirstDraw{500};
 constexpr std::chrono::milliseconds kRedraw{100};
 constexpr std::int64_t kMaxCells = 40;
-constexpr std::int64_t kDefaultColumns = 80;
+constexpr int kDefaultColumns = 80;
 constexpr const char* kEraseLine = "\r\x1b[K";
-
-std::int64_t terminal_columns() {
-  winsize size{};
-  const bool known = ::ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0;
-  return known ? size.ws_col : kDefaultColumns;
-}
 
 }  // namespace
 
@@ -57,7 +50,7 @@ void ProgressBar::update(std::int64_t done, std::int64_t total, std::string_view
   if (total <= 0 || !is_due()) return;
   const std::string label =
       with_time(fmt::format("{:>{}}/{} {}", done, std::to_string(total).size(), total, unit));
-  const std::int64_t width = terminal_columns() - 1;
+  const std::int64_t width = terminal_columns(STDERR_FILENO, kDefaultColumns) - 1;
   const std::int64_t cells =
       std::clamp<std::int64_t>(width - std::ssize(label) - std::ssize("[] "), 0, kMaxCells);
   std::string bar(static_cast<std::size_t>(cells), '-');
@@ -71,7 +64,7 @@ void ProgressBar::update(std::int64_t done, std::int64_t total, std::string_view
 
 void ProgressBar::draw(const std::string& line) {
   // A line that reached the last column would wrap, and could not be erased.
-  const std::int64_t width = terminal_columns() - 1;
+  const std::int64_t width = terminal_columns(STDERR_FILENO, kDefaultColumns) - 1;
   flush_output();
   std::fputs((kEraseLine + line.substr(0, static_cast<std::size_t>(width))).c_str(), stderr);
   visible_ = true;

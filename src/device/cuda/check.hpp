@@ -2,6 +2,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <string>
 #include <string_view>
 
 namespace launcher::device {
@@ -17,10 +18,11 @@ inline void check(cudaError_t status, std::string_view doing) {
 /// The driver is looked up, not linked, so that programs start where there is none.
 template <typename Function>
 Function* driver_function(const char* name) {
+  constexpr unsigned kVersion = 12040;
   void* address = nullptr;
-  check(cudaGetDriverEntryPointByVersion(name, &address, 12000, cudaEnableDefault, nullptr),
+  check(cudaGetDriverEntryPointByVersion(name, &address, kVersion, cudaEnableDefault, nullptr),
         "looking up a driver function");
-  if (address == nullptr) fail(cudaErrorSymbolNotFound, "looking up a driver function");
+  if (address == nullptr) fail(cudaErrorSymbolNotFound, std::string("looking up ") + name);
   return reinterpret_cast<Function*>(address);
 }
 

@@ -13,22 +13,9 @@
 namespace launcher::ops::cuda {
 namespace {
 
-constexpr std::size_t kJitLogBytes = 8U << 10U;
+using device::driver_function;
 
-// Linking the driver would keep the library from loading on a machine without one.
-template <typename Function>
-Function* driver_function(const char* name) {
-  constexpr unsigned kVersion = 12040;
-  void* address = nullptr;
-  cudaDriverEntryPointQueryResult result{};
-  device::check(
-      cudaGetDriverEntryPointByVersion(name, &address, kVersion, cudaEnableDefault, &result),
-      "looking into the driver");
-  if (address == nullptr) {
-    throw Error(ErrorCode::kUnsupported, fmt::format("the CUDA driver lacks {}", name));
-  }
-  return reinterpret_cast<Function*>(address);
-}
+constexpr std::size_t kJitLogBytes = 8U << 10U;
 
 // The driver's codes have the same numbers as the runtime's.
 cudaError_t as_runtime(CUresult status) { return static_cast<cudaError_t>(status); }

@@ -300,10 +300,6 @@ Pointwise compare(const Step& step, const View& output, std::string_view name, b
   return std::move(f.formula);
 }
 
-bool is_among(std::string_view name, std::initializer_list<std::string_view> names) {
-  return std::ranges::find(names, name) != names.end();
-}
-
 }  // namespace
 
 bool overlaps_itself(const Layout& layout) {

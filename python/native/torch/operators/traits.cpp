@@ -11,10 +11,6 @@ namespace {
 using c10::DispatchKey;
 using Words = std::initializer_list<std::string_view>;
 
-bool is_among(std::string_view name, Words names) {
-  return std::ranges::find(names, name) != names.end();
-}
-
 bool mentions(std::string_view name, Words parts) {
   return std::ranges::any_of(parts, [&](auto part) { return name.find(part) != name.npos; });
 }

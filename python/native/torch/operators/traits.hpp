@@ -3,6 +3,7 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -79,6 +80,10 @@ struct Traits {
  private:
   void describe_aten();
 };
+
+inline bool is_among(std::string_view name, std::initializer_list<std::string_view> names) {
+  return std::ranges::find(names, name) != names.end();
+}
 
 /// Null for an operator outside ATen that is not one of ours.
 const Traits* traits_of(const c10::OperatorHandle& op);
